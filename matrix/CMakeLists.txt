@@ -1,0 +1,25 @@
+set(element_types float double bf16 int)
+
+file(GLOB sources CONFIGURE_DEPENDS generic/*.c host/*.c)
+list(FILTER sources EXCLUDE REGEX host/kernels.c)
+target_sources(nerv PRIVATE ${sources})
+
+pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
+target_link_libraries(nerv PRIVATE PkgConfig::OPENBLAS)
+
+# The host template, once per instruction set and element type; host/device.c picks among them at run time.
+set(instruction_sets baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND instruction_sets avx2 avx512)
+  set(avx2_flags -mavx2 -mfma)
+  set(avx512_flags ${avx2_flags} -mavx512vl -mavx512bw -mavx512dq -mprefer-vector-width=512)
+endif()
+foreach(isa ${instruction_sets})
+  foreach(type ${element_types})
+    add_library(${isa}_${type} OBJECT host/kernels.c)
+    target_compile_definitions(${isa}_${type} PRIVATE NERV_ELEMENT_${type} NERV_KERNELS=nerv_${isa}_${type})
+    target_compile_options(${isa}_${type} PRIVATE ${${isa}_flags})
+    target_link_libraries(${isa}_${type} PRIVATE OpenMP::OpenMP_C)
+    target_link_libraries(nerv PRIVATE ${isa}_${type})
+  endforeach()
+endforeach()

@@ -1,0 +1,140 @@
+/* Arithmetic on single elements, written once for all back ends and types.
+ * The back end includes element.h and defines MATH(function) first. */
+#ifndef NERV_FORMULAS_H
+#define NERV_FORMULAS_H
+
+#include <float.h>
+
+/* ---- Element-wise ops ---- */
+
+/* With a constant `op`, as in a loop that a back end has specialised, only its formula is left. */
+NERV_INLINE real map_formula(nerv_map_op op, real a, real b, real alpha, real beta) {
+    switch (op) {
+#define MAP_OP(name, inputs, scalars, formula)                                                                         \
+    case NERV_MAP_##name:                                                                                              \
+        return formula;
+#include "matrix/generic/map_ops.def"
+#undef MAP_OP
+    default: return 0;
+    }
+}
+
+/* ---- Random numbers ---- */
+
+/* In [0, 1), from as many of the top bits as `real` holds. */
+NERV_INLINE real unit_interval(uint64_t bits) {
+    if (sizeof(real) == sizeof(float)) return (real)(int32_t)(bits >> 40) * (real)0x1p-24;
+    return (real)(int64_t)(bits >> 11) * (real)0x1p-53;
+}
+
+NERV_INLINE real random_formula(nerv_distribution distribution, uint64_t key, uint64_t position) {
+    uint64_t bits = nerv_random_bits(key, position);
+    if (distribution == NERV_UNIFORM) return unit_interval(bits);
+    /* Box and Muller's transform; the angle takes the low half of the bits. */
+    real radius = MATH(sqrt)(-2 * MATH(log)(1 - unit_interval(bits)));
+    return radius * MATH(cos)((real)6.283185307179586 * unit_interval(bits << 32));
+}
+
+NERV_INLINE uint64_t dropout_key(uint64_t key, const double *counter) {
+    return counter ? nerv_random_bits(key, (uint64_t)nerv_to_int(*counter)) : key;
+}
+
+/* Every type compares the same 24 bits, and so drops the same elements. Adding 0 turns a kept -0 into +0. */
+NERV_INLINE real dropout_formula(real x, float rate, real scale, uint64_t key, uint64_t position) {
+    bool dropped = (float)(int32_t)(nerv_random_bits(key, position) >> 40) * 0x1p-24F < rate;
+    return dropped ? (real)-0.0 : x * scale + 0;
+}
+
+/* ---- Losses ---- */
+
+NERV_INLINE void advance_guard(double *guard) {
+    bool tripped = guard[NERV_GUARD_TRIPPED] != 0;
+    guard[tripped ? NERV_GUARD_SKIPPED : NERV_GUARD_STEPS] += 1;
+    guard[NERV_GUARD_IN_A_ROW] = tripped ? guard[NERV_GUARD_IN_A_ROW] + 1 : 0;
+    guard[NERV_GUARD_TRIPPED] = 0;
+}
+
+/* Books one row's loss; `tally` is that row's, and either it or `guard` may be NULL. */
+NERV_INLINE void tally_row(double *tally, double *guard, real loss, bool correct) {
+    if (guard && loss - loss != 0) {
+        guard[NERV_GUARD_TRIPPED] = 1;
+    } else if (tally) {
+        tally[0] += loss;
+        tally[1] += correct;
+        tally[2] += 1;
+    }
+}
+
+/* ---- Optimizers ---- */
+
+/* A nerv_update by value, fit to hand to a kernel. Absent matrices have NULL data. */
+typedef struct {
+    nerv_matrix weight, first, second, rounded;
+    const double *settings, *guard;
+    double scale, steps;
+    bool decays;
+} update_target;
+
+NERV_INLINE update_target target_of(const nerv_update *update) {
+    update_target target = {*update->weight,
+                            *update->first,
+                            optional(update->second),
+                            optional(update->rounded),
+                            (const double *)update->settings->data,
+                            (const double *)optional(update->guard).data,
+                            update->scale,
+                            (double)update->steps,
+                            update->decays};
+    return target;
+}
+
+NERV_INLINE bool is_skipped(const update_target *target) {
+    return target->guard && target->guard[NERV_GUARD_TRIPPED] != 0;
+}
+
+/* The coefficients of one step. */
+typedef struct {
+    real scale, momentum, rate, decay;
+    real first_gain, beta2, second_gain, second_unbias, epsilon; /* AdamW's */
+} update_rule;
+
+NERV_INLINE update_rule rule_of(const update_target *target) {
+    const double *settings = target->settings;
+    double lrate = settings[NERV_LRATE], momentum = settings[NERV_MOMENTUM], beta2 = settings[NERV_BETA2];
+    update_rule rule = {(real)target->scale,
+                        (real)momentum,
+                        (real)(lrate * (1 - momentum)),
+                        (real)(target->decays ? lrate * settings[NERV_WCOST] : 0),
+                        (real)(1 - momentum),
+                        (real)beta2,
+                        (real)(1 - beta2),
+                        1,
+                        (real)settings[NERV_EPSILON]};
+    if (target->second.data) {
+        /* 1 - beta^t, in a form that stays accurate in float for beta near 1. */
+        real t = (real)(target->steps + (target->guard ? target->guard[NERV_GUARD_STEPS] : 0) + 1);
+        rule.rate = (real)lrate / -MATH(expm1)(t * MATH(log1p)(-rule.first_gain));
+        rule.second_unbias = 1 / MATH(sqrt)(-MATH(expm1)(t * MATH(log1p)(-rule.second_gain)));
+    }
+    return rule;
+}
+
+/* A moment whose gradient stays zero would decay through the subnormal numbers, which CPUs compute slowly. */
+NERV_INLINE real flush_moment(real x) { return MATH(fabs)(x) < (real)1e-30 ? 0 : x; }
+
+/* Each returns the new weight. */
+NERV_INLINE real sgd_formula(const update_rule *rule, real weight, real *first, real gradient) {
+    *first = flush_moment(rule->momentum * *first + rule->scale * gradient);
+    real step = rule->rate * *first;
+    return weight - (step + rule->decay * (weight - step));
+}
+
+NERV_INLINE real adamw_formula(const update_rule *rule, real weight, real *first, real *second, real gradient) {
+    gradient *= rule->scale;
+    *first = flush_moment(rule->momentum * *first + rule->first_gain * gradient);
+    *second = flush_moment(rule->beta2 * *second + rule->second_gain * gradient * gradient);
+    real step = rule->rate * *first / (MATH(sqrt)(*second) * rule->second_unbias + rule->epsilon);
+    return weight - (step + rule->decay * weight);
+}
+
+#endif

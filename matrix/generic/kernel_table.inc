@@ -1,0 +1,25 @@
+/* Gathers a back end's kernels, which have these same names, into the table called NERV_KERNELS. */
+const nerv_kernels NERV_KERNELS = {
+    .fill = fill,
+    .convert = convert,
+    .transpose = transpose,
+    .gather = gather,
+    .scatter = scatter,
+    .rearrange = rearrange,
+    .one_hot = one_hot,
+#ifndef NERV_ELEMENT_int
+    .map = map,
+    .random = fill_random,
+    .dropout = dropout,
+    .row_sum = row_sum,
+    .row_max = row_max,
+    .column_sum = column_sum,
+    .total = total,
+    .softmax = softmax,
+    .softmax_grad = softmax_grad,
+    .cross_entropy = cross_entropy,
+    .guard_advance = guard_advance,
+    .apply_gradient = apply_gradient,
+    .product = product,
+#endif
+};

@@ -1,0 +1,75 @@
+/* Element-wise kernels. Their outputs may be their inputs, which `omp simd` tells the compiler is harmless. */
+
+/* `b_step` is 1, or 0 where b is one value. */
+NERV_INLINE void map_loop(nerv_map_op op, elem *dst, const elem *a, const elem *b, int b_step, int64_t count,
+                          real alpha, real beta) {
+#pragma omp simd
+    for (int64_t j = 0; j < count; j++)
+        dst[j] = narrow(map_formula(op, widen(a[j]), widen(b[j * b_step]), alpha, beta));
+}
+
+static void map_span(const void *job, int64_t row, int64_t col, int64_t count) {
+    const nerv_map_args *args = job;
+    elem *dst = row_of(args->dst, row) + col;
+    const elem *a = row_of(args->a, row) + col, *b = a;
+    bool one_value = args->broadcast == NERV_ONE_COLUMN;
+    if (args->b) b = row_of(args->b, args->broadcast == NERV_ONE_ROW ? 0 : row) + (one_value ? 0 : col);
+    real alpha = (real)args->alpha, beta = (real)args->beta;
+    switch (args->op) {
+#define MAP_OP(name, inputs, scalars, formula)                                                                         \
+    case NERV_MAP_##name:                                                                                              \
+        if ((inputs) == 2 && one_value)                                                                                \
+            map_loop(NERV_MAP_##name, dst, a, b, 0, count, alpha, beta);                                               \
+        else                                                                                                           \
+            map_loop(NERV_MAP_##name, dst, a, b, 1, count, alpha, beta);                                               \
+        break;
+#include "matrix/generic/map_ops.def"
+#undef MAP_OP
+    default: break;
+    }
+}
+
+static void map(const nerv_map_args *args) {
+    bool dense = nerv_is_dense(args->dst) && nerv_is_dense(args->a) &&
+                 (!args->b || (args->broadcast == NERV_SAME_SHAPE && nerv_is_dense(args->b)));
+    for_each_span(args->dst, dense, map_span, args, 1);
+}
+
+NERV_INLINE void random_loop(nerv_distribution distribution, const nerv_random_args *args, elem *dst, int64_t position,
+                             int64_t count) {
+    real offset = (real)args->offset, scale = (real)args->scale;
+    uint64_t key = args->key;
+#pragma omp simd
+    for (int64_t j = 0; j < count; j++)
+        dst[j] = narrow(offset + scale * random_formula(distribution, key, (uint64_t)(position + j)));
+}
+
+static void random_span(const void *job, int64_t row, int64_t col, int64_t count) {
+    const nerv_random_args *args = job;
+    elem *dst = row_of(args->dst, row) + col;
+    if (args->distribution == NERV_UNIFORM)
+        random_loop(NERV_UNIFORM, args, dst, row * args->dst->ncol + col, count);
+    else
+        random_loop(NERV_NORMAL, args, dst, row * args->dst->ncol + col, count);
+}
+
+static void fill_random(const nerv_random_args *args) {
+    for_each_span(args->dst, nerv_is_dense(args->dst), random_span, args, 8);
+}
+
+static void dropout_span(const void *job, int64_t row, int64_t col, int64_t count) {
+    const nerv_dropout_args *args = job;
+    elem *dst = row_of(args->dst, row) + col;
+    const elem *src = row_of(args->src, row) + col;
+    uint64_t key = dropout_key(args->key, optional(args->counter).data);
+    int64_t position = row * args->dst->ncol + col;
+    float rate = (float)args->rate;
+    real scale = (real)(1 / (1 - args->rate));
+#pragma omp simd
+    for (int64_t j = 0; j < count; j++)
+        dst[j] = narrow(dropout_formula(widen(src[j]), rate, scale, key, (uint64_t)(position + j)));
+}
+
+static void dropout(const nerv_dropout_args *args) {
+    for_each_span(args->dst, nerv_is_dense(args->dst) && nerv_is_dense(args->src), dropout_span, args, 8);
+}

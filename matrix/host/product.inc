@@ -1,0 +1,156 @@
+/* Products. The output is cut into tiles; a thread computes one with a library and finishes it (bias, activation
+ * or weight update) while it is still in the cache. */
+
+enum {
+    TINY_PRODUCT = 512,         /* multiplications for which a library call costs more than a plain loop */
+    THREADED_PRODUCT = 1 << 18, /* multiplications that repay a thread */
+    TILE_ELEMENTS = 1 << 18,    /* in a tile that is finished from the cache */
+    TILE_ALIGNMENT = 16,
+};
+
+typedef struct {
+    nerv_product_args args; /* with `c` set, to the weight for an update */
+    int64_t tile_rows, tile_cols, tiles_across;
+    real *buffers; /* a tile per thread, where the library cannot write to c itself */
+    update_job update;
+    bool *failed;
+} product_job;
+
+NERV_INLINE int64_t inner_size(const nerv_product_args *args) {
+    return args->transpose_a ? args->a->nrow : args->a->ncol;
+}
+
+static void tiny_gemm(const nerv_product_args *args) {
+    const nerv_matrix *a = args->a, *b = args->b, *c = args->c;
+    int64_t a_row = args->transpose_a ? 1 : a->stride, a_inner = args->transpose_a ? a->stride : 1;
+    int64_t b_col = args->transpose_b ? b->stride : 1, b_inner = args->transpose_b ? 1 : b->stride;
+    int64_t inner = inner_size(args);
+    for (int64_t i = 0; i < c->nrow; i++)
+        for (int64_t j = 0; j < c->ncol; j++) {
+            const elem *x = (const elem *)a->data + i * a_row, *y = (const elem *)b->data + j * b_col;
+            real sum = 0, *result = real_row_of(c, i) + j;
+            for (int64_t k = 0; k < inner; k++) sum += widen(x[k * a_inner]) * widen(y[k * b_inner]);
+            *result = (real)args->alpha * sum + (args->beta != 0 ? (real)args->beta * *result : 0);
+        }
+}
+
+/* Finishes `count` results from (row, col), which `sums` holds. */
+static void finish_span(const product_job *job, int64_t row, int64_t col, real *sums, int64_t count) {
+    const nerv_product_args *args = &job->args;
+    if (args->update) {
+        update_weights(&job->update, row, col, sums, count);
+        return;
+    }
+    if (args->bias) {
+        const real *bias = real_row_of(args->bias, 0) + col;
+        for (int64_t j = 0; j < count; j++) sums[j] += bias[j];
+    }
+    void *dst = nerv_at(args->c, row, col);
+    const void *aux = args->aux ? nerv_at(args->aux, row, col) : dst;
+    bool narrows = args->c->type != REAL_TYPE;
+    switch (args->activation) {
+#define MAP_OP(name, inputs, scalars, formula)                                                                         \
+    case NERV_MAP_##name:                                                                                              \
+        if ((scalars) > 0) break;                                                                                      \
+        if (narrows) {                                                                                                 \
+            _Pragma("omp simd") for (int64_t j = 0; j < count; j++)((elem *)dst)[j] =                                  \
+                narrow(map_formula(NERV_MAP_##name, sums[j], widen(((const elem *)aux)[j]), 0, 0));                    \
+        } else {                                                                                                       \
+            _Pragma("omp simd") for (int64_t j = 0; j < count; j++)((real *)dst)[j] =                                  \
+                map_formula(NERV_MAP_##name, sums[j], ((const real *)aux)[j], 0, 0);                                   \
+        }                                                                                                              \
+        break;
+#include "matrix/generic/map_ops.def"
+#undef MAP_OP
+    default: break;
+    }
+}
+
+/* The part of an operand that `count` rows (or columns) of the result, from `start`, depend on. */
+static nerv_matrix panel(const nerv_matrix *m, bool by_columns, int64_t start, int64_t count) {
+    return by_columns ? nerv_block(m, 0, m->nrow, start, count) : nerv_rows(m, start, count);
+}
+
+static void product_tiles(const void *context, int64_t begin, int64_t end, int thread) {
+    const product_job *job = context;
+    const nerv_product_args *args = &job->args;
+    for (int64_t t = begin; t < end; t++) {
+        int64_t row = t / job->tiles_across * job->tile_rows, col = t % job->tiles_across * job->tile_cols;
+        int64_t nrow = nerv_min(job->tile_rows, args->c->nrow - row),
+                ncol = nerv_min(job->tile_cols, args->c->ncol - col);
+        nerv_matrix a = panel(args->a, args->transpose_a, row, nrow), b = panel(args->b, !args->transpose_b, col, ncol);
+        nerv_matrix c = nerv_block(args->c, row, nrow, col, ncol), sums = c;
+        if (job->buffers) {
+            sums = nerv_wrap(c.device, REAL_TYPE, job->buffers + thread * job->tile_rows * job->tile_cols, nrow, ncol);
+            for (int64_t i = 0; i < nrow && args->beta != 0; i++)
+                for (int64_t j = 0; j < ncol; j++) real_row_of(&sums, i)[j] = widen(row_of(&c, i)[j]);
+        }
+        nerv_product_args tile = *args;
+        tile.a = &a, tile.b = &b, tile.c = &sums;
+        if (a.type == ELEM_TYPE && (double)(nrow * ncol) * (double)inner_size(args) <= TINY_PRODUCT) {
+            tiny_gemm(&tile);
+        } else if (!nerv_host_gemm(&tile, thread)) {
+#pragma omp atomic write
+            *job->failed = true;
+        }
+        for (int64_t i = 0; i < nrow && (job->buffers || nerv_has_epilogue(args)); i++)
+            finish_span(job, row + i, col, real_row_of(&sums, i), ncol);
+    }
+}
+
+/* Picks the squarest tiles that give each thread the same number: the libraries repack a panel of each operand
+ * for every tile. Returns the number of tiles. */
+static int64_t cut_into_tiles(product_job *job, bool cached) {
+    const nerv_matrix *c = job->args.c;
+    double worthwhile = (double)(c->nrow * c->ncol) * (double)inner_size(&job->args) / THREADED_PRODUCT;
+    int64_t threads = worthwhile < c->device->info.threads ? nerv_max(1, (int64_t)worthwhile) : c->device->info.threads;
+    int64_t tiles = nerv_round_up(cached ? nerv_ceil_div(c->nrow * c->ncol, TILE_ELEMENTS) : 1, threads);
+    job->tile_rows = c->nrow, job->tile_cols = c->ncol, job->tiles_across = 1;
+    if (tiles == 1) return 1;
+    for (int64_t down = 1; down <= tiles; down++) {
+        if (tiles % down != 0) continue;
+        int64_t nrow = nerv_min(c->nrow, nerv_round_up(nerv_ceil_div(c->nrow, down), TILE_ALIGNMENT));
+        int64_t ncol = nerv_min(c->ncol, nerv_round_up(nerv_ceil_div(c->ncol, tiles / down), TILE_ALIGNMENT));
+        if (nrow + ncol < job->tile_rows + job->tile_cols) job->tile_rows = nrow, job->tile_cols = ncol;
+    }
+    job->tiles_across = nerv_ceil_div(c->ncol, job->tile_cols);
+    return nerv_ceil_div(c->nrow, job->tile_rows) * job->tiles_across;
+}
+
+/* A dense real copy of `m` at `data`. */
+static nerv_matrix widened(const nerv_matrix *m, real *data) {
+    nerv_matrix copy = nerv_wrap(m->device, REAL_TYPE, data, m->nrow, m->ncol);
+    m->device->kernels[REAL_TYPE]->convert(&copy, m);
+    return copy;
+}
+
+static void product(const nerv_product_args *args) {
+    nerv_device *device = args->a->device;
+    bool failed = false;
+    product_job job;
+    job.args = *args, job.buffers = NULL, job.failed = &failed;
+    if (args->update) {
+        job.update = update_job_for(args->update, NULL);
+        if (is_skipped(&job.update.target)) return;
+        job.args.c = args->update->weight, job.args.alpha = 1, job.args.beta = 0;
+    }
+    bool buffered = args->update || args->c->type != REAL_TYPE;
+    int64_t tiles = cut_into_tiles(&job, buffered || nerv_has_epilogue(args));
+
+    /* A CPU without bf16 products multiplies float copies. */
+    bool widens = ELEM_TYPE == NERV_BF16 && !device->info.fast_bf16 && inner_size(args) > 0;
+    int64_t buffer_size = buffered ? nerv_min(tiles, device->info.threads) * job.tile_rows * job.tile_cols : 0;
+    int64_t a_size = widens ? args->a->nrow * args->a->ncol : 0, b_size = widens ? args->b->nrow * args->b->ncol : 0;
+    nerv_matrix a, b;
+    if (buffered || widens) {
+        real *scratch = nerv_scratch(device, (buffer_size + a_size + b_size) * (int64_t)sizeof(real));
+        if (!scratch) return;
+        if (buffered) job.buffers = scratch;
+        if (widens) {
+            a = widened(args->a, scratch + buffer_size), b = widened(args->b, scratch + buffer_size + a_size);
+            job.args.a = &a, job.args.b = &b;
+        }
+    }
+    nerv_parallel(device, product_tiles, &job, tiles, THREADED_PRODUCT);
+    if (failed) nerv_device_fail(device, "oneDNN could not compute the product");
+}
