@@ -1,0 +1,97 @@
+/* How matrices are made, tied to their classes, and collected. */
+#include "lua/state.h"
+
+/* Garbage that may gather between collections. A GPU's ops are so quick that it needs more. */
+enum { HOST_GARBAGE_BYTES = 64 << 20, GPU_GARBAGE_BYTES = 256 << 20 };
+
+static nerv_lua_place *place_of(lua_State *L, const nerv_device *device) {
+    nerv_lua_place *places = nerv_lua_state_of(L)->places;
+    return &places[device == places[NERV_HOST].device ? NERV_HOST : NERV_COMPUTE];
+}
+
+/* Lua sees only a matrix's few bytes of userdata, so native bytes drive its collector. The allowance grows with
+ * what is live and with Lua's heap, which keeps the collections' share of the time bounded. */
+static void collect_if_due(lua_State *L, nerv_lua_place *place, double wanted_bytes) {
+    const int64_t *live = &nerv_info(place->device)->live_bytes;
+    int64_t least = nerv_is_host(place->device) ? HOST_GARBAGE_BYTES : GPU_GARBAGE_BYTES;
+    least = nerv_max(least, (int64_t)lua_gc(L, LUA_GCCOUNT, 0) * 4096);
+    int64_t limit = *live + nerv_max(least, *live / 2);
+    if (!place->collect_at || limit < place->collect_at) place->collect_at = limit;
+    if ((double)*live + wanted_bytes <= (double)place->collect_at) return;
+    lua_gc(L, LUA_GCCOLLECT, 0);
+    place->collect_at = *live + nerv_max(least, *live / 2);
+}
+
+/* Pushes an object that holds nothing yet. */
+static nerv_lua_object *push_object(lua_State *L, const nerv_lua_place *place, nerv_type type) {
+    if (!place->classes[type]) nerv_lua_raise(L, "the matrix classes are not loaded; require \"nerv\" first");
+    nerv_lua_object *object = lua_newuserdata(L, sizeof *object);
+    *object = (nerv_lua_object){0};
+    lua_rawgeti(L, LUA_REGISTRYINDEX, place->classes[type]);
+    lua_setmetatable(L, -2);
+    return object;
+}
+
+const nerv_matrix *nerv_lua_push_matrix(lua_State *L, nerv_device *device, nerv_type type, int64_t nrow, int64_t ncol) {
+    nerv_lua_place *place = place_of(L, device);
+    collect_if_due(L, place, (double)nrow * (double)ncol * (double)nerv_type_size(type));
+    nerv_lua_object *object = push_object(L, place, type);
+    NERV_TRY(L, nerv_alloc(&object->m, device, type, nrow, ncol, &err));
+    object->tag = NERV_MATRIX_TAG;
+    return &object->m;
+}
+
+const nerv_matrix *nerv_lua_push_view(lua_State *L, const nerv_matrix *view) {
+    nerv_lua_object *object = push_object(L, place_of(L, view->device), view->type);
+    object->m = *view;
+    object->tag = NERV_MATRIX_TAG;
+    nerv_retain(view);
+    return &object->m;
+}
+
+static int l_gc(lua_State *L) {
+    nerv_lua_object *object = nerv_lua_to_object(L, 1);
+    if (!object) return 0;
+    object->tag = 0;
+    nerv_release(&object->m);
+    return 0;
+}
+
+/* allocate(place, type, nrow, ncol) -> a matrix whose elements the caller must set */
+static int l_allocate(lua_State *L) {
+    nerv_type type = (nerv_type)nerv_lua_choice(L, 2, "the type", nerv_type_names, -1);
+    int64_t nrow = nerv_lua_integer(L, 3, "the number of rows"), ncol = nerv_lua_integer(L, 4, "the number of columns");
+    nerv_lua_push_matrix(L, nerv_lua_device(L, 1), type, nrow, ncol);
+    return 1;
+}
+
+/* new_matrix(place, type, nrow, ncol) -> a matrix of zeros */
+static int l_new_matrix(lua_State *L) {
+    l_allocate(L);
+    NERV_TRY(L, nerv_fill(nerv_lua_matrix(L, -1, "the new matrix"), 0, &err));
+    return 1;
+}
+
+/* bind_class(place, type, class): makes `class` the metatable of such matrices */
+static int l_bind_class(lua_State *L) {
+    nerv_place place = nerv_lua_place_name(L, 1);
+    int type = nerv_lua_choice(L, 2, "the type", nerv_type_names, -1);
+    if (!lua_istable(L, 3)) nerv_lua_reject(L, 3, "the class", "a table");
+    lua_settop(L, 3);
+    nerv_lua_set_functions(L, (const luaL_Reg[]){{"__gc", l_gc}, {NULL, NULL}});
+    nerv_lua_add_index_methods(L);
+    nerv_lua_state_of(L)->places[place].classes[type] = luaL_ref(L, LUA_REGISTRYINDEX);
+    return 0;
+}
+
+void nerv_lua_open_matrices(lua_State *L) {
+    static const luaL_Reg functions[] = {
+        {"allocate", l_allocate}, {"new_matrix", l_new_matrix}, {"bind_class", l_bind_class}, {NULL, NULL}};
+    nerv_lua_set_functions(L, functions);
+    nerv_lua_open_access(L);
+    nerv_lua_open_ops(L);
+    lua_newtable(L);
+    nerv_lua_add_access_methods(L);
+    nerv_lua_add_op_methods(L);
+    lua_setfield(L, -2, "matrix_methods");
+}

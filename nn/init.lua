@@ -1,0 +1,68 @@
+---`require "nerv"`: loads every class, and gathers the public functions in the global `nerv`.
+local check = require("nerv.check")
+local class = require("nerv.class")
+local core = require("nerv.core")
+local device = require("nerv.device")
+local log = require("nerv.log")
+local matrix = require("nerv.matrix")
+local random = require("nerv.random")
+
+---@class nerv
+---@field [string] any a class, by the name that follows "nerv."
+local nerv = class.namespace
+_G.nerv = nerv
+
+nerv.version = core.version
+nerv.now = core.now
+
+nerv.class = class.define
+nerv.typename = class.typename
+nerv.is_type = class.is_type
+nerv.get_type = class.find
+nerv.getmetatable = class.find
+
+nerv.sprintf = string.format
+nerv.info = log.info
+nerv.warning = log.warning
+nerv.error = log.error
+
+nerv.select_device = device.select
+nerv.device_info = device.info
+nerv.synchronize = device.synchronize
+nerv.set_threads = core.set_threads
+nerv.seed = random.seed
+nerv.concat = matrix.concat
+
+---@param format string
+---@param ... any
+function nerv.printf(format, ...)
+    io.write(string.format(format, ...))
+end
+
+function nerv.error_method_not_implemented()
+    local caller = debug.getinfo(2, "n")
+    check.fail("the method %s is not implemented", caller and caller.name or "that was called")
+end
+
+---The folder of a path with its final slash, ready to have a name appended; "" if it has none.
+---@param path string
+---@return string
+function nerv.dirname(path)
+    return check.that(type(path) == "string", path, "dirname: the path", "a string"):match("^.*/") or ""
+end
+
+---Runs a file, relative to the one that calls this.
+---@param path string
+---@return any ... what the file returns
+function nerv.include(path)
+    check.that(type(path) == "string", path, "include: the path", "a string")
+    local caller = debug.getinfo(2, "S")
+    local folder = path:sub(1, 1) ~= "/" and caller and caller.source:match("^@(.*/)") or ""
+    local chunk, message = loadfile(folder .. path)
+    if not chunk then
+        return check.fail("include: %s", message)
+    end
+    return chunk()
+end
+
+return nerv
