@@ -1,4 +1,5 @@
 /* `require "nerv.core"`: the state, and the list of the binding's parts. */
+#include "lua/speech.h"
 #include "lua/state.h"
 
 #include <time.h>
@@ -51,5 +52,6 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_devices(L);
     nerv_lua_open_matrices(L);
     nerv_lua_open_training(L);
+    nerv_lua_open_features(L);
     return 1;
 }

@@ -33,6 +33,8 @@ nerv.set_threads = core.set_threads
 nerv.seed = random.seed
 nerv.concat = matrix.concat
 
+nerv.read_audio = require("nerv.features").read_audio
+
 ---@param format string
 ---@param ... any
 function nerv.printf(format, ...)

@@ -1,0 +1,249 @@
+/* The C half of nerv.features: audio, fbank and MFCC, deltas and CMVN. */
+#include "speech/features/features.h"
+#include "lua/speech.h"
+#include "speech/features/transforms.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void release_features(void *features) { nerv_features_free(features); }
+static void release_audio(void *audio) { free(((nerv_audio *)audio)->samples); }
+
+typedef struct {
+    nerv_feature_job *jobs;
+    int64_t count;
+} job_list;
+
+/* Also called as soon as the frames have been copied: the collector does not know how large they are. */
+static void release_jobs(void *handle) {
+    job_list *list = handle;
+    for (int64_t i = 0; i < list->count; i++) free(list->jobs[i].frames);
+    free(list->jobs);
+    *list = (job_list){0};
+}
+
+const nerv_handle_type nerv_features_handle = {"feature tables", sizeof(nerv_features), release_features};
+static const nerv_handle_type audio_handle = {"decoded audio", sizeof(nerv_audio), release_audio};
+static const nerv_handle_type jobs_handle = {"feature jobs", sizeof(job_list), release_jobs};
+
+/* ---- Options ---- */
+
+static double get_double(lua_State *L, int index, const char *name) { return nerv_lua_number(L, index, name); }
+static bool get_flag(lua_State *L, int index, const char *name) { return nerv_lua_flag(L, index, name); }
+
+static int get_int(lua_State *L, int index, const char *name) {
+    return (int)nerv_lua_integer_in(L, index, name, INT_MIN, INT_MAX);
+}
+
+static nerv_window get_window(lua_State *L, int index, const char *name) {
+    return nerv_lua_choice(L, index, name, nerv_window_names, -1);
+}
+
+static void push_window(lua_State *L, nerv_window window) { lua_pushstring(L, nerv_window_names[window]); }
+
+/* clang-format off */
+#define GETTER(x) _Generic(x, double: get_double, bool: get_flag, int: get_int, nerv_window: get_window)
+#define PUSHER(x) _Generic(x, double: lua_pushnumber, bool: lua_pushboolean, int: lua_pushinteger, nerv_window: push_window)
+/* clang-format on */
+
+/* Overwrites `target` with a field of the table at `index`, unless that is nil. */
+#define READ_FIELD(L, index, target, name)                                                                             \
+    do {                                                                                                               \
+        int field = nerv_lua_push_field(L, index, name);                                                               \
+        if (!lua_isnil(L, field)) (target) = GETTER(target)(L, field, name);                                           \
+        lua_pop(L, 1);                                                                                                 \
+    } while (0)
+
+static bool is_mfcc(lua_State *L, int index) {
+    return nerv_lua_choice(L, index, "type", (const char *const[]){"fbank", "mfcc", NULL}, -1);
+}
+
+/* feature_defaults(type): every option of that type. */
+static int l_feature_defaults(lua_State *L) {
+    bool mfcc = is_mfcc(L, 1);
+    nerv_feature_options options = nerv_default_feature_options(mfcc);
+    lua_newtable(L);
+#define FEATURE_OPTION(type, name, fallback, applies)                                                                  \
+    if (applies) {                                                                                                     \
+        PUSHER(options.name)(L, options.name);                                                                         \
+        lua_setfield(L, -2, #name);                                                                                    \
+    }
+#include "speech/features/options.def"
+#undef FEATURE_OPTION
+    return 1;
+}
+
+/* Features(options): the tables and the number of columns. */
+static int l_features(lua_State *L) {
+    nerv_feature_options options = nerv_default_feature_options(is_mfcc(L, nerv_lua_push_field(L, 1, "type")));
+#define FEATURE_OPTION(type, name, fallback, applies) READ_FIELD(L, 1, options.name, #name);
+#include "speech/features/options.def"
+#undef FEATURE_OPTION
+    nerv_features *features = nerv_lua_push_handle(L, &nerv_features_handle);
+    NERV_ONCE(L, nerv_features_init(features, &options, &err));
+    lua_pushinteger(L, features->dim);
+    return 2;
+}
+
+/* ---- Audio and features ---- */
+
+/* A name, or {name, start, stop, offset, bytes}. The strings stay alive through the argument. */
+static nerv_audio_source source_at(lua_State *L, int index) {
+    if (!lua_istable(L, index)) return (nerv_audio_source){.name = nerv_lua_c_string(L, index, "the audio's path")};
+    if (lua_getmetatable(L, index)) nerv_lua_reject(L, index, "the audio", "a path or a plain table");
+    int top = lua_gettop(L);
+    nerv_audio_source source = {.name = nerv_lua_c_string(L, nerv_lua_push_field(L, index, "name"), "name")};
+    READ_FIELD(L, index, source.start, "start");
+    READ_FIELD(L, index, source.stop, "stop");
+    source.offset = nerv_lua_opt_integer(L, nerv_lua_push_field(L, index, "offset"), "offset", 0);
+    if (lua_type(L, nerv_lua_push_field(L, index, "bytes")) == LUA_TSTRING) {
+        source.bytes = lua_tostring(L, -1);
+        source.size = (int64_t)lua_objlen(L, -1);
+    }
+    lua_settop(L, top);
+    return source;
+}
+
+static int l_read_audio(lua_State *L) {
+    lua_settop(L, 2);
+    nerv_audio_options options = {.channel = -1};
+    READ_FIELD(L, 2, options.sample_frequency, "sample_frequency");
+    READ_FIELD(L, 2, options.channel, "channel");
+    READ_FIELD(L, 2, options.allow_downsample, "allow_downsample");
+    READ_FIELD(L, 2, options.allow_upsample, "allow_upsample");
+    nerv_audio *audio = nerv_lua_push_handle(L, &audio_handle);
+    nerv_audio_source source = source_at(L, 1);
+    NERV_ONCE(L, nerv_read_audio(audio, &source, &options, &err));
+    const nerv_matrix *samples = nerv_lua_push_matrix(L, nerv_lua_host(L), NERV_FLOAT, 1, audio->count);
+    if (audio->count > 0) memcpy(samples->data, audio->samples, audio->count * sizeof(float));
+    free(audio->samples);
+    audio->samples = NULL;
+    lua_pushnumber(L, audio->rate);
+    return 2;
+}
+
+/* The dither key of the utterance with this number, from 0. */
+static uint64_t dither_key(lua_State *L, int seed_index, int64_t number) {
+    return nerv_derive_key(nerv_lua_opt_integer(L, seed_index, "seed", 0), number);
+}
+
+/* tables:compute(samples, seed) */
+static int l_compute(lua_State *L) {
+    const nerv_features *features = nerv_lua_handle(L, 1, &nerv_features_handle);
+    const nerv_matrix *samples = nerv_lua_host_matrix(L, 2, "samples", NERV_FLOAT);
+    if (samples->nrow != 1) nerv_lua_raise(L, "samples has %" PRId64 " rows; it needs one", samples->nrow);
+    uint64_t key = dither_key(L, 3, 0);
+    nerv_device *host = nerv_lua_host(L);
+    const nerv_matrix *frames =
+        nerv_lua_push_matrix(L, host, NERV_FLOAT, nerv_frame_count(features, samples->ncol), features->dim);
+    NERV_ONCE(L, nerv_compute_features(frames->data, features, samples->data, samples->ncol, key,
+                                       nerv_info(host)->threads, &err));
+    return 1;
+}
+
+static void set_number(lua_State *L, int table, int position, double value) {
+    lua_pushnumber(L, value);
+    lua_rawseti(L, table, position);
+}
+
+/* Pushes the packed frames, their offsets, the seconds of each job, and the messages of those that failed. */
+static void push_results(lua_State *L, const job_list *list, int dim) {
+    int64_t nrow = 0, row = 0;
+    for (int i = 0; i < list->count; i++) nrow += list->jobs[i].frame_count;
+    const nerv_matrix *packed = nerv_lua_push_matrix(L, nerv_lua_host(L), NERV_FLOAT, nrow, dim);
+    int offsets = lua_gettop(L) + 1, seconds = offsets + 1, failures = offsets + 2;
+    while (lua_gettop(L) < failures) lua_newtable(L);
+    set_number(L, offsets, 1, 0);
+    for (int i = 0; i < list->count; i++) {
+        const nerv_feature_job *job = &list->jobs[i];
+        if (job->frame_count > 0) memcpy(nerv_at(packed, row, 0), job->frames, job->frame_count * dim * sizeof(float));
+        row += job->frame_count;
+        set_number(L, offsets, i + 2, (double)row);
+        set_number(L, seconds, i + 1, job->seconds);
+        lua_pushstring(L, job->failed ? job->err.message : NULL);
+        lua_rawseti(L, failures, i + 1);
+    }
+}
+
+/* tables:compute_files(sources, seed, first), where `first` numbers the first source; see push_results. */
+static int l_compute_files(lua_State *L) {
+    const nerv_features *features = nerv_lua_handle(L, 1, &nerv_features_handle);
+    if (!lua_istable(L, 2)) nerv_lua_reject(L, 2, "paths", "a list");
+    lua_settop(L, 4);
+    int count = (int)lua_objlen(L, 2);
+    uint64_t first = nerv_lua_opt_integer(L, 4, "first", 0);
+    job_list *list = nerv_lua_push_handle(L, &jobs_handle);
+    list->jobs = calloc(count + 1, sizeof *list->jobs);
+    if (!list->jobs) nerv_lua_raise(L, "out of memory for %d files", count);
+    list->count = count;
+    for (int i = 0; i < count; i++) {
+        lua_rawgeti(L, 2, i + 1);
+        list->jobs[i] = (nerv_feature_job){.source = source_at(L, lua_gettop(L)), .key = dither_key(L, 3, first + i)};
+        lua_pop(L, 1);
+    }
+    nerv_run_feature_jobs(list->jobs, count, features, nerv_info(nerv_lua_host(L))->threads);
+    push_results(L, list, features->dim);
+    release_jobs(list);
+    return 4;
+}
+
+/* ---- Deltas and CMVN ---- */
+
+/* add_deltas(frames, windows, htk): `windows` lists one for each order. */
+static int l_add_deltas(lua_State *L) {
+    const nerv_matrix *src = nerv_lua_host_matrix(L, 1, "frames", NERV_FLOAT);
+    if (!lua_istable(L, 2) || lua_objlen(L, 2) > NERV_MAX_DELTA_ORDER)
+        nerv_lua_raise(L, "the order needs to be from 0 to %d", NERV_MAX_DELTA_ORDER);
+    nerv_delta_options options = {.order = (int)lua_objlen(L, 2), .htk = nerv_lua_flag(L, 3, "htk")};
+    for (int i = 0; i < options.order; i++) {
+        lua_rawgeti(L, 2, i + 1);
+        options.windows[i] = (int)nerv_lua_integer_in(L, lua_gettop(L), "window", 1, NERV_MAX_DELTA_WINDOW);
+    }
+    int64_t ncol = src->ncol * (options.order + 1);
+    nerv_add_deltas(nerv_lua_push_matrix(L, nerv_lua_host(L), NERV_FLOAT, src->nrow, ncol), src, &options);
+    return 1;
+}
+
+static const nerv_matrix *stats_for(lua_State *L, int index, const nerv_matrix *frames) {
+    const nerv_matrix *stats = nerv_lua_host_matrix(L, index, "stats", NERV_DOUBLE);
+    if (frames->nrow > 0 && (stats->nrow != 2 || stats->ncol != frames->ncol + 1))
+        nerv_lua_raise(L, "stats is %" PRId64 " x %" PRId64 "; for %" PRId64 " columns it needs to be 2 x %" PRId64,
+                       stats->nrow, stats->ncol, frames->ncol, frames->ncol + 1);
+    return stats;
+}
+
+/* accumulate_cmvn(frames, stats) */
+static int l_accumulate_cmvn(lua_State *L) {
+    const nerv_matrix *frames = nerv_lua_host_matrix(L, 1, "frames", NERV_FLOAT), *stats = stats_for(L, 2, frames);
+    if (nerv_is_empty(frames)) return 0;
+    nerv_accumulate_cmvn(stats, frames);
+    nerv_mark_written(stats);
+    return 0;
+}
+
+/* apply_cmvn(frames, stats, norm_vars) */
+static int l_apply_cmvn(lua_State *L) {
+    const nerv_matrix *frames = nerv_lua_host_matrix(L, 1, "frames", NERV_FLOAT);
+    NERV_ONCE(L, nerv_apply_cmvn(frames, stats_for(L, 2, frames), nerv_lua_flag(L, 3, "norm_vars"), &err));
+    nerv_mark_written(frames);
+    return 0;
+}
+
+void nerv_lua_open_features(lua_State *L) {
+    static const luaL_Reg methods[] = {{"compute", l_compute}, {"compute_files", l_compute_files}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"feature_defaults", l_feature_defaults},
+        {"Features", l_features},
+        {"read_audio", l_read_audio},
+        {"add_deltas", l_add_deltas},
+        {"accumulate_cmvn", l_accumulate_cmvn},
+        {"apply_cmvn", l_apply_cmvn},
+        {NULL, NULL},
+    };
+    nerv_lua_define_handle(L, &nerv_features_handle, methods);
+    nerv_lua_define_handle(L, &audio_handle, NULL);
+    nerv_lua_define_handle(L, &jobs_handle, NULL);
+    nerv_lua_set_functions(L, functions);
+}

@@ -1,0 +1,16 @@
+/* The speech bindings, and the handles through which others, such as a loader's, reach their structs. */
+#ifndef NERV_LUA_SPEECH_H
+#define NERV_LUA_SPEECH_H
+
+#include "lua/handle.h"
+
+extern const nerv_handle_type nerv_features_handle; /* nerv_features */
+extern const nerv_handle_type nerv_index_handle;    /* nerv_index */
+extern const nerv_handle_type nerv_mlf_handle;      /* nerv_mlf */
+
+/* Each adds its functions to the table on top of the stack. */
+void nerv_lua_open_features(lua_State *L);
+void nerv_lua_open_lists(lua_State *L);
+void nerv_lua_open_archives(lua_State *L);
+
+#endif

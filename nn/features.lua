@@ -1,0 +1,98 @@
+---Audio, and Kaldi's filterbank and MFCC features. docs/features.md lists the options.
+local check = require("nerv.check")
+local class = require("nerv.class")
+local core = require("nerv.core")
+
+---A path, "-" or "command |"; or a table with that as `name`.
+---@alias nerv.AudioSource string|nerv.AudioSegment
+
+---@class nerv.AudioSegment
+---@field name string
+---@field start? number seconds
+---@field stop? number seconds; the end if absent or not positive
+---@field offset? integer where a WAV file starts inside an archive
+---@field bytes? string the file's contents; `name` then serves only in messages
+
+---@class nerv.AudioOptions
+---@field sample_frequency? number the rate needed; by default the file's own
+---@field channel? integer from 0; by default the file must have only one
+---@field allow_downsample? boolean
+---@field allow_upsample? boolean
+
+---@class nerv.Features
+---@field options table<string, any> all of them, from which an equal Features can be made
+---@field tables any the C struct, which a loader's threads may share
+---@field private ncol integer
+---@overload fun(options?: table<string, any>): nerv.Features
+local Features = class("nerv.Features")
+
+local AUDIO_OPTIONS = { sample_frequency = true, channel = true, allow_downsample = true, allow_upsample = true }
+
+---@param source nerv.AudioSource
+---@param options? nerv.AudioOptions
+---@return nerv.Matrix samples 1 x n, on the 16-bit scale
+---@return number rate
+function Features.read_audio(source, options)
+    check.known_keys(options or {}, AUDIO_OPTIONS, "read_audio")
+    return core.read_audio(source, options)
+end
+
+---Every option of a type of features, at its default.
+---@param feature_type "fbank"|"mfcc"
+---@return table<string, any>
+function Features.defaults(feature_type)
+    return core.feature_defaults(feature_type)
+end
+
+---@param options? table<string, any> `type` ("fbank" or "mfcc") and Kaldi's options, with underscores
+function Features:__init(options)
+    options = options or {}
+    check.that(type(options) == "table", options, "Features: the argument", "a table of options")
+    local feature_type = check.choice(options.type or "fbank", "Features: type", { "fbank", "mfcc" })
+    self.options = Features.defaults(feature_type)
+    self.options.type = feature_type
+    check.known_keys(options, self.options, feature_type .. " features")
+    for name, value in pairs(options) do
+        self.options[name] = value
+    end
+    self.tables, self.ncol = core.Features(self.options)
+end
+
+---@return integer
+function Features:dim()
+    return self.ncol
+end
+
+---@param samples nerv.Matrix a 1 x n MMatrixFloat, at `sample_frequency`
+---@param seed? integer of the dither
+---@return nerv.Matrix frames
+function Features:compute(samples, seed)
+    return self.tables:compute(samples, seed)
+end
+
+---Reads and computes in parallel. Each source's dither follows from the seed and its place in the list.
+---@param sources nerv.AudioSource[]
+---@param seed? integer
+---@return nerv.Matrix packed all frames, end to end
+---@return integer[] offsets source i has rows [offsets[i], offsets[i + 1])
+function Features:compute_files(sources, seed)
+    local packed, offsets, _, failures = self:try_files(sources, seed)
+    if next(failures) then
+        check.fail("%s", failures[check.sorted_keys(failures)[1]])
+    end
+    return packed, offsets
+end
+
+---The same, except that a source that cannot be read gets no rows and a message.
+---@param sources nerv.AudioSource[]
+---@param seed? integer
+---@param skipped? integer how many sources came before, where a long list goes through in parts
+---@return nerv.Matrix packed
+---@return integer[] offsets
+---@return number[] seconds
+---@return table<integer, string> failures
+function Features:try_files(sources, seed, skipped)
+    return self.tables:compute_files(sources, seed, skipped)
+end
+
+return Features

@@ -1,0 +1,188 @@
+/* Decoding through libsndfile and resampling through soxr. */
+#include "speech/features/audio.h"
+
+#include "matrix/generic/matrix.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <pthread.h>
+#include <sndfile.h>
+#include <soxr.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { HEAD_BYTES = 4096, DECODE_STEP = 8192 };
+
+static const double MAX_OVERSHOOT = 0.5; /* seconds by which a segment may pass the end, as in Kaldi */
+static const double MAX_UPSAMPLING = 64;
+
+typedef struct {
+    char tag[4];
+    uint32_t size; /* of all that follows */
+} riff_header;
+
+/* What libsndfile reads. A stream is held whole; of a plain file only the head is, so that a segment of a long
+ * recording costs no more than its own bytes. */
+typedef struct {
+    nerv_input input;
+    nerv_buffer head;
+    int64_t size, position;
+} encoded_audio;
+
+static sf_count_t encoded_size(void *self) { return ((encoded_audio *)self)->size; }
+static sf_count_t encoded_tell(void *self) { return ((encoded_audio *)self)->position; }
+
+static sf_count_t encoded_seek(sf_count_t offset, int whence, void *self) {
+    encoded_audio *encoded = self;
+    int64_t origin = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? encoded->position : encoded->size;
+    if (offset < -origin || offset > INT64_MAX - origin) return -1;
+    return encoded->position = origin + offset;
+}
+
+static sf_count_t encoded_read(void *bytes, sf_count_t wanted, void *self) {
+    encoded_audio *encoded = self;
+    int64_t size = nerv_max(0, nerv_min(wanted, encoded->size - encoded->position));
+    int64_t held = nerv_max(0, nerv_min(size, encoded->head.size - encoded->position));
+    if (held > 0) memcpy(bytes, encoded->head.data + encoded->position, held);
+    nerv_error unused; /* decode notices that samples are missing */
+    if (size > held && !(nerv_input_seek(&encoded->input, encoded->position + held, &unused) &&
+                         nerv_input_read(&encoded->input, (char *)bytes + held, size - held, &unused)))
+        return 0;
+    encoded->position += size;
+    return size;
+}
+
+/* A program that streams WAV cannot know its size. libsndfile cuts a size that is too large to what is there, but
+ * believes a 0; so, unless the RIFF size shows that the header was finished, we make that too large as well. */
+static void mend_streamed_wav(encoded_audio *encoded) {
+    char *head = encoded->head.data;
+    const riff_header *header = (const riff_header *)head;
+    if (encoded->head.size < (int64_t)sizeof *header || memcmp(header->tag, "RIFF", 4) != 0) return;
+    char *chunk = memmem(head, nerv_min(encoded->head.size, HEAD_BYTES), "data\0\0\0\0", 8);
+    if (chunk && header->size != encoded->size - (int64_t)sizeof *header) memset(chunk + 4, 0xff, 4);
+}
+
+bool nerv_read_riff(nerv_buffer *bytes, nerv_input *in, nerv_error *err) {
+    riff_header header;
+    if (!nerv_input_read(in, &header, sizeof header, err)) return false;
+    if (memcmp(header.tag, "RIFF", 4) != 0) return nerv_fail(err, "the data does not begin with a WAV file's RIFF");
+    return nerv_buffer_append(bytes, &header, sizeof header, err) && nerv_input_append(in, bytes, header.size, err);
+}
+
+static bool read_head(encoded_audio *encoded, const nerv_audio_source *source, nerv_error *err) {
+    nerv_input *in = &encoded->input;
+    if (source->bytes) return nerv_buffer_append(&encoded->head, source->bytes, source->size, err);
+    if (!nerv_input_open(in, source->name, err)) return false;
+    if (source->offset > 0) return nerv_input_seek(in, source->offset, err) && nerv_read_riff(&encoded->head, in, err);
+    encoded->size = in->size;
+    return nerv_input_append(in, &encoded->head, nerv_min(in->size, HEAD_BYTES), err);
+}
+
+static bool open_encoded(encoded_audio *encoded, const nerv_audio_source *source, nerv_error *err) {
+    if (!read_head(encoded, source, err)) return false;
+    encoded->size = nerv_max(encoded->size, encoded->head.size);
+    mend_streamed_wav(encoded);
+    return encoded->size > 0 || nerv_fail(err, "it is empty; audio is needed");
+}
+
+static bool open_decoder(SNDFILE **decoder, SF_INFO *info, encoded_audio *encoded, nerv_error *err) {
+    /* libsndfile keeps the reason for a failed open in a global. */
+    static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+    SF_VIRTUAL_IO io = {.get_filelen = encoded_size, .seek = encoded_seek, .read = encoded_read, .tell = encoded_tell};
+    pthread_mutex_lock(&opening);
+    *decoder = sf_open_virtual(&io, SFM_READ, info, encoded);
+    if (!*decoder) nerv_set_error(err, "cannot read it as audio: %s", sf_strerror(NULL));
+    pthread_mutex_unlock(&opening);
+    return *decoder != NULL;
+}
+
+static bool check_format(const SF_INFO *info, const nerv_audio_options *options, nerv_error *err) {
+    if (options->channel < 0 && info->channels != 1)
+        return nerv_fail(err, "it has %d channels where one is needed; choose with the option channel, from 0",
+                         info->channels);
+    if (options->channel >= info->channels)
+        return nerv_fail(err, "it has %d channel(s), counted from 0, so no channel %d", info->channels,
+                         options->channel);
+    double needed = options->sample_frequency;
+    if (needed == 0 || needed == info->samplerate) return true;
+    bool down = needed < info->samplerate;
+    if (!(down ? options->allow_downsample : options->allow_upsample))
+        return nerv_fail(err, "its rate is %d Hz where %g Hz is needed; change sample_frequency or set allow_%ssample",
+                         info->samplerate, needed, down ? "down" : "up");
+    return (needed >= 1 && needed <= MAX_UPSAMPLING * info->samplerate) ||
+           nerv_fail(err, "its rate of %d Hz is too far from %g Hz to resample", info->samplerate, needed);
+}
+
+/* Appends one channel of the next `count` frames, or of as many as there are. */
+static bool decode_channel(nerv_buffer *samples, SNDFILE *decoder, int channels, int channel, int64_t count,
+                           nerv_error *err) {
+    float interleaved[DECODE_STEP];
+    while (count > 0) {
+        int64_t found = sf_readf_float(decoder, interleaved, nerv_min(count, DECODE_STEP / channels));
+        if (sf_error(decoder)) return nerv_fail(err, "the audio is damaged: %s", sf_strerror(decoder));
+        if (found <= 0) break;
+        if (!nerv_buffer_reserve(samples, found * (int64_t)sizeof(float), err)) return false;
+        float *out = (float *)(samples->data + samples->size);
+        int finite = 1;
+        for (int64_t i = 0; i < found; i++) {
+            out[i] = 32768 * interleaved[i * channels + channel];
+            finite &= fabsf(out[i]) < INFINITY;
+        }
+        if (!finite) return nerv_fail(err, "it has a sample that is infinite or not a number");
+        samples->size += found * (int64_t)sizeof(float);
+        count -= found;
+    }
+    return true;
+}
+
+static bool decode(nerv_audio *audio, SNDFILE *decoder, const SF_INFO *info, const nerv_audio_source *source,
+                   int channel, nerv_error *err) {
+    double rate = info->samplerate, duration = (double)info->frames / rate;
+    double start = source->start, stop = source->stop <= 0 ? duration : source->stop;
+    if (!(start >= 0 && start <= fmin(stop, duration) && stop <= duration + MAX_OVERSHOOT))
+        return nerv_fail(err, "the segment from %g s to %g s does not lie within its %g s", start, stop, duration);
+    int64_t first = llround(start * rate), end = stop < duration ? llround(stop * rate) : info->frames;
+    if (first > 0 && sf_seek(decoder, first, SEEK_SET) != first)
+        return nerv_fail(err, "cannot seek to %g s: %s", start, sf_strerror(decoder));
+
+    nerv_buffer samples = {0};
+    bool ok = decode_channel(&samples, decoder, info->channels, channel, end - first, err);
+    *audio = (nerv_audio){(float *)samples.data, samples.size / (int64_t)sizeof(float), rate};
+    bool length_known = info->frames != SF_COUNT_MAX; /* a streamed FLAC file does not give it */
+    if (ok && length_known && first + audio->count < end)
+        return nerv_fail(err, "the audio is cut short: it has %" PRId64 " of its %" PRId64 " samples",
+                         first + audio->count, (int64_t)info->frames);
+    return ok;
+}
+
+static bool resample(nerv_audio *audio, double rate, nerv_error *err) {
+    if (rate == 0 || rate == audio->rate) return true;
+    size_t room = (size_t)ceil((double)audio->count * rate / audio->rate), count = 0;
+    float *samples = malloc((room + 1) * sizeof *samples);
+    if (!samples) return nerv_fail(err, "out of memory for %zu samples", room);
+    soxr_error_t failure = audio->count == 0 ? NULL
+                                             : soxr_oneshot(audio->rate, rate, 1, audio->samples, audio->count, NULL,
+                                                            samples, room, &count, NULL, NULL, NULL);
+    free(audio->samples);
+    *audio = (nerv_audio){samples, (int64_t)count, rate};
+    return !failure || nerv_fail(err, "cannot resample: %s", failure);
+}
+
+bool nerv_read_audio(nerv_audio *audio, const nerv_audio_source *source, const nerv_audio_options *options,
+                     nerv_error *err) {
+    *audio = (nerv_audio){0};
+    encoded_audio encoded = {0};
+    SNDFILE *decoder = NULL;
+    SF_INFO info = {0};
+    bool ok = open_encoded(&encoded, source, err) && open_decoder(&decoder, &info, &encoded, err) &&
+              check_format(&info, options, err) &&
+              decode(audio, decoder, &info, source, (int)nerv_max(options->channel, 0), err) &&
+              resample(audio, options->sample_frequency, err);
+    if (decoder) sf_close(decoder);
+    nerv_input_close(&encoded.input);
+    nerv_buffer_free(&encoded.head);
+    if (ok) return true;
+    free(audio->samples);
+    *audio = (nerv_audio){0};
+    return nerv_fail_at(err, "%s", source->name);
+}

@@ -1,0 +1,34 @@
+/* Audio in any format that libsndfile reads (WAV, FLAC, NIST SPHERE, ...), as one channel on the 16-bit scale.
+ * Any number of threads may read at once. */
+#ifndef NERV_AUDIO_H
+#define NERV_AUDIO_H
+
+#include "speech/io/input.h"
+
+typedef struct {
+    double sample_frequency; /* the rate needed, or 0 for the file's own */
+    int channel;             /* from 0, or -1 to insist on mono */
+    bool allow_downsample, allow_upsample;
+} nerv_audio_options;
+
+typedef struct {
+    const char *name;   /* a path, "-" or "command |" */
+    double start, stop; /* seconds; a stop of 0 or less is the end */
+    int64_t offset;     /* where a WAV file starts inside an archive, or 0 */
+    const void *bytes;  /* unless NULL, the file's contents, and `name` serves only in messages */
+    int64_t size;
+} nerv_audio_source;
+
+typedef struct {
+    float *samples; /* the caller frees it; NULL after a failure */
+    int64_t count;
+    double rate;
+} nerv_audio;
+
+bool nerv_read_audio(nerv_audio *audio, const nerv_audio_source *source, const nerv_audio_options *options,
+                     nerv_error *err);
+
+/* Appends the one WAV file that comes next in an archive. */
+bool nerv_read_riff(nerv_buffer *bytes, nerv_input *in, nerv_error *err);
+
+#endif

@@ -1,0 +1,186 @@
+/* From samples to features, a group of frames at a time with one frame in each lane of a vector. */
+#include "speech/features/features.h"
+
+#include "matrix/generic/ops.h"
+#include "speech/simd.h"
+
+#include <float.h>
+#include <math.h>
+#include <omp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "matrix/host/vector_math.h"
+
+enum { LANES = NERV_FFT_LANES, GROUPS_PER_THREAD = 32 };
+
+typedef uint32_t lane_bits __attribute__((vector_size(sizeof(nerv_lanes))));
+typedef int32_t lane_integers __attribute__((vector_size(sizeof(nerv_lanes))));
+
+typedef struct {
+    const float *samples;
+    int64_t sample_count, frame_count;
+    uint64_t key;
+} utterance;
+
+int64_t nerv_frame_count(const nerv_features *f, int64_t sample_count) {
+    if (!f->options.snip_edges) return (sample_count + f->frame_shift / 2) / f->frame_shift;
+    return sample_count < f->frame_length ? 0 : 1 + (sample_count - f->frame_length) / f->frame_shift;
+}
+
+/* Beyond its ends, a signal of `count` samples continues as its mirror image. */
+NERV_INLINE int64_t mirrored(int64_t position, int64_t count) {
+    while (position < 0 || position >= count) position = position < 0 ? -1 - position : 2 * count - 1 - position;
+    return position;
+}
+
+/* Lanes past the last frame repeat it. */
+NERV_INLINE void load_frames(nerv_lanes *signal, const nerv_features *f, const utterance *u, int64_t first_frame) {
+    int64_t start[LANES], shift = f->options.snip_edges ? 0 : f->frame_shift / 2 - f->frame_length / 2;
+    for (int lane = 0; lane < LANES; lane++)
+        start[lane] = nerv_min(first_frame + lane, u->frame_count - 1) * f->frame_shift + shift;
+    if (start[0] < 0 || start[LANES - 1] + f->frame_length > u->sample_count) {
+        for (int i = 0; i < f->frame_length; i++)
+            for (int lane = 0; lane < LANES; lane++)
+                signal[i][lane] = u->samples[mirrored(start[lane] + i, u->sample_count)];
+        return;
+    }
+    for (int i = 0; i < f->frame_length; i++) {
+        const float *x = u->samples + i;
+        signal[i] = (nerv_lanes){x[start[0]], x[start[1]], x[start[2]], x[start[3]],
+                                 x[start[4]], x[start[5]], x[start[6]], x[start[7]]};
+    }
+}
+
+/* The noise is the sum of a hash's four bytes: bell-shaped at a fraction of the price of a true normal, and no
+ * different once the FFT has summed a frame of it. */
+NERV_INLINE void add_dither(nerv_lanes *signal, const nerv_features *f, uint64_t key, int64_t first_frame) {
+    lane_bits counter, salt;
+    for (int lane = 0; lane < LANES; lane++) {
+        uint64_t frame_key = nerv_derive_key(key, first_frame + lane);
+        counter[lane] = (uint32_t)frame_key;
+        salt[lane] = (uint32_t)(frame_key >> 32);
+    }
+    const int sum_mean = 2 * 255;
+    const double sum_variance = 4 * (256 * 256 - 1) / 12.0;
+    float scale = (float)(f->options.dither / sqrt(sum_variance));
+    for (int i = 0; i < f->frame_length; i++, counter += 0x9e3779b9u) {
+        lane_bits bits = (counter ^ counter >> 16) * 0x85ebca6bu + salt;
+        bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
+        bits ^= bits >> 16;
+        bits = (bits & 0x00ff00ffu) + (bits >> 8 & 0x00ff00ffu);
+        lane_integers sum = (lane_integers)((bits & 0xffffu) + (bits >> 16));
+        signal[i] += scale * __builtin_convertvector(sum - sum_mean, nerv_lanes);
+    }
+}
+
+NERV_INLINE void remove_mean(nerv_lanes *signal, int length) {
+    nerv_lanes sum = {0};
+    for (int i = 0; i < length; i++) sum += signal[i];
+    nerv_lanes mean = sum / (float)length;
+    for (int i = 0; i < length; i++) signal[i] -= mean;
+}
+
+NERV_INLINE void take_logs(nerv_lanes *x, int count, float least) {
+    float *values = (float *)x;
+    for (int i = 0; i < count * LANES; i++) values[i] = logf(values[i] < least ? least : values[i]);
+}
+
+NERV_INLINE void log_energy(nerv_lanes *energy, const nerv_lanes *signal, const nerv_features *f) {
+    nerv_lanes sum = {0};
+    for (int i = 0; i < f->frame_length; i++) sum += signal[i] * signal[i];
+    *energy = sum;
+    take_logs(energy, 1, fmaxf(FLT_EPSILON, (float)f->options.energy_floor));
+}
+
+/* Pre-emphasis, the window, and zeros up to the FFT's size. */
+NERV_INLINE void shape_frames(nerv_lanes *signal, const nerv_features *f) {
+    float emphasis = (float)f->options.preemphasis_coefficient;
+    nerv_lanes previous = signal[0];
+    for (int i = 0; i < f->frame_length; i++) {
+        nerv_lanes current = signal[i];
+        signal[i] = (current - emphasis * previous) * f->window[i];
+        previous = current;
+    }
+    for (int i = f->frame_length; i < f->fft.size; i++) signal[i] = (nerv_lanes){0};
+}
+
+NERV_INLINE void weighted_sum(nerv_lanes *out, const nerv_lanes *x, const float *weights, int first, int end) {
+    nerv_lanes sum = {0};
+    for (int i = first; i < end; i++) sum += weights[i] * x[i];
+    *out = sum;
+}
+
+NERV_INLINE void mel_energies(nerv_lanes *mel, nerv_lanes *spectrum, const nerv_features *f) {
+    const nerv_feature_options *o = &f->options;
+    int64_t lines = f->fft.size / 2;
+    float *values = (float *)spectrum;
+    if (!o->use_power)
+        for (int64_t i = 0; i < lines * LANES; i++) values[i] = sqrtf(values[i]);
+    for (int bin = 0; bin < o->num_mel_bins; bin++)
+        weighted_sum(&mel[bin], spectrum, f->mel_weights + bin * lines, f->mel_span[bin][0], f->mel_span[bin][1]);
+    if (o->use_log_fbank) take_logs(mel, o->num_mel_bins, FLT_EPSILON);
+}
+
+static int64_t workspace_size(const nerv_features *f) { return 2 * f->fft.size + f->options.num_mel_bins + f->dim; }
+
+NERV_SIMD_TARGETS static void compute_group(float *frames, const nerv_features *f, const utterance *u,
+                                            int64_t first_frame, nerv_lanes *workspace) {
+    const nerv_feature_options *o = &f->options;
+    nerv_lanes *signal = workspace, *spectrum = signal + f->fft.size, *mel = spectrum + f->fft.size;
+    nerv_lanes *columns = mel + o->num_mel_bins, energy = {0};
+
+    load_frames(signal, f, u, first_frame);
+    if (o->dither != 0) add_dither(signal, f, u->key, first_frame);
+    if (o->remove_dc_offset) remove_mean(signal, f->frame_length);
+    if (o->use_energy && o->raw_energy) log_energy(&energy, signal, f);
+    shape_frames(signal, f);
+    if (o->use_energy && !o->raw_energy) log_energy(&energy, signal, f);
+    nerv_power_spectrum(spectrum, signal, &f->fft);
+    mel_energies(o->mfcc ? mel : columns + f->first_mel_column, spectrum, f);
+    for (int64_t column = 0; o->mfcc && column < f->dim; column++)
+        weighted_sum(&columns[column], mel, f->dct + column * o->num_mel_bins, 0, o->num_mel_bins);
+    if (o->use_energy) columns[f->energy_column] = energy;
+
+    for (int lane = 0; lane < nerv_min(LANES, u->frame_count - first_frame); lane++)
+        for (int column = 0; column < f->dim; column++)
+            frames[(first_frame + lane) * f->dim + column] = columns[column][lane];
+}
+
+bool nerv_compute_features(float *frames, const nerv_features *f, const float *samples, int64_t sample_count,
+                           uint64_t key, int threads, nerv_error *err) {
+    utterance u = {samples, sample_count, nerv_frame_count(f, sample_count), key};
+    int64_t groups = nerv_ceil_div(u.frame_count, LANES), size = workspace_size(f);
+    threads = (int)nerv_max(1, nerv_min(threads, groups / GROUPS_PER_THREAD));
+    nerv_lanes *workspaces = aligned_alloc(sizeof(nerv_lanes), threads * size * sizeof(nerv_lanes));
+    if (!workspaces) return nerv_fail(err, "out of memory for computing features");
+#pragma omp parallel for num_threads(threads) schedule(static)
+    for (int64_t group = 0; group < groups; group++)
+        compute_group(frames, f, &u, group * LANES, workspaces + omp_get_thread_num() * size);
+    free(workspaces);
+    return true;
+}
+
+static bool run_job(nerv_feature_job *job, const nerv_features *f, int threads, nerv_error *err) {
+    const nerv_feature_options *o = &f->options;
+    nerv_audio_options needed = {o->sample_frequency, o->channel, o->allow_downsample, o->allow_upsample};
+    nerv_audio audio;
+    if (!nerv_read_audio(&audio, &job->source, &needed, err)) return false;
+    int64_t frame_count = nerv_frame_count(f, audio.count);
+    job->frames = malloc((frame_count * f->dim + 1) * sizeof(float));
+    bool ok = job->frames ? nerv_compute_features(job->frames, f, audio.samples, audio.count, job->key, threads, err)
+                          : nerv_fail(err, "%s: out of memory for its features", job->source.name);
+    job->frame_count = ok ? frame_count : 0;
+    job->seconds = (double)audio.count / audio.rate;
+    free(audio.samples);
+    return ok;
+}
+
+void nerv_run_feature_jobs(nerv_feature_job *jobs, int64_t count, const nerv_features *f, int threads) {
+    if (count == 1) { /* the threads share its frames instead */
+        jobs->failed = !run_job(jobs, f, threads, &jobs->err);
+        return;
+    }
+#pragma omp parallel for num_threads(threads) schedule(dynamic)
+    for (int64_t i = 0; i < count; i++) jobs[i].failed = !run_job(&jobs[i], f, 1, &jobs[i].err);
+}
