@@ -50,6 +50,8 @@ endfunction()
 # libnerv is all the C that knows no Lua; matrix/ and speech/ add their sources to it.
 add_library(nerv SHARED)
 target_link_libraries(nerv PRIVATE OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
+# Closing a Lua state unloads its modules, which must not take OpenMP away from under its idle threads.
+target_link_options(nerv PRIVATE LINKER:-z,nodelete)
 
 add_subdirectory(matrix)
 add_subdirectory(speech)
