@@ -55,6 +55,7 @@ void nerv_lua_push_where(lua_State *L);
 void nerv_lua_open_devices(lua_State *L);
 void nerv_lua_open_matrices(lua_State *L);
 void nerv_lua_open_training(lua_State *L);
+void nerv_lua_open_files(lua_State *L);
 void nerv_lua_open_access(lua_State *L);
 void nerv_lua_open_ops(lua_State *L);
 void nerv_lua_add_index_methods(lua_State *L);

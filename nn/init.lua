@@ -6,6 +6,7 @@ local device = require("nerv.device")
 local log = require("nerv.log")
 local matrix = require("nerv.matrix")
 local random = require("nerv.random")
+require("nerv.chunk_file")
 
 ---@class nerv
 ---@field [string] any a class, by the name that follows "nerv."

@@ -1,0 +1,95 @@
+---Files and directories. A write replaces its file whole or not at all, and every failure raises with the path.
+local core = require("nerv.core")
+
+local fs = {}
+
+---A file on its way to disk. Until `commit`, the path holds what it held before.
+---@class nerv.Output
+---@field write fun(self: nerv.Output, text: string)
+---@field write_elements fun(self: nerv.Output, matrix: nerv.Matrix) its bytes, packed by row
+---@field commit fun(self: nerv.Output)
+---@field discard fun(self: nerv.Output) also done by the collector
+
+---@type fun(path: string): nerv.Output
+fs.open_output = core.open_output
+
+---Creates a directory and its missing parents.
+---@type fun(path: string)
+fs.make_dirs = core.make_directories
+
+---@type fun(descriptor: integer): boolean
+fs.is_terminal = core.is_terminal
+
+---@param path string
+---@return boolean
+function fs.exists(path)
+    return core.file_kind(path) ~= nil
+end
+
+---@param path string
+---@return boolean
+function fs.is_directory(path)
+    return core.file_kind(path) == "directory"
+end
+
+---@param directory string
+---@return string[] names sorted, without "." and ".."
+function fs.list(directory)
+    local names = core.list_directory(directory)
+    table.sort(names)
+    return names
+end
+
+---Writes a file through `produce`. If that raises, the path is left as it was.
+---@param path string
+---@param produce fun(output: nerv.Output)
+function fs.write_with(path, produce)
+    local output = fs.open_output(path)
+    local ok, message = pcall(produce, output)
+    if not ok then
+        output:discard()
+        error(message, 0)
+    end
+    output:commit()
+end
+
+---@param path string
+---@param text string
+function fs.write(path, text)
+    fs.write_with(path, function(output)
+        output:write(text)
+    end)
+end
+
+---@param path string
+---@return file*
+function fs.open_input(path)
+    if fs.is_directory(path) then
+        error(("cannot read %s: it is a directory"):format(path), 0)
+    end
+    local file, message = io.open(path, "rb")
+    return file or error("cannot read " .. message, 0)
+end
+
+---The length of an open file, which is left at its start.
+---@param file file*
+---@param path string for the message
+---@return integer bytes
+function fs.rewind(file, path)
+    local size = file:seek("end")
+    if not (size and file:seek("set")) then
+        error(("cannot read %s: it is a stream; it needs to be a regular file"):format(path), 0)
+    end
+    return size
+end
+
+---@param path string
+---@return string
+function fs.read(path)
+    local file = fs.open_input(path)
+    local text, message = file:read("*a")
+    file:close()
+    return text or error(("cannot read %s: %s"):format(path, message), 0)
+end
+
+return fs

@@ -1,0 +1,219 @@
+---Safetensors files: the header's length in 8 bytes, a JSON header, then every tensor's bytes, little-endian.
+local check = require("nerv.check")
+local class = require("nerv.class")
+local core = require("nerv.core")
+local fs = require("nerv.fs")
+local json = require("nerv.json")
+require("nerv.matrix")
+
+local safetensors = {}
+
+local METADATA = "__metadata__"
+local LENGTH_SIZE = 8
+local MAX_HEADER_SIZE = 1e8 -- the format's own limit
+
+---Widest first, the order in which tensors are stored, so that each is aligned.
+local DTYPES = {
+    { name = "F64", type = "double", size = 8 },
+    { name = "I64", type = "int", size = 8 },
+    { name = "F32", type = "float", size = 4 },
+    { name = "BF16", type = "bf16", size = 2 },
+}
+
+---@param length integer
+---@return string
+local function pack_length(length)
+    local bytes = {}
+    for i = 1, LENGTH_SIZE do
+        bytes[i], length = length % 256, math.floor(length / 256)
+    end
+    return string.char(unpack(bytes))
+end
+
+---@param bytes string
+---@return integer
+local function unpack_length(bytes)
+    local length = 0
+    for i = #bytes, 1, -1 do
+        length = length * 256 + bytes:byte(i)
+    end
+    return length
+end
+
+---@param path string
+---@param format string
+---@param ... any
+local function refuse(path, format, ...)
+    error(("%s: %s"):format(path, format:format(...)), 0)
+end
+
+---@param path string
+---@param metadata any
+local function check_metadata(path, metadata)
+    if type(metadata) ~= "table" then
+        refuse(path, "the metadata is a %s; it needs to be a table", type(metadata))
+    end
+    for key, value in pairs(metadata) do
+        if type(key) ~= "string" or type(value) ~= "string" then
+            refuse(
+                path,
+                "metadata %s maps a %s to a %s; both need to be strings",
+                tostring(key),
+                type(key),
+                type(value)
+            )
+        end
+    end
+end
+
+---Writes atomically; equal contents give equal bytes.
+---@param path string
+---@param tensors table<string, nerv.Matrix> on any device
+---@param metadata? table<string, string>
+function safetensors.save(path, tensors, metadata)
+    check_metadata(path, metadata or {})
+    local names = check.sorted_keys(tensors)
+    for _, name in ipairs(names) do
+        if type(name) ~= "string" or name == METADATA then
+            refuse(path, "a tensor is named %s; it needs a string other than %s", tostring(name), METADATA)
+        elseif not class.is_type(tensors[name], "nerv.Matrix") then
+            refuse(path, "tensor %q is a %s; it needs to be a matrix", name, type(tensors[name]))
+        end
+    end
+
+    local header, stored, offset = { [METADATA] = metadata }, {}, 0
+    for _, dtype in ipairs(DTYPES) do
+        for _, name in ipairs(names) do
+            local matrix = tensors[name]
+            if matrix.element_type == dtype.type then
+                local shape = { matrix:nrow(), matrix:ncol() }
+                local stop = offset + shape[1] * shape[2] * dtype.size
+                header[name] = { dtype = dtype.name, shape = shape, data_offsets = { offset, stop } }
+                stored[#stored + 1], offset = matrix, stop
+            end
+        end
+    end
+    local text = json.encode(header)
+    text = text .. (" "):rep(-#text % LENGTH_SIZE)
+
+    fs.write_with(path, function(output)
+        output:write(pack_length(#text) .. text)
+        for _, matrix in ipairs(stored) do
+            output:write_elements(matrix)
+        end
+    end)
+end
+
+---@param list any
+---@return boolean
+local function is_size_list(list)
+    if type(list) ~= "table" then
+        return false
+    end
+    for key, size in pairs(list) do
+        if type(key) ~= "number" or type(size) ~= "number" or size < 0 or size >= 2 ^ 53 or size % 1 ~= 0 then
+            return false
+        end
+    end
+    return true
+end
+
+---@alias nerv.safetensors.Entry {name: string, type: string, nrow: integer, ncol: integer, start: integer, stop: integer}
+
+---@param path string
+---@param name string
+---@param fields any what the header says of the tensor
+---@return nerv.safetensors.Entry
+local function parse_entry(path, name, fields)
+    if type(fields) ~= "table" or not is_size_list(fields.shape) or not is_size_list(fields.data_offsets) then
+        refuse(path, "tensor %q needs a shape and data_offsets that are lists of sizes", name)
+    end
+    local shape, offsets = fields.shape, fields.data_offsets
+    if #shape > 2 or #offsets ~= 2 then
+        refuse(path, "tensor %q has %d dimensions and %d offsets; it needs at most 2, and 2", name, #shape, #offsets)
+    end
+    local nrow, ncol, start, stop = shape[#shape - 1] or 1, shape[#shape] or 1, offsets[1], offsets[2]
+    for _, dtype in ipairs(DTYPES) do
+        if dtype.name == fields.dtype then
+            local needed = nrow * ncol * dtype.size
+            if stop - start ~= needed then
+                local format = "tensor %q has %.0f bytes; %.0fx%.0f of %s needs %.0f"
+                refuse(path, format, name, stop - start, nrow, ncol, dtype.name, needed)
+            end
+            return { name = name, type = dtype.type, nrow = nrow, ncol = ncol, start = start, stop = stop }
+        end
+    end
+    error(("%s: tensor %q is %s; it needs to be F32, F64, BF16 or I64"):format(path, name, tostring(fields.dtype)), 0)
+end
+
+---The tensors in the order of their bytes, which must cover the data exactly.
+---@param path string
+---@param header table<string, any>
+---@param data_size integer
+---@return nerv.safetensors.Entry[]
+local function parse_entries(path, header, data_size)
+    local entries = {}
+    for _, name in ipairs(check.sorted_keys(header)) do
+        if name ~= METADATA then
+            entries[#entries + 1] = parse_entry(path, name, header[name])
+        end
+    end
+    table.sort(entries, function(a, b)
+        return a.start < b.start or a.start == b.start and a.stop < b.stop
+    end)
+    local offset = 0
+    for _, entry in ipairs(entries) do
+        if entry.start ~= offset then
+            refuse(
+                path,
+                "tensor %q starts at %.0f; it needs to follow the last, at %.0f",
+                entry.name,
+                entry.start,
+                offset
+            )
+        end
+        offset = entry.stop
+    end
+    if offset ~= data_size then
+        refuse(path, "the file has %.0f bytes of data; its tensors need %.0f", data_size, offset)
+    end
+    return entries
+end
+
+---@param file file*
+---@param path string
+---@return table<string, nerv.Matrix> tensors
+---@return table<string, string> metadata
+local function read(file, path)
+    local rest = fs.rewind(file, path) - LENGTH_SIZE
+    local length = unpack_length(file:read(LENGTH_SIZE) or "")
+    local text = length <= math.min(rest, MAX_HEADER_SIZE) and file:read(length) or ""
+    if not text:find("^%s*{") then
+        refuse(path, "this is not a whole safetensors file: it needs to start with a length and that much JSON")
+    end
+    local header = json.decode(text, path .. ": the header")
+    local metadata = header[METADATA] ~= json.null and header[METADATA] or {}
+    check_metadata(path, metadata)
+
+    local tensors = {}
+    for _, entry in ipairs(parse_entries(path, header, rest - length)) do
+        tensors[entry.name] = core.read_elements(file, entry.type, entry.nrow, entry.ncol)
+            or refuse(path, "tensor %q could not be read to its end", entry.name)
+    end
+    return tensors, metadata
+end
+
+---@param path string
+---@return table<string, nerv.Matrix> tensors on the host; a vector is 1 x n and a scalar 1 x 1
+---@return table<string, string> metadata
+function safetensors.load(path)
+    local file = fs.open_input(path)
+    local ok, tensors, metadata = pcall(read, file, path)
+    file:close()
+    if not ok then
+        error(tensors, 0)
+    end
+    return tensors, metadata
+end
+
+return safetensors
