@@ -1,0 +1,8 @@
+-- Runs busted inside the nerv executable, so that specs see what a user's script does. See scripts/specs.
+local ok, message = pcall(function()
+    require("busted.runner")({ standalone = false })
+end)
+if message then -- failed specs raise nil, having been reported
+    io.stderr:write(tostring(message), "\n")
+end
+os.exit(ok and 0 or 1, true)
