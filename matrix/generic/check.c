@@ -58,12 +58,14 @@ bool nerv_admit_list(const nerv_operand *operands, int count, nerv_error *err) {
         if (!(operand->types & NERV_ONLY(m->type))) return reject_type(operand, err);
         if (m->nrow != operand->nrow || m->ncol != operand->ncol) return reject_shape(operand, err);
         if (device->recording && !nerv_recording_pin(m, operand->role == NERV_WRITE, err)) return false;
-        if (operand->role != NERV_WRITE) continue;
+    }
+    for (const nerv_operand *operand = operands; operand < end; operand++) {
+        if (operand->role != NERV_WRITE || !operand->m) continue;
         for (const nerv_operand *other = operands; other < end; other++)
             if (clashes(operand, other))
                 return nerv_fail(err, "%s overlaps %s, which is written; it needs to be a separate matrix", other->name,
                                  operand->name);
-        nerv_mark_written(m);
+        nerv_mark_written(operand->m);
     }
     return true;
 }
