@@ -82,7 +82,7 @@ static int l_features(lua_State *L) {
 #include "speech/features/options.def"
 #undef FEATURE_OPTION
     nerv_features *features = nerv_lua_push_handle(L, &nerv_features_handle);
-    NERV_ONCE(L, nerv_features_init(features, &options, &err));
+    NERV_TRY(L, nerv_features_init(features, &options, &err));
     lua_pushinteger(L, features->dim);
     return 2;
 }
@@ -138,8 +138,8 @@ static int l_compute(lua_State *L) {
     nerv_device *host = nerv_lua_host(L);
     const nerv_matrix *frames =
         nerv_lua_push_matrix(L, host, NERV_FLOAT, nerv_frame_count(features, samples->ncol), features->dim);
-    NERV_ONCE(L, nerv_compute_features(frames->data, features, samples->data, samples->ncol, key,
-                                       nerv_info(host)->threads, &err));
+    NERV_TRY(L, nerv_compute_features(frames->data, features, samples->data, samples->ncol, key,
+                                      nerv_info(host)->threads, &err));
     return 1;
 }
 
@@ -226,7 +226,7 @@ static int l_accumulate_cmvn(lua_State *L) {
 /* apply_cmvn(frames, stats, norm_vars) */
 static int l_apply_cmvn(lua_State *L) {
     const nerv_matrix *frames = nerv_lua_host_matrix(L, 1, "frames", NERV_FLOAT);
-    NERV_ONCE(L, nerv_apply_cmvn(frames, stats_for(L, 2, frames), nerv_lua_flag(L, 3, "norm_vars"), &err));
+    NERV_TRY(L, nerv_apply_cmvn(frames, stats_for(L, 2, frames), nerv_lua_flag(L, 3, "norm_vars"), &err));
     nerv_mark_written(frames);
     return 0;
 }

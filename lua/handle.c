@@ -1,5 +1,6 @@
 /* Handles, and arguments of the speech bindings. */
 #include "lua/handle.h"
+#include "lua/state.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -75,4 +76,12 @@ const nerv_matrix *nerv_lua_host_matrix(lua_State *L, int index, const char *nam
         nerv_lua_raise(L, "%s is %s on %s; it needs to be %s on the cpu", name, nerv_type_names[m->type],
                        nerv_info(m->device)->name, nerv_type_names[type]);
     return m;
+}
+
+void nerv_lua_raise_file_error(lua_State *L, const nerv_error *err) {
+    nerv_lua_push_where(L);
+    lua_pushstring(L, err->message);
+    lua_concat(L, 2);
+    lua_error(L);
+    __builtin_unreachable();
 }

@@ -32,11 +32,14 @@ int64_t nerv_lua_integer_in(lua_State *L, int index, const char *name, int64_t l
 /* A matrix that must be on the host and of this type. */
 const nerv_matrix *nerv_lua_host_matrix(lua_State *L, int index, const char *name, nerv_type type);
 
-/* As NERV_TRY, for calls that cannot be made twice. */
+/* Raises a message that names a file, and so needs no function's name before it. */
+__attribute__((noreturn)) void nerv_lua_raise_file_error(lua_State *L, const nerv_error *err);
+
+/* As NERV_TRY, for calls that read or write a file, and so cannot be made twice. */
 #define NERV_ONCE(L, call)                                                                                             \
     do {                                                                                                               \
         nerv_error err;                                                                                                \
-        if (!(call)) nerv_lua_raise(L, "%s", err.message);                                                             \
+        if (!(call)) nerv_lua_raise_file_error(L, &err);                                                               \
     } while (0)
 
 #endif

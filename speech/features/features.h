@@ -9,7 +9,7 @@ typedef enum { NERV_POVEY, NERV_HAMMING, NERV_HANNING, NERV_SINE, NERV_BLACKMAN,
 
 extern const char *const nerv_window_names[]; /* ends in NULL */
 
-typedef struct {
+typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by subject */
     bool mfcc;
 #define FEATURE_OPTION(type, name, fallback, applies) type name;
 #include "speech/features/options.def"

@@ -15,8 +15,9 @@ typedef struct {
 
 typedef struct {
     int size;
-    nerv_root *roots; /* exp(-2 pi i k / size), for k < size */
-    int *place;       /* where the half-size transform leaves frequency k, for k <= size / 2 */
+    nerv_root *roots;      /* exp(-2 pi i k / half), for k < half = size / 2 */
+    nerv_root *last_roots; /* exp(-2 pi i k / size), for k <= half / 2 */
+    int *place;            /* where the half-size transform leaves frequency k, for k <= half */
 } nerv_fft;
 
 /* `size` is even. False when memory runs out. */

@@ -36,8 +36,9 @@ static bool check_options(const nerv_feature_options *o, nerv_error *err) {
 }
 
 /* Kaldi holds its options as floats and truncates the product. */
-static int samples_in(double milliseconds, double rate) {
-    return (int)fmax(1, (float)rate * 0.001 * (float)milliseconds);
+static int samples_in(double milliseconds, double rate, int least) {
+    int samples = (int)((float)rate * 0.001 * (float)milliseconds);
+    return samples > least ? samples : least;
 }
 
 /* `angle` runs from 0 to 2 pi over the frame. */
@@ -129,8 +130,8 @@ static void fill_dct(nerv_features *f) {
 bool nerv_features_init(nerv_features *f, const nerv_feature_options *o, nerv_error *err) {
     *f = (nerv_features){.options = *o};
     if (!check_options(o, err)) return false;
-    f->frame_length = samples_in(o->frame_length, o->sample_frequency);
-    f->frame_shift = samples_in(o->frame_shift, o->sample_frequency);
+    f->frame_length = samples_in(o->frame_length, o->sample_frequency, 2);
+    f->frame_shift = samples_in(o->frame_shift, o->sample_frequency, 1);
     f->dim = o->mfcc ? o->num_ceps : o->num_mel_bins + o->use_energy;
     f->energy_column = !o->use_energy ? -1 : o->htk_compat ? f->dim - 1 : 0;
     f->first_mel_column = f->energy_column == 0;
@@ -144,7 +145,8 @@ bool nerv_features_init(nerv_features *f, const nerv_feature_options *o, nerv_er
 
     size_t bins = o->num_mel_bins;
     f->window = calloc(f->frame_length, sizeof *f->window);
-    f->mel_weights = calloc(bins * fft_size / 2, sizeof *f->mel_weights);
+    /* NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): check_options has seen that there are bins */
+    f->mel_weights = calloc(bins, fft_size / 2 * sizeof *f->mel_weights);
     f->mel_span = calloc(bins, sizeof *f->mel_span);
     if (o->mfcc) f->dct = calloc(bins * f->dim, sizeof *f->dct);
     if (!f->window || !f->mel_weights || !f->mel_span || (o->mfcc && !f->dct) || !nerv_fft_init(&f->fft, fft_size))

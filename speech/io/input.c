@@ -51,7 +51,7 @@ static int open_descriptor(nerv_input *in) {
 bool nerv_input_open(nerv_input *in, const char *name, nerv_error *err) {
     *in = (nerv_input){.name = strdup(name), .size = -1};
     int descriptor = in->name ? open_descriptor(in) : -1;
-    struct stat status;
+    struct stat status = {0};
     if (descriptor >= 0 && fstat(descriptor, &status) == 0) {
         if (S_ISDIR(status.st_mode))
             errno = EISDIR;
