@@ -54,5 +54,7 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_training(L);
     nerv_lua_open_files(L);
     nerv_lua_open_features(L);
+    nerv_lua_open_lists(L);
+    nerv_lua_open_archives(L);
     return 1;
 }

@@ -6,7 +6,10 @@ local device = require("nerv.device")
 local log = require("nerv.log")
 local matrix = require("nerv.matrix")
 local random = require("nerv.random")
+local transforms = require("nerv.transforms")
 require("nerv.chunk_file")
+require("nerv.corpus")
+require("nerv.error_rate")
 
 ---@class nerv
 ---@field [string] any a class, by the name that follows "nerv."
@@ -35,6 +38,12 @@ nerv.seed = random.seed
 nerv.concat = matrix.concat
 
 nerv.read_audio = require("nerv.features").read_audio
+nerv.add_deltas = transforms.add_deltas
+nerv.cmvn_stats = transforms.cmvn_stats
+nerv.gather_cmvn = transforms.gather_cmvn
+nerv.apply_cmvn = transforms.apply_cmvn
+nerv.kaldi = require("nerv.kaldi")
+nerv.htk = require("nerv.htk")
 
 ---@param format string
 ---@param ... any

@@ -1,0 +1,129 @@
+local helpers = require("tests.speech.helpers")
+local support = require("tests.support")
+
+describe("List", function()
+    it("finds each of many keys", function()
+        local lines = {}
+        for i = 1, 20000 do
+            lines[i] = ("utterance-%d speaker-%d\n"):format(i, i % 7)
+        end
+        local list = nerv.List(support.temp_file("utt2spk", table.concat(lines)))
+        for i = 1, #lines do
+            if list:find("utterance-" .. i) ~= i or list:at(i) ~= "speaker-" .. i % 7 then
+                error("entry " .. i .. " is wrong")
+            end
+        end
+        assert.same({ #lines }, { list:count(), list:find("utterance-0") })
+    end)
+
+    it("gives the file and line of a fault", function()
+        for message, text in pairs({
+            ['text:4: "a" appears a second time'] = "a 1\r\n\r\nb 2\r\na 3\r\n",
+            ["text:1: found a zero byte, as in binary data or UTF-16"] = "\255\254a\0 \0b\0",
+        }) do
+            support.assert_error(function()
+                nerv.List(support.temp_file("text", text))
+            end, message)
+        end
+    end)
+
+    it("refuses an entry that is not there", function()
+        for _, number in ipairs({ 0, 2, 0.5, "x" }) do
+            support.assert_error(function()
+                nerv.List(support.temp_file("text", "a 1")):key(number)
+            end, "the entry")
+        end
+    end)
+end)
+
+describe("Corpus", function()
+    local samples = helpers.noise(4000)
+
+    local function describe_all(corpus)
+        local utterances = {}
+        for key, source in corpus:each() do
+            local audio = nerv.read_audio(source)
+            utterances[key] =
+                { audio:get_elem(0), audio:ncol(), corpus:text(key), corpus:speaker(key), corpus:duration(key) }
+        end
+        return utterances
+    end
+
+    local expected = {
+        early = { samples[1], 2000, "零 one", "ann", 0.25 },
+        late = { samples[3001], 1000, "", "late" },
+    }
+
+    for name, save in pairs(helpers.savings) do
+        it("reads a data directory saved with " .. name, function()
+            local dir = helpers.folder({
+                ["my audio.wav"] = helpers.wav(samples),
+                ["wav.scp"] = save("recording my_audio.wav\n"):gsub("_", " "),
+                segments = save("late recording 0.375 -1\nearly recording 0 0.25\n"),
+                text = save("early 零  one\nlate\n"),
+                utt2spk = save("early ann\n"),
+            })
+            assert.same(expected, describe_all(nerv.Corpus(dir, { root = dir })))
+        end)
+
+        it("reads a manifest saved with " .. name, function()
+            local manifest = '{"id": "early", "audio_filepath": "a.wav", "offset": 0, "duration": 0.25, '
+                .. '"text": "\\u96f6\\tone\\n", "speaker": "ann"}\n'
+                .. '{"id": "late", "audio_filepath": "a.wav", "offset": 0.375, "text": "", "lang": "en"}\n'
+            local dir = helpers.folder({ ["a.wav"] = helpers.wav(samples), ["a.jsonl"] = save(manifest) })
+            assert.same(expected, describe_all(nerv.Corpus(dir .. "/a.jsonl")))
+        end)
+    end
+
+    it("keys a manifest by its paths where it gives no id", function()
+        local corpus =
+            nerv.Corpus(support.temp_file("m", '{"audio_filepath": "/x/a b.flac", "duration": 2, "text": "hi"}'))
+        local key = corpus:key(1)
+        assert.same({ "/x/a_b", "/x/a b.flac", 2 }, { key, corpus:audio(key).name, corpus:duration(key) })
+    end)
+
+    it("prefers feats.scp, and runs commands only when allowed", function()
+        local dir = helpers.folder({ ["a.wav"] = helpers.wav(samples), m = "[ 1 2 ]", ["feats.scp"] = "a m" })
+        require("nerv.fs").write(dir .. "/wav.scp", ("a cat %s/a.wav |\nb none.wav"):format(dir))
+        local corpus = nerv.Corpus(dir, { root = dir })
+        assert.same({ 1, { { 1, 2 } } }, { corpus:count(), corpus.features:get("a"):to_table() })
+        support.assert_error(function()
+            corpus:audio("a")
+        end, "wav.scp:1", "--allow-pipes")
+        corpus = nerv.Corpus(dir, { ignore_features = true, allow_pipes = true })
+        assert.same({ 2, samples }, { corpus:count(), nerv.read_audio(corpus:audio("a")):to_table()[1] })
+    end)
+
+    it("reads AN4", function()
+        local corpus = nerv.Corpus(support.data("an4/train"), { root = support.data("an4") })
+        local _, rate = nerv.read_audio(corpus:audio("fash-an251"))
+        assert.same({ 16000, "fash", "YES" }, { rate, corpus:speaker("fash-an251"), corpus:text("fash-an251") })
+    end)
+
+    it("says what is wrong with a directory", function()
+        for message, files in pairs({
+            ["has no wav.scp"] = { text = "a b" },
+            ["a path is needed"] = { ["wav.scp"] = "a" },
+            ['wav.scp has no entry "s"'] = { ["wav.scp"] = "r r.wav", segments = "a s 0 1" },
+            ['"a" is followed by "r 2 1"'] = { ["wav.scp"] = "r r.wav", segments = "a r 2 1" },
+        }) do
+            support.assert_error(function()
+                nerv.Corpus(helpers.folder(files)):audio("a")
+            end, message)
+        end
+    end)
+
+    it("says what is wrong with a manifest", function()
+        for message, line in pairs({
+            ["not JSON"] = "{audio_filepath: 1}",
+            ["audio_filepath"] = '{"text": "a"}',
+            ["a file's path"] = '{"audio_filepath": "cat a.wav |"}',
+            ['duration is "2"'] = '{"audio_filepath": "b.wav", "duration": "2"}',
+            ["second time"] = '{"audio_filepath": "a.wav"}',
+        }) do
+            support.assert_error(function()
+                nerv.Corpus(support.temp_file("m.jsonl", '{"audio_filepath": "a.wav"}\n\n' .. line))
+            end, "m.jsonl:3", message)
+        end
+    end)
+end)
