@@ -7,6 +7,9 @@ local nerv = require("nerv")
 local COMMANDS = {
     { "train", "CONFIG.lua [key=value]...", "train a model" },
     { "decode", "MODEL AUDIO...", "print the words in recordings" },
+    { "score", "[--mode=M] REF HYP", "print the word error rate" },
+    { "feats", "fbank|mfcc WAV_RSPEC WSPEC", "compute features, with Kaldi's options" },
+    { "copy", "RSPEC WSPEC", "copy matrices between Kaldi's and HTK's formats" },
     { "info", "[MODEL]", "list devices and libraries, or a model's layers" },
 }
 

@@ -1,0 +1,32 @@
+---`nerv score`: Kaldi's compute-wer.
+local ErrorRate = require("nerv.error_rate")
+local List = require("nerv.list")
+local check = require("nerv.check")
+local kaldi = require("nerv.kaldi")
+local parse = require("nerv.cli.kaldi_options")
+
+local USAGE = [[nerv score [--mode=M] REF HYP
+
+REF and HYP have lines of "key words". Each is a path, "-", "command |" or ark: and one of those.]]
+
+---@type nerv.KaldiOptions
+local OPTIONS = {
+    mode = { default = "strict", help = "a missing hypothesis is an error; present leaves it out; all counts it" },
+    text = { default = true, help = "accepted, as in Kaldi; transcripts are always text" },
+}
+
+---@param name string
+---@return nerv.List
+local function read_transcripts(name)
+    return List(kaldi.is_specifier(name) and kaldi.parse_specifier(name, "read").name or name)
+end
+
+---@param arguments string[]
+return function(arguments)
+    local options, references, hypotheses = parse(arguments, USAGE, OPTIONS, 2)
+    local rate = ErrorRate.of_lists(read_transcripts(references), read_transcripts(hypotheses), options.mode)
+    if rate.sentences == 0 then
+        check.fail("there is nothing to score: %s and %s have no key in common", references, hypotheses)
+    end
+    kaldi.write_text("-", tostring(rate) .. "\n")
+end
