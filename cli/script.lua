@@ -50,5 +50,6 @@ return function(path, arguments, executable)
     end
     arguments[0], arguments[-1] = path, executable
     _G.arg = arguments
+    package.loaded.argparse = nil -- it keeps the `arg` that it finds as it loads
     chunk(unpack(arguments))
 end
