@@ -1,11 +1,21 @@
 /* Element-wise kernels. Their outputs may be their inputs, which `omp simd` tells the compiler is harmless. */
 
+/* Ops that only pick among their inputs have nothing to round, and rounding is most of the work in bf16. */
+NERV_INLINE elem narrow_result(nerv_map_op op, real x) {
+    bool exact = op == NERV_MAP_identity || op == NERV_MAP_abs || op == NERV_MAP_max_elem || op == NERV_MAP_min_elem ||
+                 op == NERV_MAP_equal_elem || op == NERV_MAP_relu || op == NERV_MAP_relu_grad;
+    if (ELEM_TYPE != NERV_BF16 || !exact) return narrow(x);
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return (elem)(bits >> 16);
+}
+
 /* `b_step` is 1, or 0 where b is one value. */
 NERV_INLINE void map_loop(nerv_map_op op, elem *dst, const elem *a, const elem *b, int b_step, int64_t count,
                           real alpha, real beta) {
 #pragma omp simd
     for (int64_t j = 0; j < count; j++)
-        dst[j] = narrow(map_formula(op, widen(a[j]), widen(b[j * b_step]), alpha, beta));
+        dst[j] = narrow_result(op, map_formula(op, widen(a[j]), widen(b[j * b_step]), alpha, beta));
 }
 
 static void map_span(const void *job, int64_t row, int64_t col, int64_t count) {

@@ -3,15 +3,31 @@
 
 enum { SUM_BLOCK = 2048, SUM_ROWS = 128, SUM_COLUMNS = 1024, TOTAL_PARTS = 256 };
 
+/* A reduction runs in this many independent lanes, since one vector would wait on its own last result. */
+enum { LANES = 128 / sizeof(real) };
+
+NERV_INLINE real sum_of_lanes(real *lanes) {
+#pragma GCC unroll 8
+    for (int half = LANES / 2; half > 0; half /= 2)
+        for (int k = 0; k < half; k++) lanes[k] += lanes[k + half];
+    return lanes[0];
+}
+
 /* Sets the double `result` to the sum of `term` over j in [0, count). */
 #define BLOCKED_SUM(result, count, term)                                                                               \
     do {                                                                                                               \
-        (result) = 0;                                                                                                  \
-        for (int64_t start = 0; start < (count); start += SUM_BLOCK) {                                                 \
-            int64_t stop = nerv_min(start + SUM_BLOCK, count);                                                         \
-            real block = 0;                                                                                            \
-            _Pragma("omp simd reduction(+ : block)") for (int64_t j = start; j < stop; j++) block += (term);           \
-            (result) += block;                                                                                         \
+        int64_t whole = (count) / LANES * LANES;                                                                       \
+        real tail = 0;                                                                                                 \
+        _Pragma("omp simd reduction(+ : tail)") for (int64_t j = whole; j < (count); j++) tail += (term);              \
+        (result) = tail;                                                                                               \
+        for (int64_t start = 0; start < whole;) {                                                                      \
+            real lanes[LANES] = {0};                                                                                   \
+            for (int64_t stop = nerv_min(start + SUM_BLOCK, whole); start < stop; start += LANES)                      \
+                _Pragma("omp simd") for (int64_t k = 0; k < LANES; k++) {                                              \
+                    int64_t j = start + k;                                                                             \
+                    lanes[k] += (term);                                                                                \
+                }                                                                                                      \
+            (result) += sum_of_lanes(lanes);                                                                           \
         }                                                                                                              \
     } while (0)
 
@@ -21,29 +37,46 @@ static double sum_of(const elem *x, int64_t count) {
     return sum;
 }
 
-/* The largest element, passing over NaN. */
-static real max_of(const elem *x, int64_t count) {
-    real max = (real)-INFINITY;
-#pragma omp simd reduction(max : max)
-    for (int64_t j = 0; j < count; j++) max = widen(x[j]) > max ? widen(x[j]) : max;
-    return max;
-}
+NERV_INLINE real larger(real a, real b) { return a > b ? a : b; }
 
-/* The first NaN if there is one, or else the first element that equals `max`; -1 among no elements. */
-static int64_t position_of_max(const elem *x, int64_t count, real max) {
-    enum { BLOCK = 256 };
-    int64_t first = -1;
-    for (int64_t start = 0; start < count; start += BLOCK) {
-        int64_t stop = nerv_min(start + BLOCK, count);
-        int candidates = 0;
-#pragma omp simd reduction(| : candidates)
-        for (int64_t j = start; j < stop; j++) candidates |= !(widen(x[j]) < max);
-        for (int64_t j = start; candidates && j < stop; j++) {
-            if (isnan(widen(x[j]))) return j;
-            if (first < 0 && widen(x[j]) == max) first = j;
+/* The largest element, or NaN if there is one. The last lanes overlap the ones before, which does a maximum no harm. */
+static real max_of(const elem *x, int64_t count) {
+    real lanes[LANES], max = (real)-INFINITY;
+    if (count < LANES) {
+        for (int64_t j = 0; j < count; j++) max = isnan(max) ? max : larger(max, widen(x[j]));
+        return max;
+    }
+    real nans[LANES] = {0};
+    for (int k = 0; k < LANES; k++) lanes[k] = max;
+    for (int64_t start = 0; start < count; start += LANES) {
+        const elem *next = x + nerv_min(start, count - LANES);
+#pragma omp simd
+        for (int k = 0; k < LANES; k++) {
+            real value = widen(next[k]);
+            lanes[k] = larger(value, lanes[k]);
+            nans[k] += value != value ? 1 : 0;
         }
     }
-    return first;
+#pragma GCC unroll 8
+    for (int half = LANES / 2; half > 0; half /= 2)
+        for (int k = 0; k < half; k++) lanes[k] = larger(lanes[k], lanes[k + half]);
+    return sum_of_lanes(nans) > 0 ? (real)NAN : lanes[0];
+}
+
+NERV_INLINE bool is_max(real value, real max) { return (value == max) | (value != value); }
+
+/* The first element that max_of could have given as `max`; -1 if there is none. */
+static int64_t position_of_max(const elem *x, int64_t count, real max) {
+    int64_t start = 0;
+    for (; start + LANES <= count; start += LANES) {
+        int found = 0;
+#pragma GCC unroll 1 /* or it is unrolled before it can be vectorised */
+        for (int k = 0; k < LANES; k++) found |= is_max(widen(x[start + k]), max) ? -1 : 0;
+        if (found) break;
+    }
+    for (; start < count; start++)
+        if (is_max(widen(x[start]), max)) return start;
+    return -1;
 }
 
 static void sum_rows(const void *job, int64_t begin, int64_t end, int thread) {
@@ -61,9 +94,8 @@ static void max_rows(const void *job, int64_t begin, int64_t end, int thread) {
     const operands *o = job;
     for (int64_t i = begin; i < end; i++) {
         const elem *x = row_of(o->src, i);
-        int64_t position = position_of_max(x, o->src->ncol, max_of(x, o->src->ncol));
-        *real_row_of(o->dst, i) = position < 0 ? (real)-INFINITY : widen(x[position]);
-        if (o->other) *real_row_of(o->other, i) = (real)position;
+        real max = *real_row_of(o->dst, i) = max_of(x, o->src->ncol);
+        if (o->other) *real_row_of(o->other, i) = (real)position_of_max(x, o->src->ncol, max);
     }
 }
 
@@ -77,7 +109,14 @@ static void sum_column_strip(real *dst, const nerv_matrix *src, int64_t col, int
     memset(sums, 0, (size_t)count * sizeof *sums);
     for (int64_t start = 0; start < src->nrow; start += SUM_ROWS) {
         memset(dst, 0, (size_t)count * sizeof *dst);
-        for (int64_t i = start; i < nerv_min(start + SUM_ROWS, src->nrow); i++) {
+        int64_t i = start, stop = nerv_min(start + SUM_ROWS, src->nrow), stride = src->stride;
+        for (; i + 4 <= stop; i += 4) { /* four rows for each store */
+            const elem *x = row_of(src, i) + col;
+#pragma omp simd
+            for (int64_t j = 0; j < count; j++)
+                dst[j] += (widen(x[j]) + widen(x[stride + j])) + (widen(x[2 * stride + j]) + widen(x[3 * stride + j]));
+        }
+        for (; i < stop; i++) {
             const elem *x = row_of(src, i) + col;
 #pragma omp simd
             for (int64_t j = 0; j < count; j++) dst[j] += widen(x[j]);

@@ -11,10 +11,17 @@ static real exp_sum(const elem *x, int64_t count, real max) {
 
 /* y = gain * softmax(x), where y may be x. Returns the sum of exp(x - max). */
 static real scaled_softmax(elem *y, const elem *x, int64_t count, real max, real gain) {
-#ifdef NERV_ELEMENT_bf16 /* too coarse to hold the terms between the passes */
-    real sum = exp_sum(x, count, max), scale = gain / sum;
+#ifdef NERV_ELEMENT_bf16 /* too coarse to hold the terms between the passes; those beyond a buffer are computed twice  \
+                          */
+    real terms[8192];
+    int64_t kept = nerv_min(count, sizeof terms / sizeof *terms);
+    double sum;
+    BLOCKED_SUM(sum, kept, terms[j] = MATH(exp)(widen(x[j]) - max));
+    sum += exp_sum(x + kept, count - kept, max);
+    real scale = (real)(gain / sum);
+    for (int64_t j = 0; j < kept; j++) y[j] = narrow(scale * terms[j]);
 #pragma omp simd
-    for (int64_t j = 0; j < count; j++) y[j] = narrow(scale * MATH(exp)(widen(x[j]) - max));
+    for (int64_t j = kept; j < count; j++) y[j] = narrow(scale * MATH(exp)(widen(x[j]) - max));
 #else
     double sum;
     BLOCKED_SUM(sum, count, y[j] = MATH(exp)(x[j] - max));

@@ -19,32 +19,30 @@ VECTORISED float logf(float), cosf(float), tanhf(float);
 #define MATH(function) function##f
 #define expf inline_expf
 
-NERV_INLINE float power_of_two(int32_t exponent) {
-    int32_t bits = (exponent + 127) << 23;
+/* exp is the inner loop of softmax and sigmoid, so it is inlined. exp(x) = 2^(n - 1) * 2 exp(r) with
+ * |r| <= ln(2) / 2, where seven terms of the series leave 1 ulp. The first factor is a float for n up to 128, and is 0
+ * at n = -126, so results below 1.7e-38 are 0. NaN passes through r. */
+NERV_INLINE float inline_expf(float x) {
+    const float ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F;
+    const float rounder = 0x1.8p23F + 126; /* leaves the first factor's exponent field in a sum's last bits */
+    x = x < -87.3F ? -87.3F : x;
+    x = x > 89 ? 89 : x;
+    float rounded = x * (float)M_LOG2E + rounder, n = rounded - rounder;
+    float r = x - n * ln2_high - n * ln2_low;
+    float series = 2.F / 5040;
+    series = series * r + 2.F / 720;
+    series = series * r + 2.F / 120;
+    series = series * r + 2.F / 24;
+    series = series * r + 2.F / 6;
+    series = series * r + 1;
+    series = series * r + 2;
+    series = series * r + 2;
+    uint32_t bits;
+    memcpy(&bits, &rounded, sizeof bits);
+    bits <<= 23;
     float power;
     memcpy(&power, &bits, sizeof power);
-    return power;
-}
-
-/* exp is the inner loop of softmax and sigmoid, so it is inlined. exp(x) = 2^n exp(r) with |r| <= ln(2) / 2,
- * where seven terms of the series leave 1 ulp. Results below the smallest normal float are 0. */
-NERV_INLINE float inline_expf(float x) {
-    const float lowest = -87.33654F, ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F, rounder = 0x1.8p23F;
-    float clamped = x > lowest ? x : lowest;
-    clamped = clamped < 89 ? clamped : 89;
-    float n = clamped * (float)M_LOG2E + rounder - rounder;
-    float r = clamped - n * ln2_high - n * ln2_low;
-    float series = 1.F / 5040;
-    series = series * r + 1.F / 720;
-    series = series * r + 1.F / 120;
-    series = series * r + 1.F / 24;
-    series = series * r + 1.F / 6;
-    series = series * r + 1.F / 2;
-    series = series * r + 1;
-    series = series * r + 1;
-    int32_t half = (int32_t)n >> 1; /* 2^128 does not fit one float */
-    float result = series * power_of_two(half) * power_of_two((int32_t)n - half);
-    return x >= lowest ? result : x != x ? x : 0;
+    return series * power;
 }
 #endif
 
