@@ -23,7 +23,10 @@ end
 local function encode(value, where, enclosing)
     local kind = type(value)
     if kind == "number" then
-        return value - value == 0 and literal.number(value) or refuse(where, tostring(value))
+        if value - value ~= 0 then
+            refuse(where, tostring(value))
+        end
+        return literal.number(value)
     elseif kind == "string" or kind == "boolean" or value == nil or value == json.null then
         return cjson.encode(value)
     elseif kind ~= "table" then

@@ -81,7 +81,9 @@ function safetensors.save(path, tensors, metadata)
         end
     end
 
-    local header, stored, offset = { [METADATA] = metadata }, {}, 0
+    ---@type table<string, table>
+    local header = { [METADATA] = metadata }
+    local stored, offset = {}, 0
     for _, dtype in ipairs(DTYPES) do
         for _, name in ipairs(names) do
             local matrix = tensors[name]
@@ -118,7 +120,13 @@ local function is_size_list(list)
     return true
 end
 
----@alias nerv.safetensors.Entry {name: string, type: string, nrow: integer, ncol: integer, start: integer, stop: integer}
+---@class nerv.safetensors.Entry
+---@field name string
+---@field type string
+---@field nrow integer
+---@field ncol integer
+---@field start integer the offset of its bytes in the data
+---@field stop integer
 
 ---@param path string
 ---@param name string

@@ -81,7 +81,10 @@ end
 -- stylua: ignore
 for name, case in pairs({
     identity = { formula = function(a) return a end },
-    add = { scalars = { 0.75, -3 }, ulps = 2, formula = function(a, b) return 0.75 * a - 3 * b, abs(a) + abs(3 * b) end },
+    add = {
+        scalars = { 0.75, -3 }, ulps = 2,
+        formula = function(a, b) return 0.75 * a - 3 * b, abs(a) + abs(3 * b) end,
+    },
     mul_elem = { ulps = 1, formula = function(a, b) return a * b end },
     div_elem = { ulps = 1, formula = function(a, b) return a / b end },
     max_elem = { formula = unless_nan(max) },
@@ -94,11 +97,20 @@ for name, case in pairs({
     abs = { formula = function(a) return abs(a) end },
     sqrt = { values = between(0, 100), ulps = 1, formula = function(a) return math.sqrt(a) end },
     exp = { values = between(-80, 80), ulps = 4, formula = function(a) return exp(a) end },
-    log_elem = { values = between(-1, 9), ulps = 4, formula = function(a) return a < 2 ^ -126 and -126 * log(2) or log(a) end },
-    sigmoid = { values = between(-30, 30), ulps = 6, formula = function(a) return exp(min(a, 0)) / (1 + exp(-abs(a))) end },
+    log_elem = {
+        values = between(-1, 9), ulps = 4,
+        formula = function(a) return a < 2 ^ -126 and -126 * log(2) or log(a) end,
+    },
+    sigmoid = {
+        values = between(-30, 30), ulps = 6,
+        formula = function(a) return exp(min(a, 0)) / (1 + exp(-abs(a))) end,
+    },
     sigmoid_grad = { values = between(0, 1), ulps = 3, formula = function(dy, y) return (1 - y) * y * dy end },
     tanh = { values = between(-10, 10), ulps = 4, formula = function(a) return math.tanh(a) end },
-    tanh_grad = { values = between(-1, 1), ulps = 3, formula = function(dy, y) return dy * (1 - y) * (1 + y), abs(dy) end },
+    tanh_grad = {
+        values = between(-1, 1), ulps = 3,
+        formula = function(dy, y) return dy * (1 - y) * (1 + y), abs(dy) end,
+    },
     relu = { formula = function(a) return a ~= a and a or max(a, 0) end },
     relu_grad = { values = coarse(-2, 2), formula = function(dy, y) return y > 0 and dy or 0 end },
     dropout_grad = {
@@ -144,26 +156,25 @@ with_vector("add_col", "column", less_half)
 with_vector("scale_rows_by_row", "row", times)
 with_vector("scale_rows_by_col", "column", times)
 
--- A result whose element is formula(a(i, j), b(i, j)).
-local function each(formula)
-    return function(n, m, a, b)
+-- A case whose result is formula(a(i, j), b(i, j)), for its first two operands.
+local function simple(name, case, run, formula)
+    case.run = run
+    function case.expect(n, m, a, b)
         local function at(i, j)
             return formula(a(i, j), b and b(i, j))
         end
         return { n, m, at }
     end
-end
-
--- stylua: ignore
-for name, case in pairs({
-    fill = { types = support.types, output = overwritten, run = function(c) c:fill(-7) end, expect = each(function() return -7 end) },
-    clip = { output = updated, run = function(c) c:clip(-5, 50) end, expect = each(function(c) return max(-5, min(c, 50)) end) },
-    create = { types = support.types, inputs = alike(1, ANY), run = function(a) return a:create() end, expect = each(function() return 0 end) },
-    clone = { types = support.types, inputs = alike(1, ANY), run = function(a) return a:clone() end, expect = each(function(a) return a end) },
-    ["a - b"] = { ulps = 1, inputs = alike(2, ANY), run = function(a, b) return a - b end, expect = each(function(a, b) return a - b end) },
-}) do
     cases[name] = case
 end
+
+-- stylua: ignore start
+simple("fill", { types = support.types, output = overwritten }, function(c) c:fill(-7) end, function() return -7 end)
+simple("clip", { output = updated }, function(c) c:clip(-5, 50) end, function(c) return max(-5, min(c, 50)) end)
+simple("create", { types = support.types, inputs = alike(1, ANY) }, nerv.Matrix.create, function() return 0 end)
+simple("clone", { types = support.types, inputs = alike(1, ANY) }, nerv.Matrix.clone, function(a) return a end)
+simple("a - b", { ulps = 1, inputs = alike(2, ANY) }, nerv.Matrix.__sub__, function(a, b) return a - b end)
+-- stylua: ignore end
 
 -- ---- Reductions and softmax ----
 
@@ -475,14 +486,16 @@ move("gather_rows with context", {
 move("scatter_rows", {
     values = ANY,
     inputs = function(n, m)
-        return { { n, m, value = ANY }, { 1, n, type = "int", value = function(_, _, i) return scatter_target(n, i) end } }
+        local index = { 1, n, type = "int", value = function(_, _, i) return scatter_target(n, i) end }
+        return { { n, m, value = ANY }, index }
     end,
     source = function(n, _, i, j, c, a) return (n - 1 - i) % 2 == 0 and a(min(n - 1, n - i), j) or c(i, j) end,
 })
 move("copy_rows_fromh_by_idx", {
     values = ANY,
     inputs = function(n, m)
-        return { { 5, m, value = ANY, device = "cpu" }, { 1, n + 3, value = coarse(0, 4), type = "int", device = "cpu" } }
+        local index = { 1, n + 3, value = coarse(0, 4), type = "int", device = "cpu" }
+        return { { 5, m, value = ANY, device = "cpu" }, index }
     end,
     run = function(c, a, index) c:copy_rows_fromh_by_idx(a, index, 2) end,
     source = function(_, _, i, j, _, a, index) return a(index(0, i + 2), j) end,
