@@ -1,6 +1,5 @@
 -- What the speech specs share: the reference files, an independent reader of their answers, and made-up audio.
 local assert = require("luassert")
-local busted = require("busted")
 local ffi = require("ffi")
 local fs = require("nerv.fs")
 local support = require("tests.support")
@@ -18,7 +17,7 @@ end
 -- Skips the running spec unless Kaldi's programs are on PATH.
 function helpers.need_kaldi()
     if support.shell("command -v copy-feats").status ~= 0 then
-        busted.pending("needs Kaldi on PATH")
+        support.skip("needs Kaldi on PATH")
     end
 end
 
