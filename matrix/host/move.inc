@@ -38,28 +38,44 @@ static void convert(const nerv_matrix *dst, const nerv_matrix *src) {
     for_each_span(dst, nerv_is_dense(dst) && nerv_is_dense(src), convert_span, &(operands){.dst = dst, .src = src}, 1);
 }
 
-enum { TRANSPOSE_TILE = 64 / sizeof(elem) }; /* a cache line each way */
+enum {
+    TRANSPOSE_TILE = 64 / sizeof(elem), /* a cache line each way */
+    TRANSPOSE_BLOCK = 256,              /* elements each way whose pages and lines stay at hand */
+};
 
-static void transpose_tiles(const void *job, int64_t begin, int64_t end, int thread) {
+/* Whole lines go through a tile, since rows a power of two apart evict one another from the cache. */
+NERV_INLINE void transpose_tile(elem *dst, int64_t dst_stride, const elem *src, int64_t src_stride, int64_t nrow,
+                                int64_t ncol) {
+    elem lines[TRANSPOSE_TILE][TRANSPOSE_TILE];
+    for (int64_t j = 0; j < ncol; j++) memcpy(lines[j], src + j * src_stride, (size_t)nrow * sizeof *src);
+    for (int64_t i = 0; i < nrow; i++)
+        for (int64_t j = 0; j < ncol; j++) dst[i * dst_stride + j] = lines[j][i];
+}
+
+static void transpose_blocks(const void *job, int64_t begin, int64_t end, int thread) {
     (void)thread;
     const nerv_matrix dst = *((const operands *)job)->dst, src = *((const operands *)job)->src;
-    int64_t across = nerv_ceil_div(dst.ncol, TRANSPOSE_TILE);
-    for (int64_t t = begin; t < end; t++) {
-        int64_t row = t / across * TRANSPOSE_TILE, col = t % across * TRANSPOSE_TILE;
-        int64_t nrow = nerv_min(TRANSPOSE_TILE, dst.nrow - row), ncol = nerv_min(TRANSPOSE_TILE, dst.ncol - col);
-        /* Whole lines go through a tile, since rows a power of two apart evict one another from the cache. */
-        elem tile[TRANSPOSE_TILE][TRANSPOSE_TILE];
-        for (int64_t j = 0; j < ncol; j++)
-            for (int64_t i = 0; i < nrow; i++) tile[i][j] = row_of(&src, col + j)[row + i];
-        for (int64_t i = 0; i < nrow; i++)
-            for (int64_t j = 0; j < ncol; j++) row_of(&dst, row + i)[col + j] = tile[i][j];
+    int64_t across = nerv_ceil_div(dst.ncol, TRANSPOSE_BLOCK);
+    for (int64_t block = begin; block < end; block++) {
+        int64_t top = block / across * TRANSPOSE_BLOCK, bottom = nerv_min(top + TRANSPOSE_BLOCK, dst.nrow);
+        int64_t left = block % across * TRANSPOSE_BLOCK, right = nerv_min(left + TRANSPOSE_BLOCK, dst.ncol);
+        for (int64_t row = top; row < bottom; row += TRANSPOSE_TILE)
+            for (int64_t col = left; col < right; col += TRANSPOSE_TILE) {
+                elem *to = row_of(&dst, row) + col;
+                const elem *from = row_of(&src, col) + row;
+                int64_t nrow = nerv_min(TRANSPOSE_TILE, bottom - row), ncol = nerv_min(TRANSPOSE_TILE, right - col);
+                if (nrow == TRANSPOSE_TILE && ncol == TRANSPOSE_TILE) /* as constants, these let it vectorise */
+                    transpose_tile(to, dst.stride, from, src.stride, TRANSPOSE_TILE, TRANSPOSE_TILE);
+                else
+                    transpose_tile(to, dst.stride, from, src.stride, nrow, ncol);
+            }
     }
 }
 
 static void transpose(const nerv_matrix *dst, const nerv_matrix *src) {
-    int64_t tiles = nerv_ceil_div(dst->nrow, TRANSPOSE_TILE) * nerv_ceil_div(dst->ncol, TRANSPOSE_TILE);
-    nerv_parallel(dst->device, transpose_tiles, &(operands){.dst = dst, .src = src}, tiles,
-                  TRANSPOSE_TILE * TRANSPOSE_TILE);
+    int64_t blocks = nerv_ceil_div(dst->nrow, TRANSPOSE_BLOCK) * nerv_ceil_div(dst->ncol, TRANSPOSE_BLOCK);
+    nerv_parallel(dst->device, transpose_blocks, &(operands){.dst = dst, .src = src}, blocks,
+                  dst->nrow * dst->ncol / blocks);
 }
 
 static void gather_rows(const void *job, int64_t begin, int64_t end, int thread) {
