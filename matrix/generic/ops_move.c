@@ -64,6 +64,7 @@ bool nerv_rearrange(const nerv_matrix *dst, const nerv_matrix *src, int64_t step
         NERV_LIKE("the source", src, NERV_READ, dst, "the output"),
     };
     if (!NERV_ADMIT(err, operands)) return false;
+    if (step == 1) return nerv_copy(dst, src, err);
     if (!nerv_is_empty(dst)) nerv_kernels_for(dst)->rearrange(dst, src, step);
     return nerv_finish(dst->device, err);
 }

@@ -1,13 +1,14 @@
 /* Element-wise kernels. Their outputs may be their inputs, which `omp simd` tells the compiler is harmless. */
 
-/* Ops that only pick among their inputs have nothing to round, and rounding is most of the work in bf16. */
+/* Rounding is most of the work in bf16. Ops that only pick among their inputs need none, and a NaN computed from
+ * bf16 has a zero lower half, which cannot carry and so needs no test. */
 NERV_INLINE elem narrow_result(nerv_map_op op, real x) {
     bool exact = op == NERV_MAP_identity || op == NERV_MAP_abs || op == NERV_MAP_max_elem || op == NERV_MAP_min_elem ||
                  op == NERV_MAP_equal_elem || op == NERV_MAP_relu || op == NERV_MAP_relu_grad;
-    if (ELEM_TYPE != NERV_BF16 || !exact) return narrow(x);
+    if (ELEM_TYPE != NERV_BF16) return narrow(x);
     uint32_t bits;
     memcpy(&bits, &x, sizeof bits);
-    return (elem)(bits >> 16);
+    return (elem)((exact ? bits : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
 /* `b_step` is 1, or 0 where b is one value. */
