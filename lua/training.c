@@ -99,6 +99,24 @@ static int l_cross_entropy(lua_State *L) {
     return 0;
 }
 
+/* tally(tally, losses [, guard]) */
+static int l_tally(lua_State *L) {
+    const nerv_matrix *tally = nerv_lua_matrix(L, 1, "the tally"), *losses = nerv_lua_matrix(L, 2, "the losses");
+    NERV_TRY(L, nerv_tally(tally, nerv_lua_opt_matrix(L, 3, "the guard"), losses, &err));
+    return 0;
+}
+
+/* row_sum(dst, src) and column_sum(dst, src), for callers that must not allocate */
+static int l_row_sum(lua_State *L) {
+    NERV_TRY(L, nerv_row_sum(nerv_lua_matrix(L, 1, "the output"), nerv_lua_matrix(L, 2, "the matrix"), &err));
+    return 0;
+}
+
+static int l_column_sum(lua_State *L) {
+    NERV_TRY(L, nerv_column_sum(nerv_lua_matrix(L, 1, "the output"), nerv_lua_matrix(L, 2, "the matrix"), &err));
+    return 0;
+}
+
 static int l_guard_advance(lua_State *L) {
     NERV_TRY(L, nerv_guard_advance(nerv_lua_matrix(L, 1, "the guard"), &err));
     return 0;
@@ -109,6 +127,9 @@ void nerv_lua_open_training(lua_State *L) {
         {"mul", l_product},
         {"apply_gradient", l_apply_gradient},
         {"cross_entropy", l_cross_entropy},
+        {"tally", l_tally},
+        {"row_sum", l_row_sum},
+        {"column_sum", l_column_sum},
         {"guard_advance", l_guard_advance},
         {NULL, NULL},
     };

@@ -30,6 +30,7 @@ typedef struct {
     void (*softmax)(const nerv_softmax_args *args);
     void (*softmax_grad)(const nerv_matrix *dx, const nerv_matrix *dy, const nerv_matrix *y);
     void (*cross_entropy)(const nerv_cross_entropy_args *args);
+    void (*tally)(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses);
     void (*guard_advance)(const nerv_matrix *guard);
     void (*apply_gradient)(const nerv_update *update, const nerv_matrix *gradient);
     void (*product)(const nerv_product_args *args);
@@ -103,6 +104,11 @@ void *nerv_scratch(nerv_device *device, int64_t bytes);
 
 /* The message about an index or label that is not a whole number in [0, limit). */
 void nerv_describe_bad_index(nerv_error *err, const char *what, double value, int64_t position, int64_t limit);
+
+/* The number of terms in each element of a product. */
+NERV_INLINE int64_t nerv_inner_size(const nerv_product_args *args) {
+    return args->transpose_a ? args->a->nrow : args->a->ncol;
+}
 
 /* Whether a product's result needs more than alpha and beta. */
 NERV_INLINE bool nerv_has_epilogue(const nerv_product_args *args) {

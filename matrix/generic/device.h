@@ -22,7 +22,7 @@ void nerv_close(nerv_device *device);
 bool nerv_is_host(const nerv_device *device);
 
 typedef struct {
-    char name[16];       /* "cpu" or "cuda:0" */
+    char name[24];       /* "cpu" or "cuda:0" */
     char hardware[128];  /* the card, or the instruction set in use */
     char libraries[128]; /* what computes its products */
     bool fast_tf32, fast_bf16;

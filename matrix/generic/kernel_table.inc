@@ -18,6 +18,7 @@ const nerv_kernels NERV_KERNELS = {
     .softmax = softmax,
     .softmax_grad = softmax_grad,
     .cross_entropy = cross_entropy,
+    .tally = tally_losses,
     .guard_advance = guard_advance,
     .apply_gradient = apply_gradient,
     .product = product,

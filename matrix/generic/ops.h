@@ -135,6 +135,9 @@ enum {
 /* Counts the step that has ended and resets the guard for the next. */
 bool nerv_guard_advance(const nerv_matrix *guard, nerv_error *err);
 
+/* Books a real column of losses as nerv_cross_entropy does its own, none as correct. The guard is optional. */
+bool nerv_tally(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses, nerv_error *err);
+
 /* Softmax and cross-entropy by row, with any of its results. */
 typedef struct {
     const nerv_matrix *logits;
@@ -172,7 +175,7 @@ bool nerv_apply_gradient(const nerv_update *update, const nerv_matrix *gradient,
 
 /* c = activation(alpha op(a) op(b) + beta c + bias, aux). With beta 0, c is not read. */
 typedef struct {
-    const nerv_matrix *c; /* of a's type, or real */
+    const nerv_matrix *c; /* of a's type or, without bias and activation, real */
     const nerv_matrix *a, *b;
     bool transpose_a, transpose_b;
     double alpha, beta;

@@ -5,7 +5,7 @@
 
 static bool check_sizes(const nerv_product_args *args, nerv_error *err) {
     const nerv_matrix *a = args->a, *b = args->b;
-    int64_t inner = args->transpose_a ? a->nrow : a->ncol;
+    int64_t inner = nerv_inner_size(args);
     if (inner != (args->transpose_b ? b->ncol : b->nrow))
         return nerv_fail(err,
                          "a is %" PRId64 "x%" PRId64 " and b is %" PRId64 "x%" PRId64 "; b needs %" PRId64
@@ -23,6 +23,8 @@ static bool check_epilogue(const nerv_product_args *args, nerv_error *err) {
     const nerv_map_signature *activation = &nerv_map_signatures[args->activation];
     if (args->update && (args->c || args->bias || args->activation != NERV_MAP_identity))
         return nerv_fail(err, "a product that is applied as a gradient has no output, bias or activation");
+    if (nerv_has_epilogue(args) && !args->update && args->c->type != args->a->type)
+        return nerv_fail(err, "a product with a bias or an activation needs an output of its inputs' type");
     if (activation->scalars > 0 || (activation->inputs == 2) != (args->aux != NULL))
         return nerv_fail(err, "the activation %s takes %d inputs and %d scalars; it is given %d and 0",
                          activation->name, activation->inputs, activation->scalars, args->aux ? 2 : 1);

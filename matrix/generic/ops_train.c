@@ -12,6 +12,17 @@ bool nerv_guard_advance(const nerv_matrix *guard, nerv_error *err) {
     return nerv_finish(guard->device, err);
 }
 
+bool nerv_tally(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses, nerv_error *err) {
+    const nerv_operand operands[] = {
+        {"the loss matrix", losses, NERV_READ, NERV_REALS, losses->nrow, 1, "a loss per row"},
+        {"the tally", tally, NERV_WRITE, NERV_ONLY(NERV_DOUBLE), losses->nrow, 3, NULL},
+        guard_operand(guard, NERV_WRITE),
+    };
+    if (!NERV_ADMIT(err, operands)) return false;
+    if (losses->nrow > 0) nerv_kernels_for(losses)->tally(tally, guard, losses);
+    return nerv_finish(losses->device, err);
+}
+
 bool nerv_cross_entropy(const nerv_cross_entropy_args *args, nerv_error *err) {
     const nerv_matrix *logits = args->logits;
     int64_t nrow = logits->nrow;

@@ -16,15 +16,11 @@ typedef struct {
     bool *failed;
 } product_job;
 
-NERV_INLINE int64_t inner_size(const nerv_product_args *args) {
-    return args->transpose_a ? args->a->nrow : args->a->ncol;
-}
-
 static void tiny_gemm(const nerv_product_args *args) {
     const nerv_matrix *a = args->a, *b = args->b, *c = args->c;
     int64_t a_row = args->transpose_a ? 1 : a->stride, a_inner = args->transpose_a ? a->stride : 1;
     int64_t b_col = args->transpose_b ? b->stride : 1, b_inner = args->transpose_b ? 1 : b->stride;
-    int64_t inner = inner_size(args);
+    int64_t inner = nerv_inner_size(args);
     for (int64_t i = 0; i < c->nrow; i++)
         for (int64_t j = 0; j < c->ncol; j++) {
             const elem *x = (const elem *)a->data + i * a_row, *y = (const elem *)b->data + j * b_col;
@@ -32,6 +28,11 @@ static void tiny_gemm(const nerv_product_args *args) {
             for (int64_t k = 0; k < inner; k++) sum += widen(x[k * a_inner]) * widen(y[k * b_inner]);
             *result = (real)args->alpha * sum + (args->beta != 0 ? (real)args->beta * *result : 0);
         }
+}
+
+NERV_INLINE void activate(nerv_map_op op, elem *dst, const real *sums, const elem *aux, int64_t count) {
+#pragma omp simd
+    for (int64_t j = 0; j < count; j++) dst[j] = narrow(map_formula(op, sums[j], widen(aux[j]), 0, 0));
 }
 
 /* Finishes `count` results from (row, col), which `sums` holds. */
@@ -45,20 +46,12 @@ static void finish_span(const product_job *job, int64_t row, int64_t col, real *
         const real *bias = real_row_of(args->bias, 0) + col;
         for (int64_t j = 0; j < count; j++) sums[j] += bias[j];
     }
-    void *dst = nerv_at(args->c, row, col);
-    const void *aux = args->aux ? nerv_at(args->aux, row, col) : dst;
-    bool narrows = args->c->type != REAL_TYPE;
+    elem *dst = row_of(args->c, row) + col;
+    const elem *aux = args->aux ? row_of(args->aux, row) + col : dst;
     switch (args->activation) {
 #define MAP_OP(name, inputs, scalars, formula)                                                                         \
     case NERV_MAP_##name:                                                                                              \
-        if ((scalars) > 0) break;                                                                                      \
-        if (narrows) {                                                                                                 \
-            _Pragma("omp simd") for (int64_t j = 0; j < count; j++)((elem *)dst)[j] =                                  \
-                narrow(map_formula(NERV_MAP_##name, sums[j], widen(((const elem *)aux)[j]), 0, 0));                    \
-        } else {                                                                                                       \
-            _Pragma("omp simd") for (int64_t j = 0; j < count; j++)((real *)dst)[j] =                                  \
-                map_formula(NERV_MAP_##name, sums[j], ((const real *)aux)[j], 0, 0);                                   \
-        }                                                                                                              \
+        if ((scalars) == 0) activate(NERV_MAP_##name, dst, sums, aux, count);                                          \
         break;
 #include "matrix/generic/map_ops.def"
 #undef MAP_OP
@@ -87,7 +80,7 @@ static void product_tiles(const void *context, int64_t begin, int64_t end, int t
         }
         nerv_product_args tile = *args;
         tile.a = &a, tile.b = &b, tile.c = &sums;
-        if (a.type == ELEM_TYPE && (double)(nrow * ncol) * (double)inner_size(args) <= TINY_PRODUCT) {
+        if (a.type == ELEM_TYPE && (double)(nrow * ncol) * (double)nerv_inner_size(args) <= TINY_PRODUCT) {
             tiny_gemm(&tile);
         } else if (!nerv_host_gemm(&tile, thread)) {
 #pragma omp atomic write
@@ -102,7 +95,7 @@ static void product_tiles(const void *context, int64_t begin, int64_t end, int t
  * for every tile. Returns the number of tiles. */
 static int64_t cut_into_tiles(product_job *job, bool cached) {
     const nerv_matrix *c = job->args.c;
-    double worthwhile = (double)(c->nrow * c->ncol) * (double)inner_size(&job->args) / THREADED_PRODUCT;
+    double worthwhile = (double)(c->nrow * c->ncol) * (double)nerv_inner_size(&job->args) / THREADED_PRODUCT;
     int64_t threads = worthwhile < c->device->info.threads ? nerv_max(1, (int64_t)worthwhile) : c->device->info.threads;
     int64_t tiles = nerv_round_up(cached ? nerv_ceil_div(c->nrow * c->ncol, TILE_ELEMENTS) : 1, threads);
     job->tile_rows = c->nrow, job->tile_cols = c->ncol, job->tiles_across = 1;
@@ -138,7 +131,7 @@ static void product(const nerv_product_args *args) {
     int64_t tiles = cut_into_tiles(&job, buffered || nerv_has_epilogue(args));
 
     /* A CPU without bf16 products multiplies float copies. */
-    bool widens = ELEM_TYPE == NERV_BF16 && !device->info.fast_bf16 && inner_size(args) > 0;
+    bool widens = ELEM_TYPE == NERV_BF16 && !device->info.fast_bf16 && nerv_inner_size(args) > 0;
     int64_t buffer_size = buffered ? nerv_min(tiles, device->info.threads) * job.tile_rows * job.tile_cols : 0;
     int64_t a_size = widens ? args->a->nrow * args->a->ncol : 0, b_size = widens ? args->b->nrow * args->b->ncol : 0;
     nerv_matrix a, b;

@@ -1,4 +1,9 @@
-/* The optimizers' step. */
+/* The optimizers' step, and the guard that can cancel it. */
+
+static void tally_losses(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses) {
+    for (int64_t i = 0; i < losses->nrow; i++)
+        tally_row(nerv_at(tally, i, 0), optional(guard).data, widen(*row_of(losses, i)), false);
+}
 
 static void guard_advance(const nerv_matrix *guard) { advance_guard(guard->data); }
 

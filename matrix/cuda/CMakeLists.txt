@@ -1,0 +1,25 @@
+# The CUDA plug-in. libnerv opens it on first use, so nothing else links CUDA.
+add_library(nerv-cuda MODULE)
+file(GLOB sources CONFIGURE_DEPENDS *.cu)
+list(FILTER sources EXCLUDE REGEX kernels.cu)
+target_sources(nerv-cuda PRIVATE ${sources})
+target_link_libraries(nerv-cuda PRIVATE nerv CUDA::cublas ${CMAKE_DL_LIBS})
+
+set(targets nerv-cuda)
+foreach(type ${element_types})
+  add_library(cuda_${type} OBJECT kernels.cu)
+  target_compile_definitions(cuda_${type} PRIVATE NERV_ELEMENT_${type} NERV_KERNELS=nerv_cuda_${type})
+  target_link_libraries(nerv-cuda PRIVATE cuda_${type})
+  list(APPEND targets cuda_${type})
+endforeach()
+# The quick forms of exp, tanh and division are still far finer than bf16.
+target_compile_options(cuda_bf16 PRIVATE --use_fast_math)
+
+foreach(target ${targets})
+  set_target_properties(${target} PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)
+  target_compile_options(${target} PRIVATE --extended-lambda -Xfatbin=-compress-all -Xcompiler=-Wall
+    $<$<BOOL:${NERV_WERROR}>:-Werror=all-warnings>)
+  if(CMAKE_CUDA_ARCHITECTURES MATCHES "90a")
+    target_compile_definitions(${target} PRIVATE NERV_HOPPER)
+  endif()
+endforeach()

@@ -1,0 +1,61 @@
+/* Products through cuBLAS. */
+#include "matrix/cuda/gpu.h"
+
+#include <cstdio>
+
+namespace {
+
+constexpr size_t WORKSPACE_BYTES = 32 << 20; /* what the cuBLAS manual asks for from Hopper on */
+
+bool blas_ok(nerv_device *device, cublasStatus_t status) {
+    if (status != CUBLAS_STATUS_SUCCESS) nerv_device_fail(device, "cuBLAS failed: %s", cublasGetStatusString(status));
+    return status == CUBLAS_STATUS_SUCCESS;
+}
+
+cublasHandle_t handle_of(nerv_device *device) {
+    nerv_lane *lane = &gpu_of(device)->lanes[device->lane];
+    if (lane->blas) return lane->blas;
+    cublasHandle_t blas;
+    if ((!lane->workspace && !nerv_cuda_ok(device, cudaMalloc(&lane->workspace, WORKSPACE_BYTES))) ||
+        !blas_ok(device, cublasCreate(&blas)))
+        return nullptr;
+    /* In this order, since setting the stream discards the workspace. */
+    if (blas_ok(device, cublasSetStream(blas, lane->stream)) &&
+        blas_ok(device, cublasSetWorkspace(blas, lane->workspace, WORKSPACE_BYTES)) &&
+        blas_ok(device, cublasSetMathMode(blas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)))
+        return lane->blas = blas;
+    cublasDestroy(blas);
+    return nullptr;
+}
+
+cudaDataType data_type(const nerv_matrix *m) {
+    return m->type == NERV_DOUBLE ? CUDA_R_64F : m->type == NERV_FLOAT ? CUDA_R_32F : CUDA_R_16BF;
+}
+
+} // namespace
+
+void nerv_cuda_gemm(const nerv_product_args *args) {
+    const nerv_matrix *a = args->a, *b = args->b, *c = args->c;
+    cublasHandle_t blas = handle_of(a->device);
+    if (!blas) return;
+    bool doubles = a->type == NERV_DOUBLE;
+    float alpha = args->alpha, beta = args->beta;
+    cublasComputeType_t compute = doubles                               ? CUBLAS_COMPUTE_64F
+                                  : args->tf32 && a->type == NERV_FLOAT ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                                        : CUBLAS_COMPUTE_32F;
+    /* cuBLAS is column-major, so it sees every matrix transposed and computes c' = op(b)' op(a)'. */
+    blas_ok(a->device,
+            cublasGemmEx(blas, args->transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N,
+                         args->transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N, c->ncol, c->nrow, nerv_inner_size(args),
+                         doubles ? static_cast<const void *>(&args->alpha) : &alpha, b->data, data_type(b), b->stride,
+                         a->data, data_type(a), a->stride, doubles ? static_cast<const void *>(&args->beta) : &beta,
+                         c->data, data_type(c), c->stride, compute, CUBLAS_GEMM_DEFAULT));
+}
+
+void nerv_cuda_describe_gemm(nerv_device_info *info) {
+    int major = 0, minor = 0;
+    cublasGetProperty(MAJOR_VERSION, &major);
+    cublasGetProperty(MINOR_VERSION, &minor);
+    snprintf(info->libraries, sizeof info->libraries, "CUDA %d.%d, cuBLAS %d.%d", CUDART_VERSION / 1000,
+             CUDART_VERSION % 1000 / 10, major, minor);
+}

@@ -1,0 +1,56 @@
+/* What the CUDA plug-in's files share. */
+#pragma once
+
+#include "matrix/generic/backend.h"
+
+#include <cublas_v2.h>
+#include <cuda.h>
+#include <cuda_runtime.h>
+
+/* Says where a bad index was met; a kernel takes it by value, so that a replay still has it. */
+struct nerv_fault_site {
+    char what[96];
+    int64_t limit;
+    struct nerv_fault *fault;
+    int *claimed; /* in device memory, where the first kernel thread to fail claims the record */
+};
+
+/* A bad index that a kernel met. It lies in mapped host memory, so looking at it never waits. */
+struct nerv_fault {
+    nerv_fault_site site;
+    double value;
+    int64_t position;
+    volatile int raised;
+};
+
+struct nerv_lane {
+    cudaStream_t stream;
+    cudaEvent_t reached;
+    cublasHandle_t blas; /* made on first use, each with a workspace of its own for repeatable results */
+    void *workspace;
+};
+
+struct nerv_gpu {
+    nerv_device base;
+    nerv_lane lanes[NERV_LANE_COUNT];
+    nerv_fault *fault;
+    int *claimed;
+    int multiprocessors;
+    bool chains_launches; /* a kernel may start while the one before it drains; see launch.cuh */
+    decltype(cuTensorMapEncodeTiled) *encode_tensor_map; /* set where the Hopper kernels can run */
+};
+
+inline nerv_gpu *gpu_of(nerv_device *device) { return reinterpret_cast<nerv_gpu *>(device); }
+inline cudaStream_t stream_of(nerv_device *device) { return gpu_of(device)->lanes[device->lane].stream; }
+
+/* Records a failed CUDA call as the device's failure. */
+bool nerv_cuda_ok(nerv_device *device, cudaError_t status);
+
+/* `caller` may be NULL. */
+nerv_fault_site nerv_cuda_fault_site(nerv_device *device, const char *caller, const char *what, int64_t limit);
+
+/* c = alpha op(a) op(b) + beta c through cuBLAS; the epilogue is the caller's. */
+void nerv_cuda_gemm(const nerv_product_args *args);
+void nerv_cuda_describe_gemm(nerv_device_info *info);
+
+extern const nerv_kernels nerv_cuda_float, nerv_cuda_double, nerv_cuda_bf16, nerv_cuda_int;

@@ -1,0 +1,147 @@
+/* The Hopper instructions that the product kernel uses: barriers in shared memory, the tensor copy engine (TMA),
+ * clusters, and warpgroup products (wgmma). Shared memory is named by its 32-bit address. */
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+__device__ __forceinline__ uint32_t shared_address(const void *pointer) { return __cvta_generic_to_shared(pointer); }
+
+/* ---- Barriers ---- */
+
+__device__ __forceinline__ void barrier_init(uint64_t *barrier, int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
+}
+
+__device__ __forceinline__ void barrier_arrive(uint64_t *barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+
+/* Arrives, and holds the phase open until copies have delivered that many bytes. */
+__device__ __forceinline__ void barrier_expect(uint64_t *barrier, int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
+                 : "memory");
+}
+
+/* Waits for the end of the phase with this parity. On a new barrier, parity 1 has ended. */
+__device__ __forceinline__ void barrier_wait(uint64_t *barrier, int parity) {
+    asm volatile("{\n.reg .pred done;\n"
+                 "again:\n"
+                 "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+                 "@!done bra again;\n}" ::"r"(shared_address(barrier)),
+                 "r"(parity)
+                 : "memory");
+}
+
+/* __syncthreads for the block's first THREADS threads. */
+template <int THREADS>
+__device__ __forceinline__ void sync_first() {
+    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
+}
+
+/* Makes this thread's writes to shared memory visible to the copy engine and the tensor cores. */
+__device__ __forceinline__ void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/* ---- Clusters ---- */
+
+__device__ __forceinline__ void sync_cluster() {
+    asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory");
+}
+
+/* Reads the place that `local` has in the shared memory of the cluster's block number `rank`. */
+__device__ __forceinline__ Pack<float, 4> load_from_block(const float *local, int rank) {
+    Pack<float, 4> x;
+    asm volatile("{\n.reg .b32 remote;\n"
+                 "mapa.shared::cluster.u32 remote, %4, %5;\n"
+                 "ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [remote];\n}"
+                 : "=f"(x.at[0]), "=f"(x.at[1]), "=f"(x.at[2]), "=f"(x.at[3])
+                 : "r"(shared_address(local)), "r"(rank));
+    return x;
+}
+
+/* ---- The copy engine ---- */
+
+__device__ __forceinline__ void prefetch_map(const CUtensorMap *map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+}
+
+/* Copies the map's box at (col, row); what lies outside the matrix arrives as zeros. */
+__device__ __forceinline__ void copy_box(void *dst, const CUtensorMap *map, int col, int row, uint64_t *barrier) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
+            shared_address(dst)),
+        "l"(map), "r"(col), "r"(row), "r"(shared_address(barrier))
+        : "memory");
+}
+
+/* These two only fill the L2 cache, which stays coherent; so they may run before await_inputs. */
+__device__ __forceinline__ void prefetch_box(const CUtensorMap *map, int col, int row) {
+    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(map), "r"(col), "r"(row)
+                 : "memory");
+}
+
+__device__ __forceinline__ void prefetch_bytes(const void *aligned_16, int multiple_of_16) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(aligned_16), "r"(multiple_of_16) : "memory");
+}
+
+/* ---- Warpgroup products ---- */
+
+/* Describes an operand in shared memory: 128-byte lines, swizzled in groups of 8. `box_bytes` is the distance
+ * to the next 128 bytes of outputs, which counts only where lines run along the outputs. */
+__device__ __forceinline__ uint64_t operand_descriptor(uint32_t address, uint64_t box_bytes) {
+    constexpr uint64_t GROUP_BYTES = 8 * 128, SWIZZLE_128 = 1;
+    return (address & 0x3ffff) >> 4 | box_bytes >> 4 << 16 | GROUP_BYTES >> 4 << 32 | SWIZZLE_128 << 62;
+}
+
+__device__ __forceinline__ void mma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void mma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+/* Waits until at most PENDING commits are unfinished. */
+template <int PENDING>
+__device__ __forceinline__ void mma_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+/* Keeps the compiler from moving uses of the accumulators across this point. */
+template <int N>
+__device__ __forceinline__ void pin_registers(float (&sums)[N]) {
+#pragma unroll
+    for (int i = 0; i < N; i++) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+// clang-format off
+#define NAMES_32 \
+    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
+    ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_64 NAMES_32 \
+    ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+    ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_128 NAMES_64 \
+    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+    ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
+    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+    ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
+#define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
+#define SUMS_64(i) SUMS_32(i), SUMS_32(i + 32)
+#define SUMS_128(i) SUMS_64(i), SUMS_64(i + 64)
+
+#ifdef NERV_ELEMENT_bf16
+#define MMA(n, count, descriptors, layouts)                                                                            \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##count "}, " descriptors         \
+                 ", 1, 1, 1, " layouts ";" : SUMS_##count(0) : "l"(a), "l"(b), "n"(int(A_ACROSS)), "n"(int(B_ACROSS)))
+#else
+#define MMA(n, count, descriptors, layouts)                                                                            \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k8.f32.tf32.tf32 {" NAMES_##count "}, " descriptors          \
+                 ", 1, 1, 1;" : SUMS_##count(0) : "l"(a), "l"(b))
+#endif
+// clang-format on
+
+/* sums += a b, for 64 x N outputs and 32 bytes of the inner dimension. An operand is "across" when its lines run
+ * along the outputs, which only bf16 allows. */
+template <int N, bool A_ACROSS, bool B_ACROSS>
+__device__ __forceinline__ void mma(float (&sums)[N / 2], uint64_t a, uint64_t b) {
+    if constexpr (N == 64) MMA(64, 32, "%32, %33", "%34, %35");
+    if constexpr (N == 128) MMA(128, 64, "%64, %65", "%66, %67");
+    if constexpr (N == 256) MMA(256, 128, "%128, %129", "%130, %131");
+}
+
+#endif
