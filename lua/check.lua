@@ -152,4 +152,17 @@ function check.rethrow(message, context)
     error(message, 0)
 end
 
+---Calls `action`, and puts `context` into any error that it raises.
+---@param context string
+---@param action function
+---@param ... any
+---@return any result
+function check.context(context, action, ...)
+    local ok, result = pcall(action, ...)
+    if not ok then
+        check.rethrow(result, context)
+    end
+    return result
+end
+
 return check

@@ -1,4 +1,6 @@
 ---The class system. A class is one table: its objects' metatable, its methods, and (called) its constructor.
+local check = require("nerv.check")
+
 ---@class nerv.class
 ---@overload fun(name: string, parent_name?: string): any, any
 local class = {}
@@ -102,6 +104,21 @@ function class.derives(cls, name)
         cls = rawget(cls, "__parent")
     end
     return false
+end
+
+---The class of that name, which has to derive from `base`.
+---@param name any
+---@param base string
+---@return any
+function class.descendant(name, base)
+    if not class.derives(registry[name], base) then
+        local known = {}
+        for other, cls in pairs(registry) do
+            known[other] = class.derives(cls, base) or nil
+        end
+        check.fail("%s is not a class derived from %s; %s", check.describe(name), base, check.suggest(name, known))
+    end
+    return registry[name]
 end
 
 ---@param value any

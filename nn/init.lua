@@ -7,7 +7,13 @@ local log = require("nerv.log")
 local matrix = require("nerv.matrix")
 local random = require("nerv.random")
 local transforms = require("nerv.transforms")
-require("nerv.chunk_file")
+
+for _, name in ipairs({ "param", "param_repo", "layer_repo", "sgd_buffer", "step" }) do
+    require("nerv." .. name)
+end
+for name in ("activations affine affine_recurrent combiner dag dropout fixed mse softmax softmax_ce"):gmatch("%S+") do
+    require("nerv.layers." .. name)
+end
 require("nerv.corpus")
 require("nerv.error_rate")
 
@@ -36,6 +42,17 @@ nerv.synchronize = device.synchronize
 nerv.set_threads = core.set_threads
 nerv.seed = random.seed
 nerv.concat = matrix.concat
+nerv.start_profile = require("nerv.profile").start
+
+nerv.nn = require("nerv.network").nn
+nerv.network = require("nerv.network").build
+nerv.gradcheck = require("nerv.gradcheck")
+
+---Turns the planner's fusion, buffer reuse and CUDA graphs off or on, for graphs that run from now on.
+---@param enabled boolean
+function nerv.set_planning(enabled)
+    require("nerv.plan").enabled = not not enabled
+end
 
 nerv.read_audio = require("nerv.features").read_audio
 nerv.add_deltas = transforms.add_deltas

@@ -1,0 +1,166 @@
+---Checks a layer's back_propagate and update against finite differences of its propagate, in double.
+local check = require("nerv.check")
+local class = require("nerv.class")
+local graphs = require("nerv.plan.graph")
+local matrix = require("nerv.matrix")
+local optimizer = require("nerv.optimizer")
+
+local STEP, MAX_PROBES = 1e-6, 64
+
+---@class nerv.GradcheckOptions
+---@field rows? integer 5 by default
+---@field input? table<integer, nerv.Matrix> by port; random by default, with valid labels and targets for losses
+---@field constant? table<integer, boolean> ports that have no gradient, besides those of cross-entropy targets
+---@field tolerance? number 1e-6 by default, relative to the largest gradient in a matrix
+
+---@param wire nerv.Wire
+---@return boolean
+local function is_target(wire)
+    return wire.to ~= nil and wire.to.inputs[2] == wire and class.is_type(wire.to.layer, "nerv.SoftmaxCELayer")
+end
+
+---@param wire nerv.Wire
+---@param double nerv.MatrixClass
+---@param rows integer
+---@param seed integer
+---@return nerv.Matrix
+local function sample(wire, double, rows, seed)
+    local m = double(rows, wire.width)
+    m:fill_normal(0, 1, seed)
+    if graphs.carries_labels(wire) then
+        m:fill_uniform(0, wire.to.inputs[1].width, seed)
+        return m:to(nil, "int"):to(nil, "double")
+    elseif is_target(wire) then
+        m:softmax(m)
+    end
+    return m
+end
+
+---@param name string
+---@param values nerv.Matrix
+---@param gradient nerv.Matrix
+---@param objective fun(): number
+---@param tolerance number
+---@return number error
+local function compare(name, values, gradient, objective, tolerance)
+    local size, worst = values:nrow() * values:ncol(), 0
+    local order, scale = matrix.class("host", "int").perm_gen(size, 1), 1e-3
+    for _, row in ipairs(gradient:rows():to_table()) do
+        for _, value in ipairs(row) do
+            scale = math.max(scale, math.abs(value))
+        end
+    end
+    for probe = 0, math.min(size, MAX_PROBES) - 1 do
+        local k = order:get_elem(probe)
+        local value, found = values:get_elem(k), gradient:get_elem(k)
+        values:set_elem(k, value + STEP)
+        local above = objective()
+        values:set_elem(k, value - STEP)
+        local expected = (above - objective()) / (2 * STEP)
+        values:set_elem(k, value)
+        local deviation = math.abs(found - expected) / scale
+        if deviation > tolerance or deviation ~= deviation then
+            local row, col = math.floor(k / values:ncol()), k % values:ncol()
+            check.fail(
+                "the gradient of %s at [%d][%d] is %.9g; finite differences give %.9g",
+                name,
+                row,
+                col,
+                found,
+                expected
+            )
+        end
+        worst = math.max(worst, deviation)
+    end
+    return worst
+end
+
+---@param layer nerv.Layer
+---@param double nerv.MatrixClass
+---@param options nerv.GradcheckOptions
+---@return number
+local function run(layer, double, options)
+    local given, graph = options.input or {}, graphs.flatten(layer)
+    local rows = given[1] and given[1]:nrow() or options.rows or 5
+    local input, output, bp_err, next_bp_err = {}, {}, {}, {}
+    for port, wire in ipairs(graph.inputs) do
+        input[port] = given[port] and matrix.copy_as(given[port], double) or sample(wire, double, rows, port)
+        next_bp_err[port] = double(rows, wire.width)
+    end
+    for port, wire in ipairs(graph.outputs) do
+        output[port], bp_err[port] = double(rows, wire.width), sample(wire, double, rows, 1000 + port)
+    end
+    local batch = { rows = rows, training = true, same_noise = true }
+
+    ---The outputs weighted by bp_err, and the losses that have no output.
+    local function objective()
+        layer:init(rows)
+        layer:propagate(input, output, batch)
+        local sum = 0
+        for port, wire in ipairs(graph.outputs) do
+            local terms = output[port]:create()
+            terms:mul_elem(output[port], bp_err[port])
+            sum = sum + (wire.from and wire.from.layer.negates_output and -1 or 1) * terms:sum()
+        end
+        local counted = {}
+        for _, node in ipairs(graph.nodes) do
+            if #node.outputs == 0 and class.is_type(node.layer, "nerv.LossLayer") and not counted[node.layer] then
+                sum, counted[node.layer] =
+                    sum + node
+                        .layer --[[@as nerv.LossLayer]]
+                        :total(0), true
+            end
+        end
+        return sum
+    end
+
+    objective()
+    layer:back_propagate(bp_err, next_bp_err, input, output, batch)
+    local scope, subjects = { rows = rows, direct = {}, gathered = {} }, {}
+    optimizer.within(scope, function()
+        layer:update(bp_err, input, output, batch)
+        for _, param in ipairs(scope.gathered) do
+            subjects[#subjects + 1] = { ('parameter "%s"'):format(param.id), param.trans, param.gradient }
+        end
+    end)
+    for port, wire in ipairs(graph.inputs) do
+        if not (is_target(wire) or options.constant and options.constant[port]) then
+            subjects[#subjects + 1] = { "input " .. port, input[port], next_bp_err[port] }
+        end
+    end
+    local worst = 0
+    for _, subject in ipairs(subjects) do
+        worst = math.max(worst, compare(subject[1], subject[2], subject[3], objective, options.tolerance or 1e-6))
+    end
+    layer:init(rows)
+    return worst
+end
+
+---Raises an error that names the first wrong gradient. A float layer is checked on double copies of its weights,
+---which are left as they were.
+---@param layer nerv.Layer
+---@param options? nerv.GradcheckOptions
+---@return number error the largest, relative
+return function(layer, options)
+    check.that(class.is_type(layer, "nerv.Layer"), layer, "gradcheck: the argument", "a layer")
+    check.known_keys(options or {}, { rows = 1, input = 1, constant = 1, tolerance = 1 }, "gradcheck")
+    local gconf, originals = layer.gconf or {}, {}
+    local own_class = gconf.cumat_type
+    local double = matrix.class(own_class and own_class.place or "compute", "double")
+    for _, param in pairs(layer:get_params().params) do
+        if class.is_type(param, "nerv.MatrixParam") then
+            ---@cast param nerv.MatrixParam
+            originals[param], param.trans = param.trans, matrix.copy_as(param.trans, double)
+        end
+    end
+    gconf.cumat_type = double
+    local ok, result = pcall(run, layer, double, options or {})
+    gconf.cumat_type = own_class
+    for param, weights in pairs(originals) do
+        param.trans = weights
+    end
+    if not ok then
+        check.rethrow(result, ('gradcheck of "%s"'):format(tostring(layer.id)))
+    end
+    return result
+end

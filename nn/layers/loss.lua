@@ -1,0 +1,72 @@
+local Layer = require("nerv.layer")
+local class = require("nerv.class")
+local matrix = require("nerv.matrix")
+
+---The base of losses, which take a prediction and a target and may output a value per frame. Their totals build up
+---on the device, a row per position in the batch, and are summed only when a script reads them.
+---@class nerv.LossLayer: nerv.Layer
+---@field tally? nerv.Matrix double rows x 3: loss, frames correct, frames
+---@field settled number[] the part of each total that is not in the tally
+---@field total_frames integer
+local Loss = class("nerv.LossLayer", "nerv.Layer")
+
+---@param id string
+---@param gconf table
+---@param conf table
+function Loss:__init(id, gconf, conf)
+    Layer.__init(self, id, gconf, conf)
+    self:check_dim_len(2, -1)
+    self:check(#self.dim_out <= 1, #self.dim_out, "the number of outputs", "0 or 1")
+    self:check((self.dim_out[1] or 1) == 1, self.dim_out[1], "dim_out[1]", "1")
+end
+
+function Loss:init()
+    self.settled = nil
+    if self.tally then
+        self.tally:fill(0)
+    end
+end
+
+---@param column integer from 0
+---@return number
+function Loss:total(column)
+    return (self.settled and self.settled[column + 1] or 0)
+        + (self.tally and self.tally:cols(column, column + 1):sum() or 0)
+end
+
+---The rows of the tally for a batch.
+---@param batch nerv.Matrix
+---@return nerv.Matrix
+function Loss:tally_for(batch)
+    local rows, tally = batch:nrow(), self.tally
+    if not (tally and tally.place == batch.place and tally:nrow() >= rows) then
+        self.settled = { self:total(0), self:total(1), self:total(2) }
+        tally = matrix.class(batch.place, "double")(rows, 3)
+        self.tally = tally
+    end
+    return tally:nrow() == rows and tally or tally:rows(0, rows)
+end
+
+---Makes columns of the tally readable and writable as fields.
+---@param cls any
+---@param columns table<string, integer>
+function Loss.expose_totals(cls, columns)
+    local properties = {}
+    for name, column in pairs(columns) do
+        properties[name] = {
+            get = function(self)
+                return self:total(column)
+            end,
+            set = function(self, value)
+                if self.tally then
+                    self.tally:cols(column, column + 1):fill(0)
+                end
+                self.settled = self.settled or {}
+                self.settled[column + 1] = value
+            end,
+        }
+    end
+    class.set_properties(cls, properties)
+end
+
+return Loss

@@ -1,0 +1,60 @@
+local Layer = require("nerv.layer")
+local Loss = require("nerv.layers.loss")
+local class = require("nerv.class")
+local core = require("nerv.core")
+local matrix = require("nerv.matrix")
+
+---Softmax of port 1 and its cross-entropy against port 2: a column of labels if `compressed`, else distributions.
+---The output is each frame's log-likelihood.
+---@class nerv.SoftmaxCELayer: nerv.LossLayer
+---@field compressed boolean
+---@field total_ce number
+---@field total_correct integer
+local SoftmaxCE = class("nerv.SoftmaxCELayer", "nerv.LossLayer")
+SoftmaxCE.negates_output = true
+Loss.expose_totals(SoftmaxCE, { total_ce = 0, total_correct = 1, total_frames = 2 })
+
+---@param id string
+---@param gconf table
+---@param conf table
+function SoftmaxCE:__init(id, gconf, conf)
+    Loss.__init(self, id, gconf, conf)
+    self.compressed = not not conf.compressed
+    local width = self.compressed and 1 or self.dim_in[1]
+    local reason = self.compressed and ", a column of labels" or ", like dim_in[1], unless `compressed` is set"
+    self:check(self.dim_in[2] == width, self.dim_in[2], "dim_in[2]", width .. reason)
+end
+
+---Runs the fused op, for the results that `args` asks for.
+---@param input nerv.Matrix[]
+---@param args table
+function SoftmaxCE:compute(input, args)
+    args.logits, args.site = input[1], ('layer "%s"'):format(self.id)
+    args[self.compressed and "labels" or "targets"] = matrix.check(input[2], "input[2]")
+    core.cross_entropy(args)
+end
+
+---@param input nerv.Matrix[]
+---@param output nerv.Matrix[]
+---@param batch? nerv.Batch
+---@param gradient? nerv.Matrix the planner asks for this in the same pass
+function SoftmaxCE:propagate(input, output, batch, gradient)
+    local tally, guard = self:tally_for(matrix.check(input[1], "input[1]")), batch and batch.guard
+    self:compute(input, { log_likelihood = output and output[1], gradient = gradient, tally = tally, guard = guard })
+end
+
+---@param bp_err nerv.Matrix[] a weight per frame, if given
+---@param next_bp_err nerv.Matrix[]
+---@param input nerv.Matrix[]
+function SoftmaxCE:back_propagate(bp_err, next_bp_err, input)
+    if next_bp_err[1] then
+        self:compute(input, { gradient = next_bp_err[1], weights = bp_err and bp_err[1] })
+    end
+    if next_bp_err[2] then
+        next_bp_err[2]:fill(0) -- targets are constants
+    end
+end
+
+Layer.declare(SoftmaxCE, { bf16 = true, loss = true, cross_entropy = true, backward_reads = "input" })
+
+return SoftmaxCE

@@ -1,0 +1,161 @@
+---Applying gradients: momentum SGD by NERV's rule, and AdamW. A parameter's `gconf` chooses the rule and holds its
+---settings, which are read at every step.
+local check = require("nerv.check")
+local core = require("nerv.core")
+local matrix = require("nerv.matrix")
+
+local optimizer = {}
+
+optimizer.RULES = { "sgd", "adamw" }
+
+---@class nerv.Setting
+---@field key string in gconf
+---@field default? number
+---@field below? number its bound; all are at least 0
+
+---By rule, in the order of NERV_LRATE and the others in ops.h.
+---@type table<string, nerv.Setting[]>
+local SETTINGS = {
+    sgd = { { key = "lrate" }, { key = "momentum", default = 0, below = 1 }, { key = "wcost", default = 0 } },
+    adamw = {
+        { key = "lrate" },
+        { key = "beta1", default = 0.9, below = 1 },
+        { key = "wcost", default = 0 },
+        { key = "beta2", default = 0.999, below = 1 },
+        { key = "epsilon", default = 1e-8 },
+    },
+}
+
+---Each gconf's settings as the devices have them.
+---@type table<table, table<nerv.Place, {matrix: nerv.Matrix, values: number[]}>>
+local uploaded = setmetatable({}, { __mode = "k" })
+
+---Brings a device's copy of the settings up to date.
+---@param gconf table
+---@param place nerv.Place
+---@return nerv.Matrix
+function optimizer.settings(gconf, place)
+    local rule = gconf.optimizer or "sgd"
+    local settings = SETTINGS[rule] or check.choice(rule, "optimizer", optimizer.RULES)
+    uploaded[gconf] = uploaded[gconf] or {}
+    local copy = uploaded[gconf][place] or { matrix = matrix.class(place, "double")(1, #SETTINGS.adamw), values = {} }
+    uploaded[gconf][place] = copy
+    for i, setting in ipairs(settings) do
+        local value = gconf[setting.key] or setting.default
+        if value == nil or value ~= copy.values[i] then
+            local fits = type(value) == "number" and value >= 0 and value < (setting.below or math.huge)
+            check.that(fits, value, setting.key, setting.below and "at least 0 and below 1" or "a number from 0")
+            copy.matrix:set_elem(i - 1, value)
+            copy.values[i] = value
+        end
+    end
+    return copy.matrix
+end
+
+---The update of an outermost graph, during which parameters gather their gradients.
+---@class nerv.UpdateScope
+---@field owner? table who will apply them
+---@field rows integer by which gradients are divided
+---@field guard? nerv.Matrix
+---@field direct table<nerv.Param, true> those with a single gradient, which need not be gathered
+---@field gathered nerv.MatrixParam[] a list and a set
+
+---@type nerv.UpdateScope?
+optimizer.scope = nil
+
+---Calls `action` inside a scope. Gradients that it has gathered and not applied are then discarded.
+---@param scope nerv.UpdateScope
+---@param action fun()
+function optimizer.within(scope, action)
+    local outer = optimizer.scope
+    optimizer.scope = scope
+    local ok, message = pcall(action)
+    optimizer.scope = outer
+    for _, param in ipairs(scope.gathered) do
+        param.gradient = nil
+    end
+    if not ok then
+        error(message, 0)
+    end
+end
+
+---@param param nerv.MatrixParam
+---@param field string
+---@return nerv.Matrix state shaped like the weights, and at first zero
+local function state_of(param, field)
+    local state, weight = param[field], param.trans
+    if
+        getmetatable(state) ~= getmetatable(weight)
+        or state:nrow() ~= weight:nrow()
+        or state:ncol() ~= weight:ncol()
+    then
+        state = weight:create()
+        param[field] = state
+    end
+    return state
+end
+
+---Creates what the rule keeps for a parameter, unless it is there.
+---@param param nerv.MatrixParam
+---@return nerv.Matrix first
+---@return nerv.Matrix? second
+function optimizer.moments(param)
+    local first = state_of(param, "first_moment")
+    return first, param.gconf.optimizer == "adamw" and state_of(param, "second_moment") or nil
+end
+
+---The sum of a parameter's gradients in the current scope, to be added to.
+---@param param nerv.MatrixParam
+---@return nerv.Matrix
+function optimizer.gathered(param)
+    local gathered = assert(optimizer.scope).gathered
+    if not gathered[param] then
+        gathered[param], gathered[#gathered + 1] = true, param
+    end
+    return state_of(param, "gradient")
+end
+
+---Takes one step, with a gradient summed over `rows` frames: a matrix, or the product a' b.
+---@param param nerv.MatrixParam
+---@param rows integer
+---@param a nerv.Matrix
+---@param b? nerv.Matrix
+function optimizer.step(param, rows, a, b)
+    if rows == 0 then
+        return
+    end
+    local gconf, weight, guard = param.gconf, param.trans, optimizer.scope and optimizer.scope.guard
+    local first, second = optimizer.moments(param)
+    local update = {
+        weight = weight,
+        first = first,
+        second = second,
+        rounded = param.rounded and param:weights_as("bf16"),
+        settings = optimizer.settings(gconf, weight.place),
+        guard = guard,
+        scale = 1 / rows,
+        steps = param.steps,
+        decays = param.decays,
+    }
+    if b then
+        core.mul({ a = a, b = b, transpose_a = true, update = update, tf32 = gconf.precision == "tf32" })
+    else
+        core.apply_gradient(update, a)
+    end
+    param:mark_rounded()
+    if not guard then -- a guard counts the steps itself, on the device
+        param.steps = (param.steps or 0) + 1
+    end
+end
+
+---Applies and clears all that the current scope has gathered.
+function optimizer.apply_gathered()
+    local scope = assert(optimizer.scope)
+    for _, param in ipairs(scope.gathered) do
+        optimizer.step(param, scope.rows, param.gradient)
+        param.gradient:fill(0)
+    end
+    scope.gathered = {}
+end
+
+return optimizer

@@ -1,0 +1,152 @@
+---Parameters: named matrices that chunk files store and optimizers change.
+local check = require("nerv.check")
+local class = require("nerv.class")
+local core = require("nerv.core")
+local matrix = require("nerv.matrix")
+local optimizer = require("nerv.optimizer")
+
+---@class nerv.Param
+---@field id string
+---@field gconf table
+---@field info? table
+---@field __typename string
+local Param = class("nerv.Param")
+
+---@param id string
+---@param gconf table
+function Param:__init(id, gconf)
+    self.id, self.gconf = id, gconf
+end
+
+---@return table?
+function Param:get_info()
+    return self.info
+end
+
+---@param info table?
+function Param:set_info(info)
+    self.info = info
+end
+
+for _, method in ipairs({ "read", "write", "train_init", "update" }) do
+    Param[method] = function(self)
+        check.fail('parameter "%s": %s does not implement %s', tostring(self.id), self.__typename, method)
+    end
+end
+
+---@class nerv.MatrixParam: nerv.Param
+---@field trans nerv.Matrix the master weights
+---@field decays? boolean whether `wcost` applies
+---@field first_moment? nerv.Matrix
+---@field second_moment? nerv.Matrix
+---@field steps? integer
+---@field gradient? nerv.Matrix zero except during a graph's update
+---@field rounded? nerv.Matrix the weights as bf16 ...
+---@field rounded_from? nerv.Matrix ... of this matrix ...
+---@field rounded_version? number ... at this version
+local MatrixParam = class("nerv.MatrixParam", "nerv.Param")
+
+---@param handle any
+function MatrixParam:read(handle)
+    local target = self.gconf and self.gconf.cumat_type or matrix.class("compute", "float")
+    self.trans = target.load(handle)
+end
+
+---@param handle any
+function MatrixParam:write(handle)
+    self.trans:save(handle)
+end
+
+---Momentum lasts from one pass to the next, and is created when first needed.
+function MatrixParam:train_init()
+    matrix.check(self.trans, ('parameter "%s": trans'):format(tostring(self.id)))
+end
+
+---Notes that `rounded` has been kept up with the weights.
+function MatrixParam:mark_rounded()
+    if self.rounded then
+        self.rounded_version = core.version_of(self.trans)
+    end
+end
+
+---The weights for a product with matrices of that type: the master, or its copy in bf16.
+---@param element_type nerv.ElementType
+---@return nerv.Matrix
+function MatrixParam:weights_as(element_type)
+    local weights = self.trans
+    if element_type ~= "bf16" then
+        return weights
+    elseif not rawequal(self.rounded_from, weights) then
+        self.rounded, self.rounded_from = weights:to(nil, "bf16"), weights
+    elseif self.rounded_version ~= core.version_of(weights) then
+        self.rounded:convert(weights)
+    end
+    self:mark_rounded()
+    return self.rounded
+end
+
+---Takes a step or, inside a graph, adds to the gradient that the graph will apply.
+---@param gradient nerv.Matrix summed over the batch
+function MatrixParam:update(gradient)
+    local weights = self.trans
+    matrix.check(gradient, "update: the gradient")
+    if gradient:nrow() ~= weights:nrow() or gradient:ncol() ~= weights:ncol() then
+        local format = 'parameter "%s": the gradient is %dx%d; it needs to be %dx%d, like the weights'
+        check.fail(format, tostring(self.id), gradient:nrow(), gradient:ncol(), weights:nrow(), weights:ncol())
+    end
+    if optimizer.scope then
+        local sum = optimizer.gathered(self)
+        sum:add(sum, gradient)
+    else
+        check.that(type(self.gconf) == "table", self.gconf, ('parameter "%s": gconf'):format(self.id), "a table")
+        optimizer.step(self, check.integer(self.gconf.batch_size, "gconf.batch_size", 1), gradient)
+    end
+end
+
+local standard_update = MatrixParam.update
+
+---Whether `update` is ours, and so may be fused with the product that makes its gradient.
+---@return boolean
+function MatrixParam:updates_as_standard()
+    return self.update == standard_update
+end
+
+---As `update`, for the gradient input' error or, without an input, the column sums of the error.
+---The gradient is only stored where it has to be.
+---@param error nerv.Matrix frames x outputs
+---@param input? nerv.Matrix frames x inputs
+function MatrixParam:learn(error, input)
+    local scope, standard = optimizer.scope, self:updates_as_standard()
+    if standard and (not scope or scope.direct[self]) then
+        return optimizer.step(self, scope and scope.rows or error:nrow(), input or error, input and error)
+    end
+    local tf32 = self.gconf.precision == "tf32"
+    if standard and input then
+        return core.mul({
+            c = optimizer.gathered(self),
+            a = input,
+            b = error,
+            transpose_a = true,
+            beta = 1,
+            tf32 = tf32,
+        })
+    end
+    local gradient = matrix.blank(self.trans)
+    if input then
+        core.mul({ c = gradient, a = input, b = error, transpose_a = true, tf32 = tf32 })
+    else
+        core.column_sum(gradient, error)
+    end
+    self:update(gradient)
+end
+
+---Inputs x outputs.
+---@class nerv.LinearTransParam: nerv.MatrixParam
+local LinearTransParam = class("nerv.LinearTransParam", "nerv.MatrixParam")
+LinearTransParam.decays = true
+
+---1 x outputs.
+---@class nerv.BiasParam: nerv.MatrixParam
+local BiasParam = class("nerv.BiasParam", "nerv.MatrixParam")
+
+return { LinearTrans = LinearTransParam, Bias = BiasParam }

@@ -1,0 +1,184 @@
+---The flat form of a network: nested graphs opened up, every wire with its storage type, and casts between types.
+local Layer = require("nerv.layer")
+local class = require("nerv.class")
+
+---A matrix that passes from one layer to another, or its gradient.
+---@class nerv.Wire
+---@field width integer
+---@field storage "real"|"bf16"|"int"
+---@field from? nerv.Node
+---@field to? nerv.Node
+---@field gradient? nerv.Wire absent where nobody would read it
+---@field external? boolean the caller supplies its matrix, or nobody does
+---@field reserved? boolean it needs a buffer of its own
+
+---@class nerv.Node
+---@field name string
+---@field layer nerv.Layer
+---@field traits? nerv.Traits absent for a user's layer
+---@field inputs nerv.Wire[]
+---@field outputs nerv.Wire[]
+---@field goes_back? boolean its back_propagate has to run
+
+---@class nerv.Graph
+---@field nodes nerv.Node[] in running order
+---@field inputs nerv.Wire[]
+---@field outputs nerv.Wire[]
+
+---Copies between storage types, both ways.
+local Cast = class("nerv.plan.Cast", "nerv.Layer")
+
+---@param input nerv.Matrix[]
+---@param output nerv.Matrix[]
+function Cast.propagate(_, input, output)
+    output[1]:convert(input[1])
+end
+
+---@param bp_err nerv.Matrix[]
+---@param next_bp_err nerv.Matrix[]
+function Cast.back_propagate(_, bp_err, next_bp_err)
+    if next_bp_err[1] then
+        next_bp_err[1]:convert(bp_err[1])
+    end
+end
+
+Layer.declare(Cast, {})
+
+local graph = {}
+
+---Adds a layer's nodes to the list.
+---@param nodes nerv.Node[]
+---@param layer nerv.Layer
+---@param inputs nerv.Wire[]
+---@param as_graph? boolean opens a graph even if its class overrides our methods, which have called us
+---@return nerv.Wire[] outputs
+local function expand(nodes, layer, inputs, as_graph)
+    local traits, outputs = Layer.traits_of(layer), {}
+    if not (as_graph or traits and traits.graph) then
+        local node = { name = tostring(layer.id), layer = layer, traits = traits, inputs = inputs, outputs = outputs }
+        for _, wire in ipairs(inputs) do
+            wire.to = node
+        end
+        for port, width in ipairs((select(2, layer:get_dim()))) do
+            outputs[port] = { width = width, storage = "real", from = node }
+        end
+        nodes[#nodes + 1] = node
+        return outputs
+    end
+    local wiring, wires = layer --[[@as nerv.DAGLayer]].wiring, {}
+    local function bind(links, list)
+        for port, link in ipairs(links) do
+            wires[link] = list[port]
+        end
+    end
+    local function lookup(links)
+        local list = {}
+        for port, link in ipairs(links) do
+            list[port] = wires[link]
+        end
+        return list
+    end
+    bind(wiring.inputs, inputs)
+    for _, member in ipairs(wiring.members) do
+        bind(member.outputs, expand(nodes, member.layer, lookup(member.inputs)))
+    end
+    return lookup(wiring.outputs)
+end
+
+---@param layer nerv.Layer
+---@param as_graph? boolean
+---@return nerv.Graph
+function graph.flatten(layer, as_graph)
+    local flat = { nodes = {}, inputs = {} }
+    for port, width in ipairs((layer:get_dim())) do
+        flat.inputs[port] = { width = width, storage = "real" }
+    end
+    flat.outputs = expand(flat.nodes, layer, { unpack(flat.inputs) }, as_graph)
+    return flat
+end
+
+---Whether a wire goes to a loss as its labels.
+---@param wire nerv.Wire
+---@return boolean
+function graph.carries_labels(wire)
+    local to = wire.to
+    return to ~= nil
+        and to.inputs[2] == wire
+        and to
+            .layer --[[@as nerv.SoftmaxCELayer]]
+            .compressed == true
+end
+
+---Gives each wire the storage that its layers work in, and puts a cast where the two ends differ.
+---@param flat nerv.Graph
+---@param low boolean whether layers that can should work in bf16
+---@param free_inputs boolean whether the graph's inputs can come in any type
+function graph.assign_storage(flat, low, free_inputs)
+    local nodes = {}
+    ---@return nerv.Wire
+    local function cast(wire, storage, consumer)
+        local widths = { wire.width }
+        local layer = Cast("cast", {}, { dim_in = widths, dim_out = widths })
+        local converted = expand(nodes, layer, { wire })[1]
+        converted.storage, converted.to = storage, consumer
+        return converted
+    end
+    for _, node in ipairs(flat.nodes) do
+        local traits = node.traits or {}
+        for port, wire in ipairs(node.inputs) do
+            local storage = low and traits.bf16 and (port == 1 or not traits.loss) and "bf16" or "real"
+            if free_inputs and not wire.from then
+                wire.storage = traits.loss and graph.carries_labels(wire) and "int" or storage
+            elseif wire.storage ~= storage then
+                node.inputs[port] = cast(wire, storage, node)
+            end
+        end
+        nodes[#nodes + 1] = node
+        for _, wire in ipairs(node.outputs) do
+            wire.storage = low and traits.bf16 and not traits.loss and "bf16" or "real"
+        end
+    end
+    for port, wire in ipairs(flat.outputs) do
+        if wire.storage ~= "real" or not wire.from then
+            flat.outputs[port] = cast(wire, "real", nil)
+        end
+    end
+    flat.nodes = nodes
+end
+
+---Whether a node has anything to do in the update.
+---@param node nerv.Node
+---@return boolean
+function graph.is_trained(node)
+    return node.layer.update ~= Layer.update or (node.layer.__traits or {}).trains ~= nil
+end
+
+---Gives a gradient to each wire behind which something is trained. A user's layer gets one for every input.
+---@param flat nerv.Graph
+---@param all boolean whether the gradients at the graph's inputs are wanted too
+function graph.add_gradients(flat, all)
+    local function add(wires)
+        for _, wire in ipairs(wires) do
+            if wire.storage ~= "int" and not wire.gradient then
+                wire.gradient = { width = wire.width, storage = wire.storage }
+            end
+        end
+    end
+    add(all and flat.inputs or {})
+    for _, node in ipairs(flat.nodes) do
+        local behind = false
+        for _, wire in ipairs(node.inputs) do
+            behind = behind or wire.gradient ~= nil
+        end
+        if behind or graph.is_trained(node) then
+            add(node.outputs)
+            -- A user's layer may find its own gradients on the way back.
+            node.goes_back = behind or not node.traits
+        end
+        if node.goes_back and not node.traits then
+            add(node.inputs)
+        end
+    end
+end
+
+return graph

@@ -1,0 +1,301 @@
+---A plan: a network's instructions and buffers for one class of matrices, and the loop that runs them.
+---  "script"    three phases, called apart, on the caller's matrices
+---  "train"     one step of all three, on inputs and outputs that the plan owns
+---  "evaluate"  the forward pass alone, likewise
+local assign_buffers = require("nerv.plan.buffers")
+local assign_lanes = require("nerv.plan.lanes")
+local check = require("nerv.check")
+local class = require("nerv.class")
+local core = require("nerv.core")
+local graphs = require("nerv.plan.graph")
+local matrix = require("nerv.matrix")
+local optimizer = require("nerv.optimizer")
+local precision = require("nerv.precision")
+local profile = require("nerv.profile")
+local program = require("nerv.plan.program")
+
+---Above this many rows, buffers are large enough that reusing them matters more than letting updates lag.
+local LARGE_BATCH = 1024
+
+---@alias nerv.PlanMode "script"|"train"|"evaluate"
+
+---@class nerv.Plan
+---@field enabled boolean false runs every layer plainly; on the class, this sets the default
+---@field network nerv.DAGLayer
+---@field real nerv.MatrixClass
+---@field capacity integer rows
+---@field batch_size integer what the layers were given in `init`
+---@field precision? string as asked for
+---@field graph nerv.Graph
+---@field params nerv.MatrixParam[] all that its layers hold
+---@field direct table<nerv.Param, true> those that are updated as soon as their one gradient is known
+---@field shared nerv.MatrixParam[] the other trained parameters of built-in layers
+---@field phases table<string, nerv.Instruction[]> by method name, or just `step`
+---@field buffers nerv.Values at full capacity
+---@field values table<integer, nerv.Values> by rows
+---@field rows? integer those that the users' layers are sized for
+---@field reached? table<string, integer> the rows with which each phase last ran
+---@overload fun(network: nerv.DAGLayer, mode: nerv.PlanMode, real: nerv.MatrixClass, capacity: integer): nerv.Plan
+local Plan = class("nerv.plan.Plan")
+Plan.enabled = true
+
+---@param instructions nerv.Instruction[]
+function Plan:classify_params(instructions)
+    local uses = {}
+    self.params, self.direct, self.shared = {}, {}, {}
+    for _, node in ipairs(self.graph.nodes) do
+        for _, param in ipairs(node.layer:get_params():sorted()) do
+            if not uses[param] and class.is_type(param, "nerv.MatrixParam") then
+                self.params[#self.params + 1] = param
+            end
+            uses[param] = (uses[param] or 0) + 1
+        end
+    end
+    for _, instruction in ipairs(instructions) do
+        local param = instruction.param
+        if param and instruction.capturable then
+            if self.enabled and uses[param] == 1 then
+                self.direct[param] = true
+            else
+                self.shared[#self.shared + 1] = param
+            end
+        end
+    end
+end
+
+---Settles which of the graph's own ports are the caller's, and which the plan must keep.
+---@param mode nerv.PlanMode
+function Plan:mark_ports(mode)
+    local script = mode == "script"
+    for _, wire in ipairs(self.graph.inputs) do
+        wire.external, wire.reserved = script, true
+        if wire.gradient then
+            -- A user's layer cannot be expected to skip an absent gradient; it gets a buffer if the caller has none.
+            wire.gradient.external, wire.gradient.reserved = script and wire.to.traits ~= nil, true
+        end
+    end
+    for _, wire in ipairs(self.graph.outputs) do
+        local optional = wire.from.traits and wire.from.traits.loss
+        wire.external, wire.reserved = script or optional, true
+        if wire.gradient then
+            wire.gradient.external, wire.gradient.reserved = script or optional, true
+        end
+    end
+end
+
+---The last instructions of an update: gathered gradients are applied, and the guard moves on.
+---@param instructions nerv.Instruction[]
+function Plan:append_finish(instructions)
+    local capturable = true
+    for _, instruction in ipairs(instructions) do
+        capturable = capturable and (instruction.capturable or instruction.phase ~= "update")
+    end
+    local function run(_, batch)
+        if optimizer.scope.owner == self then
+            for _, param in ipairs(self.shared) do
+                optimizer.gathered(param) -- a replay has added to it without Lua knowing
+            end
+            optimizer.apply_gathered()
+            if batch.guard then
+                core.guard_advance(batch.guard)
+            end
+        end
+    end
+    instructions[#instructions + 1] =
+        { name = "optimizer", phase = "update", run = run, uses = {}, capturable = capturable }
+end
+
+---@param instructions nerv.Instruction[]
+---@param mode nerv.PlanMode
+function Plan:allocate(instructions, mode)
+    local matrices = {}
+    self.buffers, self.values = {}, {}
+    for wire, buffer in pairs(assign_buffers(instructions, self.enabled, mode == "script")) do
+        local element_type = buffer.storage == "real" and self.real.element_type or buffer.storage
+        matrices[buffer] = matrices[buffer] or matrix.class(self.real.place, element_type)(self.capacity, buffer.width)
+        self.buffers[wire] = matrices[buffer]:cols(0, wire.width)
+    end
+    for _, wire in ipairs(self.graph.outputs) do
+        if self.buffers[wire.gradient] then -- training minimises the sum of the outputs
+            self.buffers[wire.gradient]:fill(1)
+        end
+    end
+end
+
+---@param network nerv.DAGLayer
+---@param mode nerv.PlanMode
+---@param real nerv.MatrixClass
+---@param capacity integer
+function Plan:__init(network, mode, real, capacity)
+    self.network, self.real, self.capacity = network, real, capacity
+    self.batch_size = mode == "script" and network.batch_size or capacity
+    self.enabled, self.precision = Plan.enabled, network.gconf.precision
+    local script, trains = mode == "script", mode ~= "evaluate"
+
+    self.graph = graphs.flatten(network, script)
+    graphs.assign_storage(self.graph, precision.resolve(self.precision, real) == "bf16", not script)
+    if trains then
+        graphs.add_gradients(self.graph, script or not self.enabled)
+    end
+    self:mark_ports(mode)
+
+    local instructions =
+        program.compile(self.graph, { products = self.enabled, losses = self.enabled and not script }, trains)
+    self:classify_params(instructions)
+    self.phases = script and { propagate = {}, back_propagate = {}, update = {} } or { step = {} }
+    for _, instruction in ipairs(instructions) do
+        table.insert(self.phases[script and instruction.phase or "step"], instruction)
+    end
+    local last = script and "update" or "step"
+    if core.device_info(real.place).is_gpu then
+        self.phases[last] =
+            assign_lanes(self.phases[last], self.direct, real.place, not script and capacity > LARGE_BATCH)
+    end
+    if trains then
+        self:append_finish(self.phases[last])
+    end
+
+    local in_order = {}
+    for _, phase in ipairs({ "propagate", "back_propagate", "update", "step" }) do
+        for _, instruction in ipairs(self.phases[phase] or {}) do
+            in_order[#in_order + 1] = instruction
+        end
+    end
+    self:allocate(in_order, mode)
+end
+
+---@param real nerv.MatrixClass
+---@param rows integer
+---@return boolean
+function Plan:suits(real, rows)
+    local unchanged = self.enabled == Plan.enabled and self.precision == self.network.gconf.precision
+    return unchanged and real == self.real and rows <= self.capacity
+end
+
+---Lets the users' layers fit their own buffers to the batch.
+---@param rows integer
+function Plan:resize_layers(rows)
+    local batch_size = self.batch_size
+    if rows ~= (self.rows or batch_size) then
+        self.rows = rows
+        for _, node in ipairs(self.graph.nodes) do
+            if not node.traits and node.layer.resize then
+                node.layer:resize(rows, batch_size)
+            end
+        end
+    end
+end
+
+function Plan:restore_layers()
+    self:resize_layers(self.batch_size)
+end
+
+---The buffers, cut to a batch's rows.
+---@param rows integer
+---@return nerv.Values
+function Plan:bind(rows)
+    self:resize_layers(rows)
+    if not self.values[rows] then
+        local values = {}
+        for wire, buffer in pairs(self.buffers) do
+            values[wire] = buffer:rows(0, rows)
+        end
+        self.values = { [self.capacity] = self.values[self.capacity], [rows] = values }
+    end
+    return self.values[rows]
+end
+
+---Runs instructions, naming the layer in any error.
+---@param instructions nerv.Instruction[]
+---@param values nerv.Values
+---@param batch nerv.Batch
+function Plan:run(instructions, values, batch)
+    local place, scope, current = self.real.place, optimizer.scope, nil
+    local overlaps = scope and scope.owner == self and not profile.enabled
+    local ok, message = pcall(function()
+        for _, instruction in ipairs(instructions) do
+            current = instruction
+            if instruction.lane and overlaps then
+                core.use_lane(place, instruction.lane)
+                instruction.run(values, batch)
+                core.use_lane(place, 0)
+            elseif profile.enabled and not instruction.joins then
+                profile.time_layer(instruction.name .. " " .. instruction.phase, place, instruction.run, values, batch)
+            else
+                instruction.run(values, batch)
+            end
+        end
+    end)
+    if not ok then
+        for lane = 1, core.lane_count - 1 do
+            pcall(core.join_lane, place, lane)
+        end
+        check.rethrow(message, assert(current).name)
+    end
+end
+
+---Calls `action` as this plan's update, unless that of an outer graph is in progress.
+---@param batch nerv.Batch
+---@param action fun()
+function Plan:updating(batch, action)
+    if optimizer.scope then
+        return action()
+    end
+    local synced = {}
+    for param in pairs(self.direct) do -- now, since side lanes and replays must find the settings in place
+        synced[param.gconf] = synced[param.gconf] or optimizer.settings(param.gconf, self.real.place)
+    end
+    for _, param in ipairs(self.shared) do
+        synced[param.gconf] = synced[param.gconf] or optimizer.settings(param.gconf, self.real.place)
+    end
+    optimizer.within(
+        { owner = self, rows = batch.rows, guard = batch.guard, direct = self.direct, gathered = {} },
+        action
+    )
+end
+
+local PORTS = {
+    input = { side = "inputs" },
+    output = { side = "outputs" },
+    bp_err = { side = "outputs", gradient = true },
+    next_bp_err = { side = "inputs", gradient = true },
+}
+local PREVIOUS = { back_propagate = "propagate", update = "back_propagate" }
+
+---Runs one phase of a "script" plan.
+---@param phase string
+---@param lists table<string, nerv.Matrix[]> the caller's arguments, by the names of PORTS
+---@param batch? nerv.Batch
+function Plan:call(phase, lists, batch)
+    local network, rows = self.network, lists.input[1]:nrow()
+    local values = setmetatable({}, { __index = self:bind(rows) })
+    for name, list in pairs(lists) do
+        network:check(type(list) == "table", list, name, "a list of matrices")
+        for port, wire in ipairs(self.graph[PORTS[name].side]) do
+            local m, gradient = list[port], PORTS[name].gradient
+            local optional = gradient or name == "output" and (phase ~= "propagate" or (wire.from.traits or {}).loss)
+            if (m or not optional) and not (type(m) == "userdata" and m:nrow() == rows and m:ncol() == wire.width) then
+                local where = ('layer "%s": %s[%d]'):format(network.id, name, port)
+                matrix.check(m, where)
+                check.fail("%s is %dx%d; it needs to be %dx%d", where, m:nrow(), m:ncol(), rows, wire.width)
+            end
+            values[gradient and wire.gradient or wire] = m
+        end
+    end
+
+    self.reached = phase ~= "propagate" and self.reached or {}
+    if PREVIOUS[phase] and self.reached[PREVIOUS[phase]] ~= rows then
+        check.fail('layer "%s": %s needs to follow %s on the same batch', network.id, phase, PREVIOUS[phase])
+    end
+    batch = setmetatable({ rows = rows }, { __index = batch or { training = true } })
+    if phase == "update" then
+        self:updating(batch, function()
+            self:run(self.phases.update, values, batch)
+        end)
+    else
+        self:run(self.phases[phase], values, batch)
+    end
+    self.reached[phase] = rows
+end
+
+return Plan

@@ -1,0 +1,184 @@
+---Turns a flat graph into instructions, fusing neighbours by pattern.
+local check = require("nerv.check")
+local graphs = require("nerv.plan.graph")
+
+---@alias nerv.Values table<nerv.Wire, nerv.Matrix>
+
+---@class nerv.Instruction
+---@field name string for errors and profiles
+---@field phase string
+---@field run fun(values: nerv.Values, batch: nerv.Batch)
+---@field uses nerv.Wire[] all that it reads or writes
+---@field capturable boolean
+---@field param? nerv.MatrixParam the only one that it trains
+---@field lane? integer
+---@field joins? integer a lane that it waits for
+
+local program = {}
+
+---Stands in the place of a gradient that does not exist.
+---@type nerv.Wire
+local NO_WIRE = { width = 0, storage = "real", external = true }
+
+---@param wires nerv.Wire[]
+---@return nerv.Wire[]
+local function gradients_of(wires)
+    local list = {}
+    for port, wire in ipairs(wires) do
+        list[port] = wire.gradient or NO_WIRE
+    end
+    return list
+end
+
+---@param wires nerv.Wire[]
+---@param values nerv.Values
+---@return nerv.Matrix[]
+local function bound(wires, values)
+    local list = {}
+    for port, wire in ipairs(wires) do
+        list[port] = values[wire]
+    end
+    return list
+end
+
+---@param nodes nerv.Node[] one, or those that are fused
+---@param phase string
+---@param lists nerv.Wire[][]
+---@param run fun(values: nerv.Values, batch: nerv.Batch)
+---@return nerv.Instruction
+local function instruction(nodes, phase, lists, run)
+    local node, uses = nodes[1], {}
+    for _, list in ipairs(lists) do
+        for _, wire in ipairs(list) do
+            uses[#uses + 1] = wire
+            -- A user's layer may keep a matrix, or leave one unwritten.
+            wire.reserved = wire.reserved or not node.traits
+        end
+    end
+    local name = ('layer "%s"'):format(node.name) .. (nodes[2] and (' with "%s"'):format(nodes[2].name) or "")
+    local capturable = node.traits ~= nil or node.layer.capturable == true
+    return { name = name, phase = phase, run = run, uses = uses, capturable = capturable }
+end
+
+---An instruction that calls one of the layer's own methods with these lists.
+---@param node nerv.Node
+---@param phase string
+---@param lists nerv.Wire[][]
+---@return nerv.Instruction
+local function plain(node, phase, lists)
+    local layer = node.layer
+    return instruction({ node }, phase, lists, function(values, batch)
+        local arguments = {}
+        for i, list in ipairs(lists) do
+            arguments[i] = bound(list, values)
+        end
+        arguments[#lists + 1] = batch
+        layer[phase](layer, unpack(arguments))
+    end)
+end
+
+---@param node nerv.Node?
+---@param trait string
+---@return any
+local function has(node, trait)
+    return node and node.traits and node.traits[trait]
+end
+
+---@class nerv.Fusions
+---@field products boolean affine + activation, forward and backward
+---@field losses boolean softmax + cross-entropy + its gradient, which needs both passes in one step
+
+---@param node nerv.Node
+---@param fuse nerv.Fusions
+---@param absorbed table<nerv.Node, table<string, true>> the phases that other instructions have taken over
+---@return nerv.Instruction
+local function forward(node, fuse, absorbed)
+    local layer, x, y = node.layer, node.inputs[1], node.outputs[1]
+    if fuse.products and has(node, "affine") and has(y.to, "activation") then
+        local partner = assert(y.to)
+        local activation, activated = has(partner, "activation"), partner.outputs[1]
+        absorbed[partner].propagate = true
+        return instruction({ node, partner }, "propagate", { { x, activated } }, function(values)
+            layer --[[@as nerv.AffineLayer]]:forward(values[activated], values[x], activation)
+        end)
+    end
+    local unweighted = has(node, "cross_entropy") and not (y and y.to) and not node.inputs[2].gradient
+    if fuse.losses and unweighted and x.gradient then
+        absorbed[node].back_propagate = true
+        return instruction({ node }, "propagate", { node.inputs, { x.gradient } }, function(values, batch)
+            layer --[[@as nerv.SoftmaxCELayer]]:propagate(bound(node.inputs, values), {}, batch, values[x.gradient])
+        end)
+    end
+    return plain(node, "propagate", { node.inputs, node.outputs })
+end
+
+---@param node nerv.Node
+---@param fuse nerv.Fusions
+---@param absorbed table<nerv.Node, table<string, true>>
+---@return nerv.Instruction
+local function backward(node, fuse, absorbed)
+    local x = node.inputs[1]
+    if fuse.products and has(node, "affine") and has(x.from, "activation") then
+        local partner = assert(x.from)
+        local derivative = has(partner, "activation") .. "_grad"
+        local dx, dy = partner.inputs[1].gradient, node.outputs[1].gradient
+        absorbed[partner].back_propagate = true
+        return instruction({ node, partner }, "back_propagate", { { dx, dy, x } }, function(values)
+            node
+                .layer --[[@as nerv.AffineLayer]]
+                :backward(values[dx], values[dy], derivative, values[x])
+        end)
+    end
+    local reads = node.traits and (node.traits.backward_reads or "neither")
+    local inputs = (not reads or reads == "input") and node.inputs or {}
+    local outputs = (not reads or reads == "output") and node.outputs or {}
+    return plain(node, "back_propagate", { gradients_of(node.outputs), gradients_of(node.inputs), inputs, outputs })
+end
+
+---@param node nerv.Node
+---@return nerv.Instruction[]
+local function updates(node)
+    local trains = has(node, "trains")
+    if not trains then
+        return { plain(node, "update", { gradients_of(node.outputs), node.inputs, node.outputs }) }
+    end
+    local list, dy = {}, node.outputs[1].gradient
+    for i, field in ipairs(check.sorted_keys(trains)) do
+        local param, x = node.layer[field], node.inputs[trains[field]]
+        list[i] = instruction({ node }, "update", { { dy, x } }, function(values)
+            param:learn(check.that(values[dy], values[dy], "bp_err[1]", "a matrix"), values[x])
+        end)
+        list[i].param, list[i].capturable = param, param:updates_as_standard()
+    end
+    return list
+end
+
+---The instructions of all three phases. Each layer's update follows its back_propagate, the last to read its
+---weights.
+---@param graph nerv.Graph
+---@param fuse nerv.Fusions
+---@param trains boolean false for the forward pass alone
+---@return nerv.Instruction[]
+function program.compile(graph, fuse, trains)
+    local list, absorbed = {}, {}
+    for _, node in ipairs(graph.nodes) do
+        absorbed[node] = {}
+    end
+    for _, node in ipairs(graph.nodes) do
+        if not absorbed[node].propagate then
+            list[#list + 1] = forward(node, fuse, absorbed)
+        end
+    end
+    for i = trains and #graph.nodes or 0, 1, -1 do
+        local node = graph.nodes[i]
+        if node.goes_back and not absorbed[node].back_propagate then
+            list[#list + 1] = backward(node, fuse, absorbed)
+        end
+        for _, update in ipairs(graphs.is_trained(node) and updates(node) or {}) do
+            list[#list + 1] = update
+        end
+    end
+    return list
+end
+
+return program
