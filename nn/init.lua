@@ -8,7 +8,7 @@ local matrix = require("nerv.matrix")
 local random = require("nerv.random")
 local transforms = require("nerv.transforms")
 
-for _, name in ipairs({ "param", "param_repo", "layer_repo", "sgd_buffer", "step" }) do
+for _, name in ipairs({ "param", "param_repo", "layer_repo", "sgd_buffer", "step", "model" }) do
     require("nerv." .. name)
 end
 for name in ("activations affine affine_recurrent combiner dag dropout fixed mse softmax softmax_ce"):gmatch("%S+") do
@@ -46,7 +46,18 @@ nerv.start_profile = require("nerv.profile").start
 
 nerv.nn = require("nerv.network").nn
 nerv.network = require("nerv.network").build
+nerv.with_loss = require("nerv.network").with_loss
+nerv.option = require("nerv.train.config").option
+nerv.list_files = require("nerv.fs").list
 nerv.gradcheck = require("nerv.gradcheck")
+
+---What `nerv train` does.
+---@param path string a config file
+---@param arguments? string[] each `key=value`
+---@return table<string, number>? results on the test set, if there is one
+function nerv.train(path, arguments)
+    return require("nerv.train")(path, arguments)
+end
 
 ---Turns the planner's fusion, buffer reuse and CUDA graphs off or on, for graphs that run from now on.
 ---@param enabled boolean

@@ -257,4 +257,20 @@ local function network(gconf, dim_in, definition, options)
     return DAG(options.id or "network", gconf, conf)
 end
 
-return { nn = nn, build = network }
+---A graph that takes `body`'s input and a column of labels, and ends in softmax and cross-entropy.
+---@param body nerv.Layer
+---@return nerv.DAGLayer
+local function with_loss(body)
+    local gconf, layers, dim_in, dim_out = body.gconf, LayerRepo(), body:get_dim()
+    local loss = { dim_in = { dim_out[1], 1 }, dim_out = {}, compressed = true }
+    layers:add("body", body)
+    layers:add("loss", class.get("nerv.SoftmaxCELayer")("loss", gconf, loss))
+    local connections = { ["<input>[1]"] = "body[1]", ["body[1]"] = "loss[1]", ["<input>[2]"] = "loss[2]" }
+    return DAG(
+        "training",
+        gconf,
+        { dim_in = { dim_in[1], 1 }, dim_out = {}, sub_layers = layers, connections = connections }
+    )
+end
+
+return { nn = nn, build = network, with_loss = with_loss }

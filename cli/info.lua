@@ -1,0 +1,72 @@
+---`nerv info`: the devices and libraries, or a model's layers.
+local Model = require("nerv.model")
+local core = require("nerv.core")
+local device = require("nerv.device")
+local graphs = require("nerv.plan.graph")
+
+local function describe_devices()
+    print(("nerv %s, %s"):format(core.version, jit.version))
+    local host, compute = device.info("host"), device.info("compute")
+    for _, info in ipairs({ host, compute.is_gpu and compute or nil }) do
+        local precisions = "fp32" .. (info.fast_tf32 and " tf32" or "") .. (info.fast_bf16 and " bf16" or "")
+        local threads = info.is_gpu and "" or (", %d threads"):format(info.threads)
+        print(("%-7s %s%s; %s; %s"):format(info.name, info.hardware, threads, info.libraries, precisions))
+    end
+end
+
+---@param layer nerv.Layer
+---@return integer
+local function count_weights(layer)
+    local count = 0
+    for _, param in ipairs(layer:get_params():sorted()) do
+        local weights = param --[[@as nerv.MatrixParam]].trans
+        count = count + weights:nrow() * weights:ncol()
+    end
+    return count
+end
+
+---@param path string
+local function describe_model(path)
+    if not core.compute_is_open() then
+        device.select("cpu")
+    end
+    local model, format = Model.load(path), "%-20s %-26s %-10s %-10s %10s"
+    if model.frontend then
+        local features = model.frontend.features
+        local kind, rate = features.options.type, features.options.sample_frequency
+        print(
+            ("features: %d %s at %g Hz, %d frames to each side"):format(
+                features:dim(),
+                kind,
+                rate,
+                model.frontend.context
+            )
+        )
+    end
+    print(format:format("layer", "class", "inputs", "outputs", "weights"))
+    for _, root in ipairs(model.transform and { model.transform, model.network } or { model.network }) do
+        for _, node in ipairs(graphs.flatten(root).nodes) do
+            local dim_in, dim_out = node.layer:get_dim()
+            local inputs, outputs = table.concat(dim_in, ","), table.concat(dim_out, ",")
+            print(format:format(node.name, node.layer.__typename, inputs, outputs, count_weights(node.layer)))
+        end
+    end
+    print(("%d weights in the network"):format(count_weights(model.network)))
+    if model.tokens then
+        local shown = math.min(#model.tokens, 20)
+        local more = shown < #model.tokens and " ..." or ""
+        print(("%d tokens: %s%s"):format(#model.tokens, table.concat(model.tokens, " ", 1, shown), more))
+    end
+end
+
+---@param arguments string[]
+return function(arguments)
+    local parser = require("argparse")("nerv info", "List the devices and libraries, or a model's layers.")
+    parser:argument("model", "a .safetensors file from nerv train"):args("?")
+    local path = parser:parse(arguments).model
+    if path then
+        describe_model(path)
+    else
+        describe_devices()
+    end
+end

@@ -1,0 +1,39 @@
+---Trains what a config file describes, be it one of ours or one of NERV's.
+local Run = require("nerv.train.run")
+local check = require("nerv.check")
+local config = require("nerv.train.config")
+local core = require("nerv.core")
+local log = require("nerv.log")
+local random = require("nerv.random")
+local trainer = require("nerv.train.trainer")
+
+---@param path string
+---@param arguments? string[] each `key=value`
+---@return table<string, number>? results on the test set, if there is one
+return function(path, arguments)
+    _G.gconf = nil
+    local given, overrides, options = config.read(path, arguments or {})
+    local kind = type(given) == "table" and given ~= _G.gconf and "recipe" or "nerv_config"
+    given = kind == "recipe" and given or _G.gconf
+    if type(given) ~= "table" then
+        check.fail("%s is not a config; it needs to return a table or, as NERV's do, to set the global gconf", path)
+    end
+    local reader = require("nerv.train." .. kind)
+    local settings = reader.settings(given, path, overrides, options)
+    check.context(path, config.validate, settings)
+
+    local run = Run(settings.out)
+    random.seed(settings.seed)
+    local device = core.device_info("compute")
+    local threads = device.is_gpu and "" or (", %d threads"):format(device.threads)
+    log.info("nerv %s on %s (%s%s), %s", core.version, device.name, device.hardware, threads, device.libraries)
+    local job = reader.job(settings)
+    job.model:serialize() -- a model that cannot be saved should fail now
+    run:start(config.merge(options, config.merge(settings, { config = path }, "settings"), "settings"))
+    local results = trainer(job, run)
+    for _, key in ipairs(check.sorted_keys(results or {})) do
+        log.info("%s: %.2f%%", key:gsub("_", " "), assert(results)[key])
+    end
+    log.mirror = nil
+    return results
+end
