@@ -11,12 +11,14 @@ local safetensors = require("nerv.safetensors")
 
 local FORMAT_VERSION = 1
 local BATCH_ROWS, FILES_AT_ONCE = 1024, 512
+local PARTS = { network = true, transform = true, frontend = true, tokens = true, counts = true }
 
 ---@class nerv.ModelParts
 ---@field network nerv.Layer
 ---@field transform? nerv.Layer a NERV config's global transform, which comes before the network
 ---@field frontend? nerv.Frontend
 ---@field tokens? string[] the word that each output stands for
+---@field counts? nerv.Matrix host double 1 x outputs: each class's frames in training, from which priors come
 
 ---@class nerv.Model: nerv.ModelParts
 ---@field step? nerv.Step
@@ -26,13 +28,18 @@ local Model = class("nerv.Model")
 ---@param parts nerv.ModelParts
 function Model:__init(parts)
     check.that(type(parts) == "table", parts, "Model: the argument", "a table")
-    check.known_keys(parts, { network = true, transform = true, frontend = true, tokens = true }, "Model")
+    check.known_keys(parts, PARTS, "Model")
     check.that(class.is_type(parts.network, "nerv.Layer"), parts.network, "Model: network", "a layer")
     self.network, self.transform, self.frontend, self.tokens =
         parts.network, parts.transform, parts.frontend, parts.tokens
     local outputs = select(2, self.network:get_dim())[1]
     if self.tokens and #self.tokens ~= outputs then
         check.fail("the network has %s outputs; it needs %d, one per label", tostring(outputs or "no"), #self.tokens)
+    end
+    self.counts = parts.counts and matrix.check(parts.counts, "Model: counts"):to("cpu", "double")
+    if self.counts and (self.counts:nrow() ~= 1 or self.counts:ncol() ~= outputs) then
+        local format = "the class counts are %dx%d; they need to be 1x%s, one per output of the network"
+        check.fail(format, self.counts:nrow(), self.counts:ncol(), tostring(outputs))
     end
 end
 
@@ -44,6 +51,7 @@ function Model:serialize()
     for name, tensor in pairs(self.frontend and self.frontend:tensors() or {}) do
         tensors["$frontend." .. name] = tensor
     end
+    tensors["$counts"] = self.counts
     return tensors,
         {
             format = "nerv",
@@ -84,7 +92,13 @@ local function deserialize(tensors, metadata)
     for i, token in ipairs(tokens or {}) do
         check.that(type(token) == "string", token, "token " .. i, "a string")
     end
-    return Model({ network = roots.network, transform = roots.transform, frontend = frontend, tokens = tokens })
+    return Model({
+        network = roots.network,
+        transform = roots.transform,
+        frontend = frontend,
+        tokens = tokens,
+        counts = tensors["$counts"],
+    })
 end
 
 ---Opens a model or a checkpoint on the compute device. Nothing in the file is run.
