@@ -11,7 +11,8 @@ static nerv_lua_place *place_of(lua_State *L, const nerv_device *device) {
 
 /* Lua sees only a matrix's few bytes of userdata, so native bytes drive its collector. The allowance grows with
  * what is live and with Lua's heap, which keeps the collections' share of the time bounded. */
-static void collect_if_due(lua_State *L, nerv_lua_place *place, double wanted_bytes) {
+void nerv_lua_collect_if_due(lua_State *L, const nerv_device *device, double wanted_bytes) {
+    nerv_lua_place *place = place_of(L, device);
     const int64_t *live = &nerv_info(place->device)->live_bytes;
     int64_t least = nerv_is_host(place->device) ? HOST_GARBAGE_BYTES : GPU_GARBAGE_BYTES;
     least = nerv_max(least, (int64_t)lua_gc(L, LUA_GCCOUNT, 0) * 4096);
@@ -33,9 +34,8 @@ static nerv_lua_object *push_object(lua_State *L, const nerv_lua_place *place, n
 }
 
 const nerv_matrix *nerv_lua_push_matrix(lua_State *L, nerv_device *device, nerv_type type, int64_t nrow, int64_t ncol) {
-    nerv_lua_place *place = place_of(L, device);
-    collect_if_due(L, place, (double)nrow * (double)ncol * (double)nerv_type_size(type));
-    nerv_lua_object *object = push_object(L, place, type);
+    nerv_lua_collect_if_due(L, device, (double)nrow * (double)ncol * (double)nerv_type_size(type));
+    nerv_lua_object *object = push_object(L, place_of(L, device), type);
     NERV_TRY(L, nerv_alloc(&object->m, device, type, nrow, ncol, &err));
     object->tag = NERV_MATRIX_TAG;
     return &object->m;

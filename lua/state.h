@@ -42,6 +42,9 @@ nerv_lua_object *nerv_lua_self(lua_State *L);
 nerv_device *nerv_lua_device(lua_State *L, int index);
 nerv_place nerv_lua_place_name(lua_State *L, int index);
 
+/* Runs the collector if the device holds enough native bytes, counting those about to be asked for. */
+void nerv_lua_collect_if_due(lua_State *L, const nerv_device *device, double wanted_bytes);
+
 /* Pops a value and sets one function, as nerv_lua_set_functions does, with that value as its third upvalue. */
 void nerv_lua_set_closure(lua_State *L, const char *name, lua_CFunction function);
 
@@ -56,6 +59,7 @@ void nerv_lua_open_devices(lua_State *L);
 void nerv_lua_open_matrices(lua_State *L);
 void nerv_lua_open_training(lua_State *L);
 void nerv_lua_open_files(lua_State *L);
+void nerv_lua_open_sparse(lua_State *L);
 void nerv_lua_open_access(lua_State *L);
 void nerv_lua_open_ops(lua_State *L);
 void nerv_lua_add_index_methods(lua_State *L);

@@ -16,6 +16,7 @@ for name in ("activations affine affine_recurrent combiner dag dropout fixed mse
 end
 require("nerv.corpus")
 require("nerv.error_rate")
+require("nerv.sparse")
 
 ---@class nerv
 ---@field [string] any a class, by the name that follows "nerv."

@@ -94,6 +94,7 @@ void free_graph(void *graph) { cudaGraphExecDestroy(static_cast<cudaGraphExec_t>
 
 void close_gpu(nerv_device *device) {
     nerv_gpu *gpu = gpu_of(device);
+    nerv_cusparse_close(gpu->cusparse);
     for (const nerv_lane &lane : gpu->lanes) {
         if (lane.blas) cublasDestroy(lane.blas);
         if (lane.reached) cudaEventDestroy(lane.reached);

@@ -35,6 +35,7 @@ struct nerv_gpu {
     nerv_lane lanes[NERV_LANE_COUNT];
     nerv_fault *fault;
     int *claimed;
+    struct nerv_cusparse *cusparse; /* loaded on first use */
     int multiprocessors;
     bool chains_launches; /* a kernel may start while the one before it drains; see launch.cuh */
     decltype(cuTensorMapEncodeTiled) *encode_tensor_map; /* set where the Hopper kernels can run */
@@ -52,5 +53,11 @@ nerv_fault_site nerv_cuda_fault_site(nerv_device *device, const char *caller, co
 /* c = alpha op(a) op(b) + beta c through cuBLAS; the epilogue is the caller's. */
 void nerv_cuda_gemm(const nerv_product_args *args);
 void nerv_cuda_describe_gemm(nerv_device_info *info);
+
+/* Sparse kernels for either type. */
+void nerv_cusparse_transpose(nerv_sparse *dst, const nerv_sparse *src);
+void nerv_cusparse_times_dense(const nerv_sparse_product_args *args);
+void nerv_cusparse_times_sparse(nerv_sparse *dst, const nerv_sparse *a, const nerv_sparse *b);
+void nerv_cusparse_close(nerv_cusparse *library);
 
 extern const nerv_kernels nerv_cuda_float, nerv_cuda_double, nerv_cuda_bf16, nerv_cuda_int;

@@ -38,6 +38,10 @@ namespace {
 #include "matrix/cuda/product.cuh"
 #endif
 
+#ifdef ELEM_IS_REAL
+#include "matrix/cuda/sparse.cuh"
+#endif
+
 } // namespace
 
 #include "matrix/generic/kernel_table.inc"

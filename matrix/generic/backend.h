@@ -4,6 +4,7 @@
 
 #include "matrix/generic/device.h"
 #include "matrix/generic/ops.h"
+#include "matrix/generic/sparse.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -34,6 +35,8 @@ typedef struct {
     void (*guard_advance)(const nerv_matrix *guard);
     void (*apply_gradient)(const nerv_update *update, const nerv_matrix *gradient);
     void (*product)(const nerv_product_args *args);
+
+    const nerv_sparse_kernels *sparse; /* for float and double */
 } nerv_kernels;
 
 typedef struct {

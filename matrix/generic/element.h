@@ -9,9 +9,11 @@
 #if defined(NERV_ELEMENT_float)
 typedef float elem, real;
 #define ELEM_TYPE NERV_FLOAT
+#define ELEM_IS_REAL
 #elif defined(NERV_ELEMENT_double)
 typedef double elem, real;
 #define ELEM_TYPE NERV_DOUBLE
+#define ELEM_IS_REAL
 #elif defined(NERV_ELEMENT_bf16)
 typedef nerv_bf16 elem;
 typedef float real;

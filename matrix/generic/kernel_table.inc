@@ -23,4 +23,7 @@ const nerv_kernels NERV_KERNELS = {
     .apply_gradient = apply_gradient,
     .product = product,
 #endif
+#ifdef ELEM_IS_REAL
+    .sparse = &sparse_kernels,
+#endif
 };

@@ -20,4 +20,8 @@
 #include "matrix/host/product.inc"
 #endif
 
+#ifdef ELEM_IS_REAL
+#include "matrix/host/sparse.inc"
+#endif
+
 #include "matrix/generic/kernel_table.inc"

@@ -25,7 +25,8 @@ local FIELDS = {
 }
 -- stylua: ignore
 local SHAPES = {
-    { 3, 3 }, { 3, 3 }, { 3, 3 }, { 1, 3 }, { 3, 1 }, { 1, 1 }, { 0, 3 }, { 3, 0 }, { 0, 0 }, { 2 ^ 40, 0 }, { 0, 2 ^ 40 },
+    { 3, 3 }, { 3, 3 }, { 3, 3 }, { 1, 3 }, { 3, 1 }, { 1, 1 }, { 0, 3 }, { 3, 0 }, { 0, 0 },
+    { 2 ^ 40, 0 }, { 0, 2 ^ 40 },
 }
 local OTHERS = { true, false, {}, { {} }, { 1, 2 }, { { 1 }, { 2, 3 } }, io.tmpfile(), newproxy(), error, tostring }
 OTHERS[#OTHERS + 1] = require("ffi").new("int[1]")
@@ -98,6 +99,7 @@ for _, name in ipairs({ "MMatrixInt", "CuMatrixFloat" }) do
 end
 exercise("concat", nerv.concat)
 exercise_all("core", core)
+exercise_all("SparseMatrix", nerv.SparseMatrix, nerv.CuMatrixFloat.from_table({ { 1, 0, 2 } }):to_sparse())
 for _, handle in ipairs({ unpack(handles) }) do
     local methods = debug.getmetatable(handle) and debug.getmetatable(handle).__index
     exercise_all("handle", type(methods) == "table" and methods or {}, handle)
