@@ -81,8 +81,8 @@ function safetensors.save(path, tensors, metadata)
         end
     end
 
-    ---@type table<string, table>
-    local header = { [METADATA] = metadata }
+    ---@type table<string, any>
+    local header = {}
     local stored, offset = {}, 0
     for _, dtype in ipairs(DTYPES) do
         for _, name in ipairs(names) do
@@ -95,6 +95,7 @@ function safetensors.save(path, tensors, metadata)
             end
         end
     end
+    header[METADATA] = metadata
     local text = json.encode(header)
     text = text .. (" "):rep(-#text % LENGTH_SIZE)
 
