@@ -3,15 +3,17 @@ local Corpus = require("nerv.corpus")
 local Features = require("nerv.features")
 local List = require("nerv.list")
 local check = require("nerv.check")
+local core = require("nerv.core")
 local device = require("nerv.device")
 local kaldi = require("nerv.kaldi")
 local log = require("nerv.log")
+local matrix = require("nerv.matrix")
 local parse = require("nerv.cli.kaldi_options")
 local transforms = require("nerv.transforms")
 
 local USAGE = [[nerv feats fbank|mfcc [options] WAV_RSPEC WSPEC
 
-WAV_RSPEC is scp:FILE, ark:FILE, a data directory or a manifest.
+WAV_RSPEC is scp:FILE, ark:FILE, a data directory or a manifest. --device cuda computes on the GPU.
 Options without a description are those of Kaldi's compute-fbank-feats and compute-mfcc-feats.]]
 
 ---Enough work for each thread between two writes, in little memory.
@@ -65,6 +67,7 @@ end
 ---@param take fun(key: string, frames: nerv.Matrix, seconds: number, failure: string?)
 local function compute_all(features, recordings, seed, take)
     local threads = device.info("host").threads
+    local where = core.compute_is_open() and "cuda" or "cpu" -- only --device cuda has opened it by now
     local done, wanted = 0, threads
     repeat
         local keys, sources = {}, {}
@@ -74,7 +77,8 @@ local function compute_all(features, recordings, seed, take)
                 break
             end
         end
-        local packed, offsets, seconds, failures = features:try_files(sources, seed, done)
+        local packed, offsets, seconds, failures = features:try_files(sources, seed, done, where)
+        packed = matrix.as(packed, matrix.class("host", "float"))
         for i, key in ipairs(keys) do
             take(key, packed:rows(offsets[i], offsets[i + 1]), seconds[i], failures[i])
         end

@@ -9,6 +9,7 @@
 #include <string.h>
 
 static void release_features(void *features) { nerv_features_free(features); }
+static void release_spans(void *spans) { free(*(nerv_utterance_span **)spans); }
 static void release_audio(void *audio) { free(((nerv_audio *)audio)->samples); }
 
 typedef struct {
@@ -26,6 +27,7 @@ static void release_jobs(void *handle) {
 
 const nerv_handle_type nerv_features_handle = {"feature tables", sizeof(nerv_features), release_features};
 static const nerv_handle_type audio_handle = {"decoded audio", sizeof(nerv_audio), release_audio};
+static const nerv_handle_type spans_handle = {"utterance spans", sizeof(nerv_utterance_span *), release_spans};
 static const nerv_handle_type jobs_handle = {"feature jobs", sizeof(job_list), release_jobs};
 
 /* ---- Options ---- */
@@ -129,36 +131,77 @@ static uint64_t dither_key(lua_State *L, int seed_index, int64_t number) {
     return nerv_derive_key(nerv_lua_opt_integer(L, seed_index, "seed", 0), number);
 }
 
-/* tables:compute(samples, seed) */
-static int l_compute(lua_State *L) {
-    const nerv_features *features = nerv_lua_handle(L, 1, &nerv_features_handle);
-    const nerv_matrix *samples = nerv_lua_host_matrix(L, 2, "samples", NERV_FLOAT);
-    if (samples->nrow != 1) nerv_lua_raise(L, "samples has %" PRId64 " rows; it needs one", samples->nrow);
-    uint64_t key = dither_key(L, 3, 0);
-    nerv_device *host = nerv_lua_host(L);
-    const nerv_matrix *frames =
-        nerv_lua_push_matrix(L, host, NERV_FLOAT, nerv_frame_count(features, samples->ncol), features->dim);
-    NERV_TRY(L, nerv_compute_features(frames->data, features, samples->data, samples->ncol, key,
-                                      nerv_info(host)->threads, &err));
-    return 1;
-}
-
 static void set_number(lua_State *L, int table, int position, double value) {
     lua_pushnumber(L, value);
     lua_rawseti(L, table, position);
 }
 
-/* Pushes the packed frames, their offsets, the seconds of each job, and the messages of those that failed. */
+/* Takes a row of floats, or a string of 16-bit samples. Returns the device that their features belong on. */
+static nerv_device *samples_at(lua_State *L, int index, nerv_packed_audio *audio) {
+    if (lua_type(L, index) == LUA_TSTRING) {
+        int64_t bytes = (int64_t)lua_objlen(L, index);
+        if (bytes % 2 != 0) nerv_lua_raise(L, "samples has %" PRId64 " bytes; it needs two for each", bytes);
+        *audio = (nerv_packed_audio){.samples = lua_tostring(L, index), .pcm = true, .sample_count = bytes / 2};
+        return nerv_lua_compute(L);
+    }
+    const nerv_matrix *m = nerv_lua_matrix(L, index, "samples");
+    if (m->type != NERV_FLOAT) nerv_lua_raise(L, "samples holds %s; it needs to hold float", nerv_type_names[m->type]);
+    if (m->nrow != 1) nerv_lua_raise(L, "samples has %" PRId64 " rows; it needs one", m->nrow);
+    *audio = (nerv_packed_audio){.samples = m->data, .sample_count = m->ncol};
+    return m->device;
+}
+
+static int64_t offset_at(lua_State *L, int list, int position, int64_t least, int64_t most) {
+    lua_rawgeti(L, list, position);
+    int64_t offset = nerv_lua_integer_in(L, lua_gettop(L), "an offset", least, most);
+    lua_pop(L, 1);
+    return offset;
+}
+
+/* tables:compute(samples, offsets, seed, first): the packed frames and their offsets. `first` numbers the first
+ * utterance; without `offsets` there is one. */
+static int l_compute(lua_State *L) {
+    const nerv_features *features = nerv_lua_handle(L, 1, &nerv_features_handle);
+    lua_settop(L, 5);
+    nerv_packed_audio audio;
+    nerv_device *device = samples_at(L, 2, &audio);
+    bool whole = lua_isnil(L, 3);
+    if (!whole && !(lua_istable(L, 3) && lua_objlen(L, 3) > 0)) nerv_lua_reject(L, 3, "offsets", "a list, not empty");
+    int count = whole ? 1 : (int)lua_objlen(L, 3) - 1;
+    int64_t first = nerv_lua_opt_integer(L, 5, "first", 0), nrow = 0;
+    nerv_utterance_span **spans = nerv_lua_push_handle(L, &spans_handle);
+    audio.utterances = *spans = calloc(count + 1, sizeof **spans);
+    audio.utterance_count = count;
+    if (!*spans) nerv_lua_raise(L, "out of memory for %d utterances", count);
+
+    lua_createtable(L, count + 1, 0);
+    int rows = lua_gettop(L);
+    set_number(L, rows, 1, 0);
+    for (int i = 0; i < count; i++) {
+        int64_t start = whole ? 0 : offset_at(L, 3, i + 1, 0, audio.sample_count);
+        int64_t stop = whole ? audio.sample_count : offset_at(L, 3, i + 2, start, audio.sample_count);
+        (*spans)[i] = (nerv_utterance_span){start, stop - start, nrow, dither_key(L, 4, (uint64_t)first + i)};
+        nrow += nerv_frame_count(features, stop - start);
+        set_number(L, rows, i + 2, (double)nrow);
+    }
+    const nerv_matrix *frames = nerv_lua_push_matrix(L, device, NERV_FLOAT, nrow, features->dim);
+    NERV_TRY(L, nerv_compute_packed(frames, features, &audio, &err));
+    lua_insert(L, rows);
+    return 2;
+}
+
+/* Pushes the packed frames, their offsets, the seconds of each job, and the messages of those that failed. Without a
+ * `dim`, the jobs hold samples, which make one row. */
 static void push_results(lua_State *L, const job_list *list, int dim) {
-    int64_t nrow = 0, row = 0;
-    for (int i = 0; i < list->count; i++) nrow += list->jobs[i].frame_count;
-    const nerv_matrix *packed = nerv_lua_push_matrix(L, nerv_lua_host(L), NERV_FLOAT, nrow, dim);
+    int64_t total = 0, row = 0, width = dim ? dim : 1;
+    for (int i = 0; i < list->count; i++) total += list->jobs[i].frame_count;
+    float *packed = nerv_lua_push_matrix(L, nerv_lua_host(L), NERV_FLOAT, dim ? total : 1, dim ? dim : total)->data;
     int offsets = lua_gettop(L) + 1, seconds = offsets + 1, failures = offsets + 2;
     while (lua_gettop(L) < failures) lua_newtable(L);
     set_number(L, offsets, 1, 0);
     for (int i = 0; i < list->count; i++) {
         const nerv_feature_job *job = &list->jobs[i];
-        if (job->frame_count > 0) memcpy(nerv_at(packed, row, 0), job->frames, job->frame_count * dim * sizeof(float));
+        if (job->frame_count > 0) memcpy(packed + row * width, job->frames, job->frame_count * width * sizeof(float));
         row += job->frame_count;
         set_number(L, offsets, i + 2, (double)row);
         set_number(L, seconds, i + 1, job->seconds);
@@ -167,11 +210,12 @@ static void push_results(lua_State *L, const job_list *list, int dim) {
     }
 }
 
-/* tables:compute_files(sources, seed, first), where `first` numbers the first source; see push_results. */
+/* tables:compute_files(sources, seed, first, only_read), where `first` numbers the first source; see push_results. */
 static int l_compute_files(lua_State *L) {
     const nerv_features *features = nerv_lua_handle(L, 1, &nerv_features_handle);
     if (!lua_istable(L, 2)) nerv_lua_reject(L, 2, "paths", "a list");
-    lua_settop(L, 4);
+    lua_settop(L, 5);
+    bool only_read = lua_toboolean(L, 5);
     int count = (int)lua_objlen(L, 2);
     uint64_t first = nerv_lua_opt_integer(L, 4, "first", 0);
     job_list *list = nerv_lua_push_handle(L, &jobs_handle);
@@ -181,10 +225,11 @@ static int l_compute_files(lua_State *L) {
     for (int i = 0; i < count; i++) {
         lua_rawgeti(L, 2, i + 1);
         list->jobs[i] = (nerv_feature_job){.source = source_at(L, lua_gettop(L)), .key = dither_key(L, 3, first + i)};
+        list->jobs[i].only_reads = only_read;
         lua_pop(L, 1);
     }
     nerv_run_feature_jobs(list->jobs, count, features, nerv_info(nerv_lua_host(L))->threads);
-    push_results(L, list, features->dim);
+    push_results(L, list, only_read ? 0 : features->dim);
     release_jobs(list);
     return 4;
 }
@@ -244,6 +289,7 @@ void nerv_lua_open_features(lua_State *L) {
     };
     nerv_lua_define_handle(L, &nerv_features_handle, methods);
     nerv_lua_define_handle(L, &audio_handle, NULL);
+    nerv_lua_define_handle(L, &spans_handle, NULL);
     nerv_lua_define_handle(L, &jobs_handle, NULL);
     nerv_lua_set_functions(L, functions);
 }

@@ -63,11 +63,21 @@ function Features:dim()
     return self.ncol
 end
 
----@param samples nerv.Matrix a 1 x n MMatrixFloat, at `sample_frequency`
+---@param samples nerv.Matrix 1 x n floats at `sample_frequency`, on any device
 ---@param seed? integer of the dither
----@return nerv.Matrix frames
+---@return nerv.Matrix frames on the same device
 function Features:compute(samples, seed)
-    return self.tables:compute(samples, seed)
+    return (self.tables:compute(samples, nil, seed))
+end
+
+---Computes utterances that lie end to end; on a GPU, all in one kernel.
+---@param samples nerv.Matrix|string 1 x n floats, or the bytes of 16-bit samples, which give a CuMatrixFloat
+---@param offsets integer[] utterance i has samples [offsets[i], offsets[i + 1])
+---@param seed? integer
+---@return nerv.Matrix packed all frames, end to end
+---@return integer[] offsets of their rows
+function Features:compute_packed(samples, offsets, seed)
+    return self.tables:compute(samples, offsets, seed)
 end
 
 ---Reads and computes in parallel. Each source's dither follows from the seed and its place in the list.
@@ -87,12 +97,18 @@ end
 ---@param sources nerv.AudioSource[]
 ---@param seed? integer
 ---@param skipped? integer how many sources came before, where a long list goes through in parts
+---@param device? "cpu"|"cuda" where to compute and to leave the frames; "cpu" by default
 ---@return nerv.Matrix packed
 ---@return integer[] offsets
 ---@return number[] seconds
 ---@return table<integer, string> failures
-function Features:try_files(sources, seed, skipped)
-    return self.tables:compute_files(sources, seed, skipped)
+function Features:try_files(sources, seed, skipped, device)
+    if check.choice(device or "cpu", "try_files: the device", { "cpu", "cuda" }) == "cpu" then
+        return self.tables:compute_files(sources, seed, skipped)
+    end
+    local samples, starts, seconds, failures = self.tables:compute_files(sources, seed, skipped, true)
+    local packed, offsets = self.tables:compute(samples:to("cuda"), starts, seed, skipped)
+    return packed, offsets, seconds, failures
 end
 
 return Features

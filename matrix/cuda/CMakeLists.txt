@@ -4,6 +4,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cu)
 list(FILTER sources EXCLUDE REGEX kernels.cu)
 target_sources(nerv-cuda PRIVATE ${sources})
 target_link_libraries(nerv-cuda PRIVATE nerv CUDA::cublas ${CMAKE_DL_LIBS})
+# Features round as they do on the host.
+set_source_files_properties(filterbank.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 
 set(targets nerv-cuda)
 foreach(type ${element_types})

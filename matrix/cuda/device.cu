@@ -121,6 +121,7 @@ const nerv_backend backend = {
     .record_end = record_end,
     .replay = replay,
     .free_graph = free_graph,
+    .filterbank = nerv_cuda_filterbank,
 };
 
 /* Its attributes tell which of our architectures the driver has picked, if any. */

@@ -60,4 +60,6 @@ void nerv_cusparse_times_dense(const nerv_sparse_product_args *args);
 void nerv_cusparse_times_sparse(nerv_sparse *dst, const nerv_sparse *a, const nerv_sparse *b);
 void nerv_cusparse_close(nerv_cusparse *library);
 
+void nerv_cuda_filterbank(const nerv_filterbank_args *args);
+
 extern const nerv_kernels nerv_cuda_float, nerv_cuda_double, nerv_cuda_bf16, nerv_cuda_int;

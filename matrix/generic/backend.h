@@ -3,6 +3,7 @@
 #define NERV_BACKEND_H
 
 #include "matrix/generic/device.h"
+#include "matrix/generic/filterbank.h"
 #include "matrix/generic/ops.h"
 #include "matrix/generic/sparse.h"
 
@@ -56,6 +57,7 @@ typedef struct {
     void *(*record_end)(nerv_device *device);
     void (*replay)(nerv_device *device, void *graph);
     void (*free_graph)(void *graph);
+    void (*filterbank)(const nerv_filterbank_args *args); /* all its pointers are to the device's memory */
 } nerv_backend;
 
 struct nerv_storage {

@@ -1,6 +1,7 @@
 /* From samples to features, a group of frames at a time with one frame in each lane of a vector. */
 #include "speech/features/features.h"
 
+#include "matrix/generic/filterbank_steps.h"
 #include "matrix/generic/ops.h"
 #include "speech/simd.h"
 
@@ -14,7 +15,6 @@
 
 enum { LANES = NERV_FFT_LANES, GROUPS_PER_THREAD = 32 };
 
-typedef uint32_t lane_bits __attribute__((vector_size(sizeof(nerv_lanes))));
 typedef int32_t lane_integers __attribute__((vector_size(sizeof(nerv_lanes))));
 
 typedef struct {
@@ -28,17 +28,11 @@ int64_t nerv_frame_count(const nerv_features *f, int64_t sample_count) {
     return sample_count < f->frame_length ? 0 : 1 + (sample_count - f->frame_length) / f->frame_shift;
 }
 
-/* Beyond its ends, a signal of `count` samples continues as its mirror image. */
-NERV_INLINE int64_t mirrored(int64_t position, int64_t count) {
-    while (position < 0 || position >= count) position = position < 0 ? -1 - position : 2 * count - 1 - position;
-    return position;
-}
-
 /* Lanes past the last frame repeat it. */
 NERV_INLINE void load_frames(nerv_lanes *signal, const nerv_features *f, const utterance *u, int64_t first_frame) {
-    int64_t start[LANES], shift = f->options.snip_edges ? 0 : f->frame_shift / 2 - f->frame_length / 2;
+    int64_t start[LANES];
     for (int lane = 0; lane < LANES; lane++)
-        start[lane] = nerv_min(first_frame + lane, u->frame_count - 1) * f->frame_shift + shift;
+        start[lane] = nerv_min(first_frame + lane, u->frame_count - 1) * f->frame_shift + f->first_start;
     if (start[0] < 0 || start[LANES - 1] + f->frame_length > u->sample_count) {
         for (int i = 0; i < f->frame_length; i++)
             for (int lane = 0; lane < LANES; lane++)
@@ -52,25 +46,17 @@ NERV_INLINE void load_frames(nerv_lanes *signal, const nerv_features *f, const u
     }
 }
 
-/* The noise is the sum of a hash's four bytes: bell-shaped at a fraction of the price of a true normal, and no
- * different once the FFT has summed a frame of it. */
 NERV_INLINE void add_dither(nerv_lanes *signal, const nerv_features *f, uint64_t key, int64_t first_frame) {
-    lane_bits counter, salt;
+    nerv_lane_bits halves[2], noise;
     for (int lane = 0; lane < LANES; lane++) {
         uint64_t frame_key = nerv_derive_key(key, first_frame + lane);
-        counter[lane] = (uint32_t)frame_key;
-        salt[lane] = (uint32_t)(frame_key >> 32);
+        halves[0][lane] = (uint32_t)frame_key;
+        halves[1][lane] = (uint32_t)(frame_key >> 32);
     }
-    const int sum_mean = 2 * 255;
-    const double sum_variance = 4 * (256 * 256 - 1) / 12.0;
-    float scale = (float)(f->options.dither / sqrt(sum_variance));
-    for (int i = 0; i < f->frame_length; i++, counter += 0x9e3779b9u) {
-        lane_bits bits = (counter ^ counter >> 16) * 0x85ebca6bu + salt;
-        bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
-        bits ^= bits >> 16;
-        bits = (bits & 0x00ff00ffu) + (bits >> 8 & 0x00ff00ffu);
-        lane_integers sum = (lane_integers)((bits & 0xffffu) + (bits >> 16));
-        signal[i] += scale * __builtin_convertvector(sum - sum_mean, nerv_lanes);
+    float scale = f->dither_scale;
+    for (int i = 0; i < f->frame_length; i++) {
+        dither_noise(&noise, halves, i);
+        signal[i] += scale * __builtin_convertvector((lane_integers)noise - DITHER_MEAN, nerv_lanes);
     }
 }
 
@@ -90,7 +76,7 @@ NERV_INLINE void log_energy(nerv_lanes *energy, const nerv_lanes *signal, const 
     nerv_lanes sum = {0};
     for (int i = 0; i < f->frame_length; i++) sum += signal[i] * signal[i];
     *energy = sum;
-    take_logs(energy, 1, fmaxf(FLT_EPSILON, (float)f->options.energy_floor));
+    take_logs(energy, 1, f->energy_floor);
 }
 
 /* Pre-emphasis, the window, and zeros up to the FFT's size. */
@@ -103,12 +89,6 @@ NERV_INLINE void shape_frames(nerv_lanes *signal, const nerv_features *f) {
         previous = current;
     }
     for (int i = f->frame_length; i < f->fft.size; i++) signal[i] = (nerv_lanes){0};
-}
-
-NERV_INLINE void weighted_sum(nerv_lanes *out, const nerv_lanes *x, const float *weights, int first, int end) {
-    nerv_lanes sum = {0};
-    for (int i = first; i < end; i++) sum += weights[i] * x[i];
-    *out = sum;
 }
 
 NERV_INLINE void mel_energies(nerv_lanes *mel, nerv_lanes *spectrum, const nerv_features *f) {
@@ -166,12 +146,17 @@ static bool run_job(nerv_feature_job *job, const nerv_features *f, int threads, 
     nerv_audio_options needed = {o->sample_frequency, o->channel, o->allow_downsample, o->allow_upsample};
     nerv_audio audio;
     if (!nerv_read_audio(&audio, &job->source, &needed, err)) return false;
+    job->seconds = (double)audio.count / audio.rate;
+    if (job->only_reads) {
+        job->frames = audio.samples;
+        job->frame_count = audio.count;
+        return true;
+    }
     int64_t frame_count = nerv_frame_count(f, audio.count);
     job->frames = malloc((frame_count * f->dim + 1) * sizeof(float));
     bool ok = job->frames ? nerv_compute_features(job->frames, f, audio.samples, audio.count, job->key, threads, err)
                           : nerv_fail(err, "%s: out of memory for its features", job->source.name);
     job->frame_count = ok ? frame_count : 0;
-    job->seconds = (double)audio.count / audio.rate;
     free(audio.samples);
     return ok;
 }

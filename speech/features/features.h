@@ -18,17 +18,19 @@ typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by
 
 nerv_feature_options nerv_default_feature_options(bool mfcc);
 
-/* The options and everything that follows from them, as flat arrays that a device could take as they are. */
+/* The options and everything that follows from them, as flat arrays that a GPU takes as they are. */
 typedef struct {
     nerv_feature_options options;
     int frame_length, frame_shift; /* in samples */
-    int dim;                       /* columns of the result */
-    int energy_column;             /* where the log energy goes, or -1 */
-    int first_mel_column;          /* fbank: where the bins start */
-    float *window;                 /* frame_length */
-    float *mel_weights;            /* num_mel_bins x fft.size / 2 */
-    int (*mel_span)[2];            /* each bin's weights are zero outside [first, end) */
-    float *dct;                    /* MFCC: dim x num_mel_bins, with the lifter and HTK's order worked in */
+    int first_start;               /* the sample at which frame 0 starts */
+    float dither_scale, energy_floor;
+    int dim;              /* columns of the result */
+    int energy_column;    /* where the log energy goes, or -1 */
+    int first_mel_column; /* fbank: where the bins start */
+    float *window;        /* frame_length */
+    float *mel_weights;   /* num_mel_bins x fft.size / 2 */
+    int (*mel_span)[2];   /* each bin's weights are zero outside [first, end) */
+    float *dct;           /* MFCC: dim x num_mel_bins, with the lifter and HTK's order worked in */
     nerv_fft fft;
 } nerv_features;
 
@@ -43,9 +45,22 @@ int64_t nerv_frame_count(const nerv_features *features, int64_t sample_count);
 bool nerv_compute_features(float *frames, const nerv_features *features, const float *samples, int64_t sample_count,
                            uint64_t key, int threads, nerv_error *err);
 
+/* Utterances end to end. */
+typedef struct {
+    const void *samples; /* floats on the device of the frames or, if `pcm`, int16_t on the host */
+    bool pcm;
+    int64_t sample_count, utterance_count;
+    const nerv_utterance_span *utterances;
+} nerv_packed_audio;
+
+/* The same for each utterance, into a float matrix: dense on the host, or on a GPU. */
+bool nerv_compute_packed(const nerv_matrix *frames, const nerv_features *features, const nerv_packed_audio *audio,
+                         nerv_error *err);
+
 typedef struct {
     nerv_audio_source source;
     uint64_t key;
+    bool only_reads; /* `frames` and `frame_count` are then the samples and their number */
     /* The results, which start zeroed. */
     float *frames; /* frame_count x dim; the caller frees it */
     int64_t frame_count;

@@ -3,22 +3,12 @@
 #ifndef NERV_FFT_H
 #define NERV_FFT_H
 
-#include <stdbool.h>
+#include "matrix/generic/filterbank.h"
 
 enum { NERV_FFT_LANES = 8 };
 
 typedef float nerv_lanes __attribute__((vector_size(NERV_FFT_LANES * sizeof(float))));
-
-typedef struct {
-    float re, im;
-} nerv_root;
-
-typedef struct {
-    int size;
-    nerv_root *roots;      /* exp(-2 pi i k / half), for k < half = size / 2 */
-    nerv_root *last_roots; /* exp(-2 pi i k / size), for k <= half / 2 */
-    int *place;            /* where the half-size transform leaves frequency k, for k <= half */
-} nerv_fft;
+typedef uint32_t nerv_lane_bits __attribute__((vector_size(sizeof(nerv_lanes))));
 
 /* `size` is even. False when memory runs out. */
 bool nerv_fft_init(nerv_fft *fft, int size);

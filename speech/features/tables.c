@@ -1,6 +1,9 @@
 /* From feature options to tables: the window, the mel filters and the DCT. */
 #include "speech/features/features.h"
 
+#include "matrix/generic/filterbank_steps.h"
+
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -132,6 +135,9 @@ bool nerv_features_init(nerv_features *f, const nerv_feature_options *o, nerv_er
     if (!check_options(o, err)) return false;
     f->frame_length = samples_in(o->frame_length, o->sample_frequency, 2);
     f->frame_shift = samples_in(o->frame_shift, o->sample_frequency, 1);
+    f->first_start = o->snip_edges ? 0 : f->frame_shift / 2 - f->frame_length / 2;
+    f->dither_scale = (float)(o->dither / sqrt(DITHER_VARIANCE));
+    f->energy_floor = fmaxf(FLT_EPSILON, (float)o->energy_floor);
     f->dim = o->mfcc ? o->num_ceps : o->num_mel_bins + o->use_energy;
     f->energy_column = !o->use_energy ? -1 : o->htk_compat ? f->dim - 1 : 0;
     f->first_mel_column = f->energy_column == 0;

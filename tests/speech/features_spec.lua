@@ -11,10 +11,11 @@ local function tolerance(feature_type)
     end
 end
 
-local function compute_list(list, options)
+local function compute_list(list, options, device)
     local features, entries = nerv.Features(options), {}
     for key, path in fs.read(helpers.path(list)):gmatch("(%S+) (%S+)") do
-        entries[#entries + 1] = { key = key, rows = features:compute_files({ helpers.path(path) }):to_table() }
+        local frames = features:try_files({ helpers.path(path) }, nil, nil, device)
+        entries[#entries + 1] = { key = key, rows = frames:to_table() }
     end
     return entries
 end
@@ -60,11 +61,13 @@ describe("Features", function()
         ["fbank-edge-nosnip"] = { "edge", { snip_edges = false } },
         ["fbank-channel1"] = { "stereo", { channel = 1 } },
     }) do
-        it("gives Kaldi's " .. answer, function()
-            local list, options = case[1], case[2] or {}
-            options.type, options.sample_frequency = answer:match("%a+"), list == "16k" and 16000 or 8000
-            local expected = helpers.answer("feat/" .. answer .. ".txt")
-            helpers.assert_entries(expected, compute_list("wav/" .. list .. ".scp", options), tolerance(options.type))
+        support.each_device(function(device)
+            it("gives Kaldi's " .. answer, function()
+                local list, options = case[1], case[2] or {}
+                options.type, options.sample_frequency = answer:match("%a+"), list == "16k" and 16000 or 8000
+                local actual = compute_list("wav/" .. list .. ".scp", options, device)
+                helpers.assert_entries(helpers.answer("feat/" .. answer .. ".txt"), actual, tolerance(options.type))
+            end)
         end)
     end
 
