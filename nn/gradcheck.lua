@@ -1,11 +1,12 @@
 ---Checks a layer's back_propagate and update against finite differences of its propagate, in double.
+local Layer = require("nerv.layer")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local graphs = require("nerv.plan.graph")
 local matrix = require("nerv.matrix")
 local optimizer = require("nerv.optimizer")
 
-local STEP, MAX_PROBES = 1e-6, 64
+local STEP, MAX_PROBES, ROWS = 1e-6, 64, 5
 
 ---@class nerv.GradcheckOptions
 ---@field rows? integer 5 by default
@@ -81,7 +82,7 @@ end
 ---@return number
 local function run(layer, double, options)
     local given, graph = options.input or {}, graphs.flatten(layer)
-    local rows = given[1] and given[1]:nrow() or options.rows or 5
+    local rows = given[1] and given[1]:nrow() or options.rows or ROWS
     local input, output, bp_err, next_bp_err = {}, {}, {}, {}
     for port, wire in ipairs(graph.inputs) do
         input[port] = given[port] and matrix.copy_as(given[port], double) or sample(wire, double, rows, port)
@@ -94,7 +95,7 @@ local function run(layer, double, options)
 
     ---The outputs weighted by bp_err, and the losses that have no output.
     local function objective()
-        layer:init(rows)
+        Layer.prepare(layer, rows)
         layer:propagate(input, output, batch)
         local sum = 0
         for port, wire in ipairs(graph.outputs) do
@@ -105,10 +106,8 @@ local function run(layer, double, options)
         local counted = {}
         for _, node in ipairs(graph.nodes) do
             if #node.outputs == 0 and class.is_type(node.layer, "nerv.LossLayer") and not counted[node.layer] then
-                sum, counted[node.layer] =
-                    sum + node
-                        .layer --[[@as nerv.LossLayer]]
-                        :total(0), true
+                local loss = node.layer --[[@as nerv.LossLayer]]
+                sum, counted[loss] = sum + loss:total(0), true
             end
         end
         return sum
@@ -132,7 +131,6 @@ local function run(layer, double, options)
     for _, subject in ipairs(subjects) do
         worst = math.max(worst, compare(subject[1], subject[2], subject[3], objective, options.tolerance or 1e-6))
     end
-    layer:init(rows)
     return worst
 end
 
@@ -145,7 +143,7 @@ return function(layer, options)
     check.that(class.is_type(layer, "nerv.Layer"), layer, "gradcheck: the argument", "a layer")
     check.known_keys(options or {}, { rows = 1, input = 1, constant = 1, tolerance = 1 }, "gradcheck")
     local gconf, originals = layer.gconf or {}, {}
-    local own_class = gconf.cumat_type
+    local own_class, batch_size = gconf.cumat_type, layer.__batch_size or gconf.batch_size or ROWS
     local double = matrix.class(own_class and own_class.place or "compute", "double")
     for _, param in pairs(layer:get_params().params) do
         if class.is_type(param, "nerv.MatrixParam") then
@@ -162,5 +160,6 @@ return function(layer, options)
     if not ok then
         check.rethrow(result, ('gradcheck of "%s"'):format(tostring(layer.id)))
     end
+    Layer.prepare(layer, batch_size) -- with buffers of its own type again
     return result
 end

@@ -33,6 +33,8 @@ local matrix = require("nerv.matrix")
 ---@field negates_output? boolean it sends back the gradient of minus its output
 ---@field __conf table what it was built from, for model files
 ---@field __traits? nerv.Traits
+---@field __batch_size? integer what a graph last gave to `init`
+---@field __rows? integer what it has been resized to since, if that differs
 ---@field __full_size? table<table, table> buffers that `resize` has replaced by views
 ---@field __typename string
 local Layer = class("nerv.Layer")
@@ -147,9 +149,7 @@ end
 ---@return nerv.ParamRepo
 function Layer:get_params()
     local repo = ParamRepo()
-    for _, value in
-        pairs(self --[[@as table]])
-    do
+    for _, value in next, self do
         if class.is_type(value, "nerv.Param") then
             repo:add(value.id, value)
         end
@@ -199,6 +199,27 @@ function Layer:resize(rows, batch_size)
     end
     shorten(self)
     self.__full_size = replaced
+end
+
+---Resizes a layer for a batch, unless it is so already. The layer keeps the record, since graphs may share it.
+---@param layer nerv.Layer
+---@param rows integer? by default those that `init` was given
+function Layer.fit(layer, rows)
+    local batch_size = layer.__batch_size
+    rows = rows ~= batch_size and rows or nil
+    if batch_size and rows ~= layer.__rows then
+        layer.__rows = rows
+        layer:resize(rows or batch_size, batch_size)
+    end
+end
+
+---Calls `init`, as a graph does.
+---@param layer nerv.Layer
+---@param batch_size integer?
+function Layer.prepare(layer, batch_size)
+    Layer.fit(layer, nil)
+    layer.__batch_size = batch_size
+    layer:init(batch_size)
 end
 
 ---Declares a built-in class's traits, once its methods are defined.

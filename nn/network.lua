@@ -184,6 +184,11 @@ end
 ---@param parts any
 ---@return fun(...: nerv.Value): nerv.Value, ...
 function nn.chain(parts)
+    for name, maker in pairs(nn) do
+        if parts == maker then
+            check.fail("nerv.nn.%s is not called; it needs to be nerv.nn.%s(), with any arguments", name, name)
+        end
+    end
     if type(parts) == "function" or getmetatable(parts) == Block then
         return parts
     end

@@ -94,6 +94,7 @@ local function state_of(param, field)
     end
     return state
 end
+optimizer.state_of = state_of
 
 ---Creates what the rule keeps for a parameter, unless it is there.
 ---@param param nerv.MatrixParam
@@ -115,6 +116,36 @@ function optimizer.gathered(param)
     return state_of(param, "gradient")
 end
 
+---Calls `action`, and returns the parameters whose gradients it has added to and not applied.
+---@param action fun()
+---@return nerv.MatrixParam[]
+function optimizer.gathered_during(action)
+    local scope = optimizer.scope or {}
+    local before = scope.gathered
+    scope.gathered = {}
+    local ok, message = pcall(action)
+    local during = scope.gathered
+    scope.gathered = before
+    if not ok then
+        error(message, 0)
+    end
+    return during
+end
+
+---The column of a guard that counts the steps applied; see ops.h.
+local GUARD_STEPS = 1
+
+---AdamW's count of steps is `param.steps` plus that of the guard in use, so a change of guards has to carry it over.
+---@param param nerv.MatrixParam
+---@param guard? nerv.Matrix
+local function change_guard(param, guard)
+    local function counted(by)
+        return by and by:get_elem(GUARD_STEPS) or 0
+    end
+    param.steps = param.steps and param.steps + counted(param.guard) - counted(guard) or 0
+    param.guard = guard
+end
+
 ---Takes one step, with a gradient summed over `rows` frames: a matrix, or the product a' b.
 ---@param param nerv.MatrixParam
 ---@param rows integer
@@ -126,6 +157,9 @@ function optimizer.step(param, rows, a, b)
     end
     local gconf, weight, guard = param.gconf, param.trans, optimizer.scope and optimizer.scope.guard
     local first, second = optimizer.moments(param)
+    if second and not rawequal(param.guard, guard) then
+        change_guard(param, guard)
+    end
     local update = {
         weight = weight,
         first = first,
@@ -143,7 +177,7 @@ function optimizer.step(param, rows, a, b)
         core.apply_gradient(update, a)
     end
     param:mark_rounded()
-    if not guard then -- a guard counts the steps itself, on the device
+    if second and not guard then -- a guard counts the steps itself, on the device
         param.steps = (param.steps or 0) + 1
     end
 end

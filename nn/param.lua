@@ -39,7 +39,9 @@ end
 ---@field decays? boolean whether `wcost` applies
 ---@field first_moment? nerv.Matrix
 ---@field second_moment? nerv.Matrix
----@field steps? integer
+---@field steps? integer AdamW's, beyond those that `guard` has counted
+---@field guard? nerv.Matrix
+---@field partial? nerv.Matrix one layer's gradient, on its way to `update`
 ---@field gradient? nerv.Matrix zero except during a graph's update
 ---@field rounded? nerv.Matrix the weights as bf16 ...
 ---@field rounded_from? nerv.Matrix ... of this matrix ...
@@ -131,7 +133,7 @@ function MatrixParam:learn(error, input)
             tf32 = tf32,
         })
     end
-    local gradient = matrix.blank(self.trans)
+    local gradient = optimizer.state_of(self, "partial")
     if input then
         core.mul({ c = gradient, a = input, b = error, transpose_a = true, tf32 = tf32 })
     else

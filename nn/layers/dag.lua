@@ -26,14 +26,14 @@ end
 
 ---@param batch_size? integer
 function DAG:init(batch_size)
-    if self.plan then
-        self.plan:restore_layers()
-    end
     self.batch_size, self.plan = batch_size, nil
     for _, member in ipairs(self.wiring.members) do
-        check.context(('layer "%s"'):format(member.id), member.layer.init, member.layer, batch_size)
+        check.context(('layer "%s"'):format(member.id), Layer.prepare, member.layer, batch_size)
     end
 end
+
+---A graph's own plan fits its layers to each batch.
+function DAG:resize() end
 
 ---@return nerv.ParamRepo
 function DAG:get_params()
@@ -51,9 +51,6 @@ function DAG:planned_for(input)
     local first = matrix.check(input[1], ('layer "%s": input[1]'):format(self.id))
     local real = matrix.class(first.place, first.element_type == "double" and "double" or "float")
     if not (self.plan and self.plan:suits(real, first:nrow())) then
-        if self.plan then
-            self.plan:restore_layers()
-        end
         self.plan = Plan(self, "script", real, math.max(first:nrow(), self.batch_size or 0))
     end
     return self.plan

@@ -18,6 +18,7 @@ local class = require("nerv.class")
 ---@field traits? nerv.Traits absent for a user's layer
 ---@field inputs nerv.Wire[]
 ---@field outputs nerv.Wire[]
+---@field params? nerv.MatrixParam[]
 ---@field goes_back? boolean its back_propagate has to run
 
 ---@class nerv.Graph
@@ -101,12 +102,20 @@ end
 ---@param wire nerv.Wire
 ---@return boolean
 function graph.carries_labels(wire)
-    local to = wire.to
-    return to ~= nil
-        and to.inputs[2] == wire
-        and to
-            .layer --[[@as nerv.SoftmaxCELayer]]
-            .compressed == true
+    local layer = wire.to and wire.to.inputs[2] == wire and wire.to.layer --[[@as nerv.SoftmaxCELayer]]
+    return layer and layer.compressed == true or false
+end
+
+---Products start bf16, and other layers only keep to it, so labels and losses that pass through one stay exact.
+---@param node nerv.Node
+---@return boolean
+local function suits_bf16(node)
+    local traits = node.traits or {}
+    local fed = traits.affine
+    for _, wire in ipairs(node.inputs) do
+        fed = fed or wire.storage == "bf16"
+    end
+    return traits.bf16 and fed or false
 end
 
 ---Gives each wire the storage that its layers work in, and puts a cast where the two ends differ.
@@ -124,9 +133,9 @@ function graph.assign_storage(flat, low, free_inputs)
         return converted
     end
     for _, node in ipairs(flat.nodes) do
-        local traits = node.traits or {}
+        local traits, in_bf16 = node.traits or {}, low and suits_bf16(node)
         for port, wire in ipairs(node.inputs) do
-            local storage = low and traits.bf16 and (port == 1 or not traits.loss) and "bf16" or "real"
+            local storage = in_bf16 and (port == 1 or not traits.loss) and "bf16" or "real"
             if free_inputs and not wire.from then
                 wire.storage = traits.loss and graph.carries_labels(wire) and "int" or storage
             elseif wire.storage ~= storage then
@@ -135,7 +144,7 @@ function graph.assign_storage(flat, low, free_inputs)
         end
         nodes[#nodes + 1] = node
         for _, wire in ipairs(node.outputs) do
-            wire.storage = low and traits.bf16 and not traits.loss and "bf16" or "real"
+            wire.storage = in_bf16 and not traits.loss and "bf16" or "real"
         end
     end
     for port, wire in ipairs(flat.outputs) do

@@ -2,6 +2,7 @@
 ---  "script"    three phases, called apart, on the caller's matrices
 ---  "train"     one step of all three, on inputs and outputs that the plan owns
 ---  "evaluate"  the forward pass alone, likewise
+local Layer = require("nerv.layer")
 local assign_buffers = require("nerv.plan.buffers")
 local assign_lanes = require("nerv.plan.lanes")
 local check = require("nerv.check")
@@ -24,16 +25,14 @@ local LARGE_BATCH = 1024
 ---@field network nerv.DAGLayer
 ---@field real nerv.MatrixClass
 ---@field capacity integer rows
----@field batch_size integer what the layers were given in `init`
 ---@field precision? string as asked for
 ---@field graph nerv.Graph
 ---@field params nerv.MatrixParam[] all that its layers hold
 ---@field direct table<nerv.Param, true> those that are updated as soon as their one gradient is known
----@field shared nerv.MatrixParam[] the other trained parameters of built-in layers
 ---@field phases table<string, nerv.Instruction[]> by method name, or just `step`
 ---@field buffers nerv.Values at full capacity
 ---@field values table<integer, nerv.Values> by rows
----@field rows? integer those that the users' layers are sized for
+---@field users nerv.Layer[] the layers that are not built in
 ---@field reached? table<string, integer> the rows with which each phase last ran
 ---@overload fun(network: nerv.DAGLayer, mode: nerv.PlanMode, real: nerv.MatrixClass, capacity: integer): nerv.Plan
 local Plan = class("nerv.plan.Plan")
@@ -42,23 +41,22 @@ Plan.enabled = true
 ---@param instructions nerv.Instruction[]
 function Plan:classify_params(instructions)
     local uses = {}
-    self.params, self.direct, self.shared = {}, {}, {}
+    self.params, self.direct, self.users = {}, {}, {}
     for _, node in ipairs(self.graph.nodes) do
+        node.params = {}
         for _, param in ipairs(node.layer:get_params():sorted()) do
-            if not uses[param] and class.is_type(param, "nerv.MatrixParam") then
-                self.params[#self.params + 1] = param
+            if class.is_type(param, "nerv.MatrixParam") then
+                table.insert(node.params, param)
+                self.params[#self.params + 1] = not uses[param] and param or nil
+                uses[param] = (uses[param] or 0) + 1
             end
-            uses[param] = (uses[param] or 0) + 1
         end
+        self.users[#self.users + 1] = not node.traits and node.layer or nil
     end
     for _, instruction in ipairs(instructions) do
         local param = instruction.param
-        if param and instruction.capturable then
-            if self.enabled and uses[param] == 1 then
-                self.direct[param] = true
-            else
-                self.shared[#self.shared + 1] = param
-            end
+        if param and instruction.capturable and self.enabled and uses[param] == 1 then
+            self.direct[param] = true
         end
     end
 end
@@ -83,18 +81,16 @@ function Plan:mark_ports(mode)
     end
 end
 
----The last instructions of an update: gathered gradients are applied, and the guard moves on.
+---The last instruction of an update: gathered gradients are applied, and the guard moves on. Only in a step
+---without any plain Lua is it the same gradients every time.
 ---@param instructions nerv.Instruction[]
 function Plan:append_finish(instructions)
     local capturable = true
     for _, instruction in ipairs(instructions) do
-        capturable = capturable and (instruction.capturable or instruction.phase ~= "update")
+        capturable = capturable and instruction.capturable
     end
     local function run(_, batch)
         if optimizer.scope.owner == self then
-            for _, param in ipairs(self.shared) do
-                optimizer.gathered(param) -- a replay has added to it without Lua knowing
-            end
             optimizer.apply_gathered()
             if batch.guard then
                 core.guard_advance(batch.guard)
@@ -128,7 +124,6 @@ end
 ---@param capacity integer
 function Plan:__init(network, mode, real, capacity)
     self.network, self.real, self.capacity = network, real, capacity
-    self.batch_size = mode == "script" and network.batch_size or capacity
     self.enabled, self.precision = Plan.enabled, network.gconf.precision
     local script, trains = mode == "script", mode ~= "evaluate"
 
@@ -173,21 +168,15 @@ function Plan:suits(real, rows)
 end
 
 ---Lets the users' layers fit their own buffers to the batch.
----@param rows integer
+---@param rows integer? by default those that `init` was given
 function Plan:resize_layers(rows)
-    local batch_size = self.batch_size
-    if rows ~= (self.rows or batch_size) then
-        self.rows = rows
-        for _, node in ipairs(self.graph.nodes) do
-            if not node.traits and node.layer.resize then
-                node.layer:resize(rows, batch_size)
-            end
-        end
+    for _, layer in ipairs(self.users) do
+        Layer.fit(layer, rows)
     end
 end
 
 function Plan:restore_layers()
-    self:resize_layers(self.batch_size)
+    self:resize_layers(nil)
 end
 
 ---The buffers, cut to a batch's rows.
@@ -242,11 +231,10 @@ function Plan:updating(batch, action)
         return action()
     end
     local synced = {}
-    for param in pairs(self.direct) do -- now, since side lanes and replays must find the settings in place
-        synced[param.gconf] = synced[param.gconf] or optimizer.settings(param.gconf, self.real.place)
-    end
-    for _, param in ipairs(self.shared) do
-        synced[param.gconf] = synced[param.gconf] or optimizer.settings(param.gconf, self.real.place)
+    for _, param in ipairs(self.params) do -- now, since side lanes and replays must find the settings in place
+        if self.direct[param] or param.first_moment then
+            synced[param.gconf] = synced[param.gconf] or optimizer.settings(param.gconf, self.real.place)
+        end
     end
     optimizer.within(
         { owner = self, rows = batch.rows, guard = batch.guard, direct = self.direct, gathered = {} },
@@ -279,7 +267,9 @@ function Plan:call(phase, lists, batch)
                 matrix.check(m, where)
                 check.fail("%s is %dx%d; it needs to be %dx%d", where, m:nrow(), m:ncol(), rows, wire.width)
             end
-            values[gradient and wire.gradient or wire] = m
+            if not gradient or wire.gradient then
+                values[gradient and wire.gradient or wire] = m
+            end
         end
     end
 

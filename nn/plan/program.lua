@@ -10,6 +10,7 @@ local graphs = require("nerv.plan.graph")
 ---@field run fun(values: nerv.Values, batch: nerv.Batch)
 ---@field uses nerv.Wire[] all that it reads or writes
 ---@field capturable boolean
+---@field nodes? nerv.Node[] whose layers it calls
 ---@field param? nerv.MatrixParam the only one that it trains
 ---@field lane? integer
 ---@field joins? integer a lane that it waits for
@@ -57,7 +58,7 @@ local function instruction(nodes, phase, lists, run)
     end
     local name = ('layer "%s"'):format(node.name) .. (nodes[2] and (' with "%s"'):format(nodes[2].name) or "")
     local capturable = node.traits ~= nil or node.layer.capturable == true
-    return { name = name, phase = phase, run = run, uses = uses, capturable = capturable }
+    return { name = name, phase = phase, run = run, uses = uses, capturable = capturable, nodes = nodes }
 end
 
 ---An instruction that calls one of the layer's own methods with these lists.
@@ -93,20 +94,21 @@ end
 ---@param absorbed table<nerv.Node, table<string, true>> the phases that other instructions have taken over
 ---@return nerv.Instruction
 local function forward(node, fuse, absorbed)
-    local layer, x, y = node.layer, node.inputs[1], node.outputs[1]
+    local layer = node.layer --[[@as nerv.AffineLayer|nerv.SoftmaxCELayer]]
+    local x, y = node.inputs[1], node.outputs[1]
     if fuse.products and has(node, "affine") and has(y.to, "activation") then
         local partner = assert(y.to)
         local activation, activated = has(partner, "activation"), partner.outputs[1]
         absorbed[partner].propagate = true
         return instruction({ node, partner }, "propagate", { { x, activated } }, function(values)
-            layer --[[@as nerv.AffineLayer]]:forward(values[activated], values[x], activation)
+            layer:forward(values[activated], values[x], activation)
         end)
     end
     local unweighted = has(node, "cross_entropy") and not (y and y.to) and not node.inputs[2].gradient
     if fuse.losses and unweighted and x.gradient then
         absorbed[node].back_propagate = true
         return instruction({ node }, "propagate", { node.inputs, { x.gradient } }, function(values, batch)
-            layer --[[@as nerv.SoftmaxCELayer]]:propagate(bound(node.inputs, values), {}, batch, values[x.gradient])
+            layer:propagate(bound(node.inputs, values), {}, batch, values[x.gradient])
         end)
     end
     return plain(node, "propagate", { node.inputs, node.outputs })
@@ -119,14 +121,13 @@ end
 local function backward(node, fuse, absorbed)
     local x = node.inputs[1]
     if fuse.products and has(node, "affine") and has(x.from, "activation") then
+        local layer = node.layer --[[@as nerv.AffineLayer]]
         local partner = assert(x.from)
         local derivative = has(partner, "activation") .. "_grad"
         local dx, dy = partner.inputs[1].gradient, node.outputs[1].gradient
         absorbed[partner].back_propagate = true
         return instruction({ node, partner }, "back_propagate", { { dx, dy, x } }, function(values)
-            node
-                .layer --[[@as nerv.AffineLayer]]
-                :backward(values[dx], values[dy], derivative, values[x])
+            layer:backward(values[dx], values[dy], derivative, values[x])
         end)
     end
     local reads = node.traits and (node.traits.backward_reads or "neither")
