@@ -1,0 +1,118 @@
+---@meta nerv.core
+-- The C module, for lua-language-server. Each group names the file that defines and describes it.
+
+---The structs of these names in matrix/generic/ops.h.
+---@class nerv.UpdateArgs
+---@field weight nerv.Matrix
+---@field first nerv.Matrix
+---@field second? nerv.Matrix
+---@field rounded? nerv.Matrix
+---@field settings nerv.Matrix
+---@field guard? nerv.Matrix
+---@field scale number
+---@field steps? integer
+---@field decays? boolean
+
+---@class nerv.ProductArgs
+---@field c? nerv.Matrix
+---@field a nerv.Matrix
+---@field b nerv.Matrix
+---@field transpose_a? boolean
+---@field transpose_b? boolean
+---@field beta? number
+---@field bias? nerv.Matrix
+---@field activation? string
+---@field aux? nerv.Matrix
+---@field update? nerv.UpdateArgs
+---@field tf32? boolean
+
+---@class nerv.CrossEntropyArgs
+---@field logits? nerv.Matrix
+---@field labels? nerv.Matrix
+---@field targets? nerv.Matrix
+---@field weights? nerv.Matrix
+---@field log_likelihood? nerv.Matrix
+---@field gradient? nerv.Matrix
+---@field tally? nerv.Matrix
+---@field guard? nerv.Matrix
+---@field site? string
+
+---@alias nerv.Allocator fun(place: nerv.Place, type: nerv.ElementType, nrow: integer, ncol: integer): nerv.Matrix
+
+---@class nerv.core
+---module.c
+---@field version string
+---@field where fun(): string
+---@field now fun(): number
+---device.c
+---@field lane_count integer
+---@field on_first_compute fun(open: fun())
+---@field open_compute fun(gpu?: integer): boolean, string?
+---@field compute_is_open fun(): boolean
+---@field set_threads fun(threads: integer)
+---@field device_info fun(place: nerv.Place): nerv.DeviceInfo
+---@field wait fun(place: nerv.Place)
+---@field mark_range fun(place: nerv.Place, name?: string)
+---@field use_lane fun(place: nerv.Place, lane: integer)
+---@field join_lane fun(place: nerv.Place, lane: integer)
+---@field record fun(place: nerv.Place, action: fun()): userdata
+---@field replay fun(recording: userdata)
+---matrix_life.c, matrix_access.c and matrix_ops.c
+---@field matrix_methods table<string, function>
+---@field map_ops table<string, {inputs: integer, scalars: integer}>
+---@field allocate nerv.Allocator
+---@field new_matrix nerv.Allocator
+---@field bind_class fun(place: nerv.Place, type: nerv.ElementType, class: table)
+---@field from_table fun(type: nerv.ElementType, rows: table): nerv.Matrix
+---@field pointer fun(m: nerv.Matrix): lightuserdata, integer
+---@field version_of fun(m: nerv.Matrix): number
+---@field softmax nerv.UnaryOp
+---@field random fun(m: nerv.Matrix, distribution: "uniform"|"normal", offset: number, scale: number, key: integer)
+---@field dropout fun(dst: nerv.Matrix, src: nerv.Matrix, rate: number, key: integer, counter?: nerv.Matrix)
+---@field derive_key fun(key: integer, n: integer): integer
+---@field perm_gen fun(n: integer, key: integer): nerv.Matrix
+---training.c
+---@field mul fun(args: nerv.ProductArgs)
+---@field apply_gradient fun(update: nerv.UpdateArgs, gradient: nerv.Matrix)
+---@field cross_entropy fun(args: nerv.CrossEntropyArgs)
+---@field tally fun(tally: nerv.Matrix, losses: nerv.Matrix, guard?: nerv.Matrix)
+---@field row_sum nerv.UnaryOp
+---@field column_sum nerv.UnaryOp
+---@field guard_advance fun(guard: nerv.Matrix)
+---sparse.c
+---@field sparse_metatable table
+---@field sparse_info fun(s: nerv.SparseMatrix): integer, integer, integer, nerv.Place, nerv.ElementType
+---@field to_sparse fun(m: nerv.Matrix): nerv.SparseMatrix
+---@field to_dense fun(s: nerv.SparseMatrix): nerv.Matrix
+---@field sparse_trans fun(s: nerv.SparseMatrix): nerv.SparseMatrix
+---@field sparse_product fun(a: nerv.SparseMatrix, b: nerv.SparseMatrix): nerv.SparseMatrix
+---@field mul_sparse fun(c: nerv.Matrix, a: nerv.SparseMatrix, b: nerv.Matrix, ...: number|"N"|"T"|nil)
+---file.c
+---@field file_kind fun(path: string): "directory"|"file"|nil
+---@field make_directories fun(path: string)
+---@field list_directory fun(path: string): string[]
+---@field is_terminal fun(descriptor: integer): boolean
+---@field open_output fun(path: string): nerv.Output
+---@field read_elements fun(file: file*, type: nerv.ElementType, nrow: integer, ncol: integer): nerv.Matrix?
+---@field format_elements fun(m: nerv.Matrix): string
+---@field parse_elements fun(m: nerv.Matrix, text: string, offset: integer): integer, string?
+---features.c
+---@field feature_defaults fun(type: string): table
+---@field Features fun(options: table): any, integer
+---@field read_audio fun(source: nerv.AudioSource, options?: nerv.AudioOptions): nerv.Matrix, integer
+---@field add_deltas fun(frames: nerv.Matrix, windows: integer[], htk?: boolean): nerv.Matrix
+---@field accumulate_cmvn fun(frames: nerv.Matrix, stats: nerv.Matrix)
+---@field apply_cmvn fun(frames: nerv.Matrix, stats: nerv.Matrix, norm_vars?: boolean)
+---lists.c and archives.c, whose handles each have one user
+---@field open_lines fun(path: string): any
+---@field new_index fun(): any
+---@field read_list fun(path: string, format: string?, allow_pipes?: boolean, root?: string): any
+---@field read_archive fun(name: string, content: nerv.Content): any
+---@field read_location fun(location: string): any
+---@field read_mlf fun(path: string): any
+---@field count_edits fun(reference: any[], hypothesis: any[]): integer, integer, integer
+---@field open_cursor fun(content: nerv.Content, archive?: string): any
+---@field open_sink fun(name: string, options: table): any
+local core = {}
+
+return core

@@ -1,0 +1,107 @@
+---@meta _
+-- The half of nerv.Matrix that is written in C, for lua-language-server. docs/matrices.md says what each method does.
+
+---@alias nerv.Place "host"|"compute"
+---@alias nerv.ElementType "float"|"double"|"bf16"|"int"
+
+---@class nerv.DeviceInfo
+---@field name string "cpu" or, say, "cuda:0"
+---@field hardware string
+---@field libraries string
+---@field is_gpu boolean
+---@field fast_tf32 boolean
+---@field fast_bf16 boolean
+---@field threads integer
+---@field live_bytes integer in matrices
+---@field pool_bytes integer taken from the system
+---@field peak_bytes integer the most that pool_bytes has been
+---@field allocations integer matrices made so far
+
+---@class nerv.MatrixClass
+---@field __typename string
+---@field place nerv.Place
+---@field element_type nerv.ElementType
+---@field from_table fun(rows: number[][]|number[]): nerv.Matrix
+---@field new_from_host fun(source: nerv.Matrix): nerv.Matrix
+---@field load fun(handle: nerv.ChunkReader): nerv.Matrix
+---@field perm_gen fun(n: integer, seed?: integer): nerv.Matrix on MMatrixInt alone
+---@overload fun(nrow: integer, ncol: integer): nerv.Matrix
+
+---@alias nerv.UnaryOp fun(self: nerv.Matrix, a: nerv.Matrix)
+---@alias nerv.BinaryOp fun(self: nerv.Matrix, a: nerv.Matrix, b: nerv.Matrix)
+---@alias nerv.ScalarOp fun(self: nerv.Matrix, a: nerv.Matrix, alpha: number)
+---@alias nerv.RowCopy fun(self: nerv.Matrix, other: nerv.Matrix, from?: integer, to?: integer, at?: integer)
+---@alias nerv.Derived fun(self: nerv.Matrix): nerv.Matrix
+
+---@class nerv.Matrix
+---@field __typename string
+---@field place nerv.Place
+---@field element_type nerv.ElementType
+---@field [integer] any a view of a row or, on such a view, an element
+---@operator add(nerv.Matrix|number): nerv.Matrix
+---@operator sub(nerv.Matrix|number): nerv.Matrix
+---@operator mul(nerv.Matrix|number): nerv.Matrix
+---@operator div(number): nerv.Matrix
+---@operator unm: nerv.Matrix
+---
+---@field nrow fun(self: nerv.Matrix): integer
+---@field ncol fun(self: nerv.Matrix): integer
+---@field dim fun(self: nerv.Matrix): 1|2
+---@field get_dataref_value fun(self: nerv.Matrix): integer
+---@field get_elem fun(self: nerv.Matrix, position: integer): number
+---@field set_elem fun(self: nerv.Matrix, position: integer, value: number)
+---@field rows fun(self: nerv.Matrix, from?: integer, to?: integer): nerv.Matrix
+---@field cols fun(self: nerv.Matrix, from?: integer, to?: integer): nerv.Matrix
+---@field to_table fun(self: nerv.Matrix): table
+---
+---@field fill fun(self: nerv.Matrix, value: number)
+---@field identity nerv.UnaryOp
+---@field abs nerv.UnaryOp
+---@field sqrt nerv.UnaryOp
+---@field exp nerv.UnaryOp
+---@field log_elem nerv.UnaryOp
+---@field sigmoid nerv.UnaryOp
+---@field tanh nerv.UnaryOp
+---@field relu nerv.UnaryOp
+---@field add fun(self: nerv.Matrix, a: nerv.Matrix, b: nerv.Matrix, alpha?: number, beta?: number)
+---@field mul_elem nerv.BinaryOp
+---@field div_elem nerv.BinaryOp
+---@field max_elem nerv.BinaryOp
+---@field min_elem nerv.BinaryOp
+---@field equal_elem nerv.BinaryOp
+---@field sigmoid_grad nerv.BinaryOp
+---@field tanh_grad nerv.BinaryOp
+---@field relu_grad nerv.BinaryOp
+---@field dropout_grad fun(self: nerv.Matrix, a: nerv.Matrix, b: nerv.Matrix, alpha: number)
+---@field scale nerv.ScalarOp
+---@field add_scalar nerv.ScalarOp
+---@field div_scalar nerv.ScalarOp
+---@field clamp fun(self: nerv.Matrix, a: nerv.Matrix, low: number, high: number)
+---@field add_row fun(self: nerv.Matrix, row: nerv.Matrix, beta?: number)
+---@field add_col fun(self: nerv.Matrix, column: nerv.Matrix, beta?: number)
+---@field scale_rows_by_row nerv.UnaryOp
+---@field scale_rows_by_col nerv.UnaryOp
+---
+---@field mul fun(self: nerv.Matrix, a: nerv.Matrix, b: nerv.Matrix, alpha?: number, beta?: number, ...: "N"|"T")
+---@field rowsum nerv.Derived
+---@field colsum nerv.Derived
+---@field rowmax nerv.Derived
+---@field rowmax_idx fun(self: nerv.Matrix): nerv.Matrix, nerv.Matrix
+---@field sum fun(self: nerv.Matrix): number
+---@field norm fun(self: nerv.Matrix): number
+---@field softmax fun(self: nerv.Matrix, a: nerv.Matrix): nerv.Matrix
+---@field log_softmax nerv.UnaryOp
+---@field softmax_grad nerv.BinaryOp
+---
+---@field copy_from nerv.RowCopy
+---@field copy_fromh nerv.RowCopy
+---@field copy_fromd nerv.RowCopy
+---@field copy_toh nerv.RowCopy
+---@field copy_tod nerv.RowCopy
+---@field convert nerv.UnaryOp
+---@field trans nerv.Derived
+---@field decompress fun(self: nerv.Matrix, classes: integer): nerv.Matrix
+---@field expand_frm fun(self: nerv.Matrix, a: nerv.Matrix, context: integer)
+---@field rearrange_frm fun(self: nerv.Matrix, a: nerv.Matrix, step: integer)
+---@field gather_rows fun(self: nerv.Matrix, a: nerv.Matrix, rows: nerv.Matrix, context?: integer, bounds?: nerv.Matrix)
+---@field scatter_rows fun(self: nerv.Matrix, a: nerv.Matrix, index: nerv.Matrix)
