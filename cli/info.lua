@@ -25,24 +25,31 @@ local function count_weights(layer)
     return count
 end
 
+---@param model nerv.Model
+---@return string
+local function describe_input(model)
+    local frontend, stages = model.frontend, {}
+    if frontend and frontend.features then
+        local options = frontend.features.options
+        stages[1] = ("%d %s at %g Hz"):format(frontend.raw_dim, options.type, options.sample_frequency)
+    else
+        local kind = model.htk and model.htk.config.TARGETKIND
+        stages[1] = ("%d %s"):format(frontend and frontend.raw_dim or model:frame_dim(), kind or "columns")
+    end
+    if frontend and (frontend.cmvn == "speaker" or frontend.cmvn == "utterance") then
+        stages[#stages + 1] = "normalised by " .. frontend.cmvn
+    end
+    stages[#stages + 1] = frontend and frontend.deltas and "deltas to order " .. frontend.deltas.order or nil
+    return ("features: %s, %d frames to each side"):format(table.concat(stages, ", "), model:context())
+end
+
 ---@param path string
 local function describe_model(path)
     if not core.compute_is_open() then
         device.select("cpu")
     end
     local model, format = Model.load(path), "%-20s %-26s %-10s %-10s %10s"
-    if model.frontend then
-        local features = model.frontend.features
-        local kind, rate = features.options.type, features.options.sample_frequency
-        print(
-            ("features: %d %s at %g Hz, %d frames to each side"):format(
-                features:dim(),
-                kind,
-                rate,
-                model.frontend.context
-            )
-        )
-    end
+    print(describe_input(model))
     print(format:format("layer", "class", "inputs", "outputs", "weights"))
     for _, root in ipairs(model.transform and { model.transform, model.network } or { model.network }) do
         for _, node in ipairs(graphs.flatten(root).nodes) do
@@ -52,6 +59,9 @@ local function describe_model(path)
         end
     end
     print(("%d weights in the network"):format(count_weights(model.network)))
+    if model.counts then
+        print(("priors from %.0f frames"):format(model.counts:sum()))
+    end
     if model.tokens then
         local shown = math.min(#model.tokens, 20)
         local more = shown < #model.tokens and " ..." or ""
@@ -62,7 +72,7 @@ end
 ---@param arguments string[]
 return function(arguments)
     local parser = require("argparse")("nerv info", "List the devices and libraries, or a model's layers.")
-    parser:argument("model", "a .safetensors file from nerv train"):args("?")
+    parser:argument("model", "a .safetensors or .nerv file, or a Kaldi nnet1 model"):args("?")
     local path = parser:parse(arguments).model
     if path then
         describe_model(path)

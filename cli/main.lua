@@ -6,10 +6,12 @@ local nerv = require("nerv")
 ---It returns an exit status, or nothing for success.
 local COMMANDS = {
     { "train", "CONFIG.lua [key=value]...", "train a model" },
-    { "decode", "MODEL AUDIO...", "print the words in recordings" },
+    { "decode", "MODEL DATA_DIR|AUDIO...", "print the words in recordings" },
+    { "forward", "MODEL RSPEC WSPEC", "write posteriors or log-likelihoods, with Kaldi's options" },
     { "score", "[--mode=M] REF HYP", "print the word error rate" },
     { "feats", "fbank|mfcc WAV_RSPEC WSPEC", "compute features, with Kaldi's options" },
     { "copy", "RSPEC WSPEC", "copy matrices between Kaldi's and HTK's formats" },
+    { "convert", "IN OUT", "convert models: .safetensors, .nerv, .nnet" },
     { "info", "[MODEL]", "list devices and libraries, or a model's layers" },
 }
 

@@ -12,6 +12,18 @@ static void release_lines(void *lines) { nerv_lines_close(lines); }
 static void release_index(void *index) { nerv_index_free(index); }
 static void release_mlf(void *mlf) { nerv_mlf_free(mlf); }
 
+typedef struct {
+    nerv_input input;
+    nerv_buffer bytes;
+} whole_input;
+
+static void release_whole(void *handle) {
+    whole_input *whole = handle;
+    nerv_input_close(&whole->input);
+    nerv_buffer_free(&whole->bytes);
+}
+
+static const nerv_handle_type whole_handle = {"a whole input", sizeof(whole_input), release_whole};
 static const nerv_handle_type lines_handle = {"a line reader", sizeof(nerv_lines), release_lines};
 const nerv_handle_type nerv_index_handle = {"an index", sizeof(nerv_index), release_index};
 const nerv_handle_type nerv_mlf_handle = {"an MLF", sizeof(nerv_mlf), release_mlf};
@@ -33,6 +45,18 @@ static int l_lines_read(lua_State *L) {
     lua_pushstring(L, text);
     lua_pushnumber(L, (double)lines->number);
     return 2;
+}
+
+/* read_bytes(name): all of a file, standard input or a command's output, unzipped. */
+static int l_read_bytes(lua_State *L) {
+    const char *name = nerv_lua_c_string(L, 1, "path");
+    whole_input *whole = nerv_lua_push_handle(L, &whole_handle);
+    NERV_ONCE(
+        L, (nerv_input_open(&whole->input, name, &err) && nerv_input_append(&whole->input, &whole->bytes, -1, &err)) ||
+               nerv_fail_at(&err, "%s", name));
+    lua_pushlstring(L, whole->bytes.size > 0 ? whole->bytes.data : "", whole->bytes.size);
+    release_whole(whole);
+    return 1;
 }
 
 /* ---- Keys, of an index or an MLF ---- */
@@ -205,11 +229,11 @@ void nerv_lua_open_lists(lua_State *L) {
         {NULL, NULL},
     };
     static const luaL_Reg functions[] = {
-        {"open_lines", l_open_lines},       {"new_index", l_new_index},
-        {"read_list", l_read_list},         {"read_archive", l_read_archive},
-        {"read_location", l_read_location}, {"read_mlf", l_read_mlf},
-        {"count_edits", l_count_edits},     {NULL, NULL},
+        {"open_lines", l_open_lines},     {"new_index", l_new_index},         {"read_list", l_read_list},
+        {"read_archive", l_read_archive}, {"read_location", l_read_location}, {"read_mlf", l_read_mlf},
+        {"count_edits", l_count_edits},   {"read_bytes", l_read_bytes},       {NULL, NULL},
     };
+    nerv_lua_define_handle(L, &whole_handle, NULL);
     nerv_lua_define_handle(L, &lines_handle, lines_methods);
     nerv_lua_define_handle(L, &nerv_index_handle, index_methods);
     nerv_lua_define_handle(L, &nerv_mlf_handle, mlf_methods);

@@ -63,6 +63,14 @@ local function batches(buffer, order, step)
     end
 end
 
+---The reader whose work a saved model can repeat, if there is one.
+---@param readers any from make_readers
+---@return nerv.TNetReader?
+local function sole_htk_reader(readers)
+    local reader = type(readers) == "table" and #readers == 1 and type(readers[1]) == "table" and readers[1].reader
+    return class.is_type(reader, "nerv.TNetReader") and reader or nil
+end
+
 ---@param gconf table
 ---@return nerv.Job
 function nerv_config.job(gconf)
@@ -78,13 +86,16 @@ function nerv_config.job(gconf)
         return _G[name] and call(name, layers) or nil
     end
 
+    local reader = class.find("nerv.TNetReader") and sole_htk_reader(call("make_readers", gconf.cv_scp, layers))
+
     ---@type nerv.Job
     return {
         gconf = gconf,
         network = network,
         model = Model({
             network = optional("get_decode_network") or network,
-            transform = optional("get_global_transf"),
+            transform = reader and reader.global_transf or optional("get_global_transf"),
+            htk = reader and reader.input or nil,
         }),
         open = function(name, step)
             gconf.randomize = name == "train"

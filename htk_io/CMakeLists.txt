@@ -1,0 +1,1 @@
+stage_lua(htk_io)

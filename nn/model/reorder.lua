@@ -1,0 +1,65 @@
+---The layers that only move a model's input about. They are not trained through, so they have no backward pass.
+local Layer = require("nerv.layer")
+local Pointwise = require("nerv.layers.pointwise")
+local check = require("nerv.check")
+local class = require("nerv.class")
+local matrix = require("nerv.matrix")
+
+local MAX_OFFSET = 1000
+
+---Row i is the rows i + offsets[k] side by side, where the edge rows repeat. Its input is one whole utterance.
+---@class nerv.model.Splice: nerv.Layer
+---@field offsets integer[]
+---@overload fun(id: string, gconf: table, conf: table): nerv.model.Splice
+local Splice = class("nerv.model.Splice", "nerv.Layer")
+
+---@param id string
+---@param gconf table
+---@param conf table
+function Splice:__init(id, gconf, conf)
+    Layer.__init(self, id, gconf, conf)
+    self:check_dim_len(1, 1)
+    self.offsets = self:check(type(conf.offsets) == "table", conf.offsets, "offsets", "a list")
+    for _, offset in ipairs(self.offsets) do
+        check.integer(offset, ('layer "%s": an offset'):format(id), -MAX_OFFSET)
+        self:check(offset <= MAX_OFFSET, offset, "an offset", "at most " .. MAX_OFFSET)
+    end
+    local width = #self.offsets * self.dim_in[1]
+    self:check(self.dim_out[1] == width, self.dim_out[1], "dim_out[1]", width .. ", an input for each offset")
+end
+
+---@param input nerv.Matrix[]
+---@param output nerv.Matrix[]
+function Splice:propagate(input, output)
+    local nrow, width = input[1]:nrow(), self.dim_in[1]
+    local index = matrix.class("host", "int")(1, nrow)
+    for k, offset in ipairs(self.offsets) do
+        index[0]:generate(function(row)
+            return math.max(0, math.min(row + offset, nrow - 1))
+        end)
+        output[1]:cols((k - 1) * width, k * width):gather_rows(input[1], index:to("cuda"))
+    end
+end
+
+---`rearrange_frm`: from `frames` frames side by side, to each feature's values side by side.
+---@class nerv.model.Rearrange: nerv.PointwiseLayer
+---@field frames integer
+---@overload fun(id: string, gconf: table, conf: table): nerv.model.Rearrange
+local Rearrange = class("nerv.model.Rearrange", "nerv.PointwiseLayer")
+Rearrange.capturable = true
+
+---@param id string
+---@param gconf table
+---@param conf table
+function Rearrange:__init(id, gconf, conf)
+    Pointwise.__init(self, id, gconf, conf)
+    self.frames = conf.frames
+end
+
+---@param input nerv.Matrix[]
+---@param output nerv.Matrix[]
+function Rearrange:propagate(input, output)
+    output[1]:rearrange_frm(input[1], self.frames)
+end
+
+return { Splice = Splice, Rearrange = Rearrange }

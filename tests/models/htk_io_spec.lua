@@ -1,0 +1,157 @@
+local fs = require("nerv.fs")
+local helpers = require("tests.speech.helpers")
+local json = require("nerv.json")
+local log = require("nerv.log")
+local support = require("tests.support")
+require("htk_io")
+
+local STATES, SEGMENT_FRAMES = { "sil", "aa", "iy" }, 20
+
+local function save_params(path, shapes)
+    local repo = nerv.ParamRepo()
+    for _, shape in ipairs(shapes) do
+        local id, class, nrow, ncol, low, high = unpack(shape)
+        local param = class(id, {})
+        param.trans = nerv.MMatrixFloat(nrow, ncol)
+        param.trans:fill_uniform(low, high, #id + nrow)
+        repo:add(id, param)
+    end
+    repo:export(path)
+end
+
+-- Utterances of three segments, in each of which one of the three features stands out. Returns their classes too.
+local function new_corpus()
+    local folder, random, classes = support.temp_dir(), support.random(1), {}
+    local files = { ["train.scp"] = "", ["cv.scp"] = "", ["ref.mlf"] = "#!MLF!#\n" }
+    for i = 1, 50 do
+        local key, list = "u" .. i, i <= 40 and "train.scp" or "cv.scp"
+        local function class_at(frame)
+            return (i + math.floor(frame / SEGMENT_FRAMES)) % 3
+        end
+        local frames = support.matrix("cpu", "float", 3 * SEGMENT_FRAMES, 3, function(frame, j)
+            return random(-1, 1) + (j == class_at(frame) and 2 or 0)
+        end)
+        nerv.htk.write(("%s/%s.fbk"):format(folder, key), frames, nerv.htk.parse_kind("FBANK"))
+        files[list] = files[list] .. ("%s/%s.fbk\n"):format(folder, key)
+        local lines = { ('"*/%s.lab"'):format(key) }
+        for frame = 0, 2 * SEGMENT_FRAMES, SEGMENT_FRAMES do
+            local state = STATES[class_at(frame) + 1]
+            lines[#lines + 1] = ("%d %d %s"):format(frame * 1e5, (frame + SEGMENT_FRAMES) * 1e5, state)
+        end
+        files["ref.mlf"], classes[key] = files["ref.mlf"] .. table.concat(lines, "\n") .. "\n.\n", class_at
+    end
+    files.dict, files["htk.conf"] = table.concat(STATES, "\n"), "TARGETKIND = FBANK_D\n"
+    files["config.lua"] = fs.read("tests/models/htk_config.lua")
+    files["asr_trainer.lua"] = fs.read("examples/asr_trainer.lua")
+    for name, text in pairs(files) do
+        fs.write(folder .. "/" .. name, text)
+    end
+    save_params(folder .. "/init.nerv", {
+        { "affine0_ltp", nerv.LinearTransParam, 18, 16, -0.5, 0.5 },
+        { "affine0_bp", nerv.BiasParam, 1, 16, 0, 0 },
+        { "affine1_ltp", nerv.LinearTransParam, 16, 3, -0.5, 0.5 },
+        { "affine1_bp", nerv.BiasParam, 1, 3, 0, 0 },
+    })
+    save_params(folder .. "/global_transf.nerv", {
+        { "bias1", nerv.MatrixParam, 1, 18, -1, 0 },
+        { "window1", nerv.MatrixParam, 1, 18, 0.5, 1.5 },
+    })
+    return folder, classes
+end
+
+describe("htk_io", function()
+    local folder, classes
+    lazy_setup(function()
+        folder, classes = new_corpus()
+    end)
+
+    local function new_reader(gconf, mlf, transform)
+        return nerv.TNetReader(gconf, {
+            id = "x",
+            scp_file = folder .. "/cv.scp",
+            conf_file = folder .. "/htk.conf",
+            frm_ext = 1,
+            mlfs = { y = { file = mlf or folder .. "/ref.mlf", format = "map", format_arg = folder .. "/dict" } },
+            global_transf = transform,
+        })
+    end
+
+    local function lengths(reader)
+        local found = {}
+        for data, key in reader.get_data, reader do
+            assert.equal(data.x:nrow(), data.y:nrow())
+            found[key] = data.x:nrow()
+        end
+        return found
+    end
+
+    it("reads deltas, context in NERV's order, the transform, labels and keys", function()
+        local doubling = nerv.CombinerLayer("twice", {}, { dim_in = { 18 }, dim_out = { 18 }, lambda = { 2 } })
+        local data, key = new_reader({}, nil, doubling):get_data()
+        assert.same({ "u41", "nerv.MMatrixFloat" }, { key, nerv.typename(data.x) })
+        local frames, kind = nerv.htk.read(folder .. "/u41.fbk")
+        frames = nerv.htk.to_target_kind(frames, kind, { TARGETKIND = "FBANK_D" })
+        local expected = support.rows(60, 18, function(i, j)
+            return 2 * frames[math.max(0, math.min(59, i + j % 3 - 1))][math.floor(j / 3)]
+        end)
+        support.assert_close(expected, data.x)
+        support.assert_close(support.rows(60, 1, classes.u41), data.y)
+    end)
+
+    it("trims small differences in length, skips the rest, and stops if that is too many", function()
+        local warning, info = stub(log, "warning"), stub(log, "info")
+        finally(function()
+            warning:revert()
+            info:revert()
+        end)
+        local entries = "#!MLF!#\n" .. ('"*/u%d.lab"\n0 %d00000 aa\n.\n'):rep(3):format(41, 56, 42, 55, 43, 64)
+        local mlf = support.temp_file("few.mlf", entries)
+        assert.same({ u41 = 56, u43 = 60 }, lengths(new_reader({ max_skipped = 80 }, mlf)))
+        assert.stub(warning).was.called(8)
+        support.assert_error(function()
+            lengths(new_reader({}, mlf))
+        end, "8 of 10", "max_skipped")
+        support.assert_error(function()
+            lengths(
+                new_reader({ max_skipped = 100 }, support.temp_file("none.mlf", '#!MLF!#\n"*/z.lab"\n0 100000 aa\n.\n'))
+            )
+        end, "cv.scp has no utterance")
+    end)
+
+    it("names a transform of the wrong width", function()
+        support.assert_error(function()
+            new_reader({}, nil, nerv.TanhLayer("tanh", {}, { dim_in = { 9 }, dim_out = { 9 } })):get_data()
+        end, '"u41"', "make 18", "takes 9")
+    end)
+
+    it("trains a NERV config, whose model then runs on HTK files", function()
+        helpers.output(folder, "nerv asr_trainer.lua config.lua out=run epochs=6")
+        local accuracy = 0
+        for line in io.lines(folder .. "/run/metrics.jsonl") do
+            accuracy = math.max(accuracy, json.decode(line).cv_accuracy)
+        end
+        assert.is_true(accuracy > 90, accuracy)
+
+        local posteriors = helpers.output(folder, "nerv forward run/final.safetensors htk:cv.scp ark,t:-")
+        local correct, frames = 0, 0
+        for _, entry in ipairs(helpers.parse(posteriors)) do
+            for i, row in ipairs(entry.rows) do
+                assert.near(1, row[1] + row[2] + row[3], 1e-5)
+                correct = correct + (row[classes[entry.key](i - 1) + 1] == math.max(unpack(row)) and 1 or 0)
+                frames = frames + 1
+            end
+        end
+        assert.near(accuracy, 100 * correct / frames, 1e-9)
+
+        helpers.output(folder, "nerv convert --network=config.lua run/final.nerv joined.safetensors")
+        assert.equal(posteriors, helpers.output(folder, "nerv forward joined.safetensors htk:cv.scp ark,t:-"))
+
+        nerv.kaldi.write_with("ark:" .. folder .. "/deltas.ark", nil, function(writer)
+            for key, statics, kind in nerv.kaldi.each("htk:" .. folder .. "/cv.scp") do
+                writer:write(key, nerv.htk.to_target_kind(statics, kind, { TARGETKIND = "FBANK_D" }))
+            end
+        end)
+        local exported = "nerv convert joined.safetensors a.nnet && nerv forward a.nnet ark:deltas.ark ark,t:-"
+        helpers.assert_entries(helpers.parse(posteriors), helpers.parse(helpers.output(folder, exported)), 1e-5)
+    end)
+end)
