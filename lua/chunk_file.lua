@@ -104,7 +104,7 @@ local function load_matrix(matrix_class, handle)
         handle:fail("a %sx%s matrix cannot fit in the %d bytes left of its chunk", rows, columns, #handle.text - last)
     end
     local matrix = matrix_class(nrow, ncol)
-    local offset, fault = core.parse_elements(matrix, handle.text, last)
+    local offset, fault = core.parse_elements(matrix, handle.text, last --[[@as integer]])
     handle.offset = offset
     if fault then
         handle:fail("%s", fault)

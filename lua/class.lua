@@ -142,6 +142,7 @@ function class.define(name, parent_name)
     if parent_name and not parent then
         error(("class %s: its parent %q is not a class"):format(name, tostring(parent_name)), 2)
     end
+    ---@type table<string, any>
     local cls = { __typename = name, __parent = parent }
     cls.__index = cls
     for key, operator in pairs(OPERATORS) do

@@ -45,6 +45,7 @@ end
 ---@param ncol? integer
 ---@return nerv.Matrix
 local function blank(like, nrow, ncol)
+    ---@cast like nerv.Matrix
     return core.allocate(like.place, like.element_type, nrow or like:nrow(), ncol or like:ncol())
 end
 matrix.blank = blank

@@ -49,7 +49,7 @@ end
 function Sparse.__mul__(a, b)
     check.that(class.is_type(a, Sparse.__typename), a, "the left operand", "a sparse matrix")
     if class.is_type(b, Sparse.__typename) then
-        return core.sparse_product(a, b)
+        return core.sparse_product(a, b --[[@as nerv.SparseMatrix]])
     end
     local dense = matrix.check(b, "the right operand")
     local product = matrix.blank(dense, a:nrow())

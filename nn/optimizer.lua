@@ -45,7 +45,7 @@ function optimizer.settings(gconf, place)
         if value == nil or value ~= copy.values[i] then
             local fits = type(value) == "number" and value >= 0 and value < (setting.below or math.huge)
             check.that(fits, value, setting.key, setting.below and "at least 0 and below 1" or "a number from 0")
-            copy.matrix:set_elem(i - 1, value)
+            copy.matrix:set_elem(i - 1, value --[[@as number]])
             copy.values[i] = value
         end
     end
@@ -58,7 +58,7 @@ end
 ---@field rows integer by which gradients are divided
 ---@field guard? nerv.Matrix
 ---@field direct table<nerv.Param, true> those with a single gradient, which need not be gathered
----@field gathered nerv.MatrixParam[] a list and a set
+---@field gathered table the parameters that have gradients to apply, as a list and a set
 
 ---@type nerv.UpdateScope?
 optimizer.scope = nil

@@ -10,20 +10,20 @@ local matrix = require("nerv.matrix")
 local profile = require("nerv.profile")
 
 ---@class nerv.Step
----@field network nerv.DAGLayer
+---@field network nerv.Layer
 ---@field plan nerv.Plan
 ---@field guard? nerv.Matrix
 ---@field training boolean
 ---@field captures boolean
 ---@field segments nerv.Segment[]
 ---@field unfinished? boolean an error has ended the last step
----@overload fun(network: nerv.DAGLayer, mode: "train"|"evaluate", batch_size: integer): nerv.Step
+---@overload fun(network: nerv.Layer, mode: "train"|"evaluate", batch_size: integer): nerv.Step
 local Step = class("nerv.Step")
 
 ---The columns of a guard; see ops.h.
 local GUARD_SIZE, TRIPPED, SKIPPED, IN_A_ROW = 4, 0, 2, 3
 
----@param network nerv.DAGLayer training minimises its losses, and the sum of its other outputs
+---@param network nerv.Layer training minimises its losses, and the sum of its other outputs
 ---@param mode "train"|"evaluate"
 ---@param batch_size integer the most rows in a batch
 function Step:__init(network, mode, batch_size)

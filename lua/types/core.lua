@@ -110,7 +110,7 @@
 ---@field read_archive fun(name: string, content: nerv.Content): any
 ---@field read_location fun(location: string): any
 ---@field read_mlf fun(path: string): any
----@field count_edits fun(reference: any[], hypothesis: any[]): integer, integer, integer
+---@field count_edits fun(reference: any, hypothesis: any): integer, integer, integer
 ---@field open_cursor fun(content: nerv.Content, archive?: string): any
 ---@field open_sink fun(name: string, options: table): any
 local core = {}

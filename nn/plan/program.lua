@@ -94,9 +94,9 @@ end
 ---@param absorbed table<nerv.Node, table<string, true>> the phases that other instructions have taken over
 ---@return nerv.Instruction
 local function forward(node, fuse, absorbed)
-    local layer = node.layer --[[@as nerv.AffineLayer|nerv.SoftmaxCELayer]]
     local x, y = node.inputs[1], node.outputs[1]
     if fuse.products and has(node, "affine") and has(y.to, "activation") then
+        local layer = node.layer --[[@as nerv.AffineLayer]]
         local partner = assert(y.to)
         local activation, activated = has(partner, "activation"), partner.outputs[1]
         absorbed[partner].propagate = true
@@ -106,6 +106,7 @@ local function forward(node, fuse, absorbed)
     end
     local unweighted = has(node, "cross_entropy") and not (y and y.to) and not node.inputs[2].gradient
     if fuse.losses and unweighted and x.gradient then
+        local layer = node.layer --[[@as nerv.SoftmaxCELayer]]
         absorbed[node].back_propagate = true
         return instruction({ node }, "propagate", { node.inputs, { x.gradient } }, function(values, batch)
             layer:propagate(bound(node.inputs, values), {}, batch, values[x.gradient])

@@ -142,9 +142,9 @@ return function(job, run)
         run:record({
             epoch = epoch,
             lrate = gconf.lrate,
-            train_loss = trained.loss or 0 / 0,
-            cv_loss = valid.loss or 0 / 0,
-            cv_accuracy = valid.accuracy or 0 / 0,
+            train_loss = trained.loss or json.null,
+            cv_loss = valid.loss or json.null,
+            cv_accuracy = valid.accuracy or json.null,
             frames_per_second = rate,
             accepted = accepted,
             skipped_batches = trained.skipped,
