@@ -1,4 +1,5 @@
 ---Files and directories. A write replaces its file whole or not at all, and every failure raises with the path.
+local check = require("nerv.check")
 local core = require("nerv.core")
 
 local fs = {}
@@ -65,10 +66,10 @@ end
 ---@return file*
 function fs.open_input(path)
     if fs.is_directory(path) then
-        error(("cannot read %s: it is a directory"):format(path), 0)
+        check.fail("cannot read %s: it is a directory", path)
     end
     local file, message = io.open(path, "rb")
-    return file or error("cannot read " .. message, 0)
+    return file or check.fail("cannot read %s", message)
 end
 
 ---The length of an open file, which is left at its start.
@@ -78,7 +79,7 @@ end
 function fs.rewind(file, path)
     local size = file:seek("end")
     if not (size and file:seek("set")) then
-        error(("cannot read %s: it is a stream; it needs to be a regular file"):format(path), 0)
+        check.fail("cannot read %s: it is a stream; it needs to be a regular file", path)
     end
     return size
 end
@@ -89,7 +90,7 @@ function fs.read(path)
     local file = fs.open_input(path)
     local text, message = file:read("*a")
     file:close()
-    return text or error(("cannot read %s: %s"):format(path, message), 0)
+    return text or check.fail("cannot read %s: %s", path, message)
 end
 
 return fs

@@ -58,7 +58,8 @@ function blueprint.describe(roots, gconf)
             places[layer] = false
             local conf = {}
             for key, value in pairs(layer.__conf) do -- a script may have replaced a parameter since
-                conf[key] = class.is_type(layer[key], "nerv.Param") and layer[key] or value
+                local current = class.is_type(value, "nerv.Param") and layer[key]
+                conf[key] = class.is_type(current, "nerv.Param") and current or value
             end
             if class.is_type(layer, "nerv.DAGLayer") and conf.sub_layers then -- its repo may hold others, and itself
                 conf.sub_layers = LayerRepo()

@@ -1,4 +1,5 @@
 local Layer = require("nerv.layer")
+local LayerRepo = require("nerv.layer_repo")
 local ParamRepo = require("nerv.param_repo")
 local Plan = require("nerv.plan")
 local check = require("nerv.check")
@@ -30,6 +31,17 @@ function DAG:init(batch_size)
     for _, member in ipairs(self.wiring.members) do
         check.context(('layer "%s"'):format(member.id), Layer.prepare, member.layer, batch_size)
     end
+end
+
+---One of the graph's own layers; those of a nested graph are reached through that one.
+---@param id string
+---@return nerv.Layer
+function DAG:get_layer(id)
+    local members = LayerRepo()
+    for _, member in ipairs(self.wiring.members) do
+        members:add(member.id, member.layer)
+    end
+    return members:get_layer(id)
 end
 
 ---A graph's own plan fits its layers to each batch.

@@ -121,8 +121,8 @@ end
 ---Gives each wire the storage that its layers work in, and puts a cast where the two ends differ.
 ---@param flat nerv.Graph
 ---@param low boolean whether layers that can should work in bf16
----@param free_inputs boolean whether the graph's inputs can come in any type
-function graph.assign_storage(flat, low, free_inputs)
+---@param labels? "int"|"real" if the graph's inputs can come in any type, that of its labels
+function graph.assign_storage(flat, low, labels)
     local nodes = {}
     ---@return nerv.Wire
     local function cast(wire, storage, consumer)
@@ -136,8 +136,8 @@ function graph.assign_storage(flat, low, free_inputs)
         local traits, in_bf16 = node.traits or {}, low and suits_bf16(node)
         for port, wire in ipairs(node.inputs) do
             local storage = in_bf16 and (port == 1 or not traits.loss) and "bf16" or "real"
-            if free_inputs and not wire.from then
-                wire.storage = traits.loss and graph.carries_labels(wire) and "int" or storage
+            if labels and not wire.from then
+                wire.storage = traits.loss and graph.carries_labels(wire) and labels or storage
             elseif wire.storage ~= storage then
                 node.inputs[port] = cast(wire, storage, node)
             end

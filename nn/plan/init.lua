@@ -22,7 +22,7 @@ local LARGE_BATCH = 1024
 
 ---@class nerv.Plan
 ---@field enabled boolean false runs every layer plainly; on the class, this sets the default
----@field network nerv.DAGLayer
+---@field network nerv.Layer
 ---@field real nerv.MatrixClass
 ---@field capacity integer rows
 ---@field precision? string as asked for
@@ -34,7 +34,7 @@ local LARGE_BATCH = 1024
 ---@field values table<integer, nerv.Values> by rows
 ---@field users nerv.Layer[] the layers that are not built in
 ---@field reached? table<string, integer> the rows with which each phase last ran
----@overload fun(network: nerv.DAGLayer, mode: nerv.PlanMode, real: nerv.MatrixClass, capacity: integer): nerv.Plan
+---@overload fun(network: nerv.Layer, mode: nerv.PlanMode, real: nerv.MatrixClass, capacity: integer): nerv.Plan
 local Plan = class("nerv.plan.Plan")
 Plan.enabled = true
 
@@ -46,6 +46,7 @@ function Plan:classify_params(instructions)
         node.params = {}
         for _, param in ipairs(node.layer:get_params():sorted()) do
             if class.is_type(param, "nerv.MatrixParam") then
+                ---@cast param nerv.MatrixParam
                 table.insert(node.params, param)
                 self.params[#self.params + 1] = not uses[param] and param or nil
                 uses[param] = (uses[param] or 0) + 1
@@ -118,7 +119,7 @@ function Plan:allocate(instructions, mode)
     end
 end
 
----@param network nerv.DAGLayer
+---@param network nerv.Layer
 ---@param mode nerv.PlanMode
 ---@param real nerv.MatrixClass
 ---@param capacity integer
@@ -128,7 +129,8 @@ function Plan:__init(network, mode, real, capacity)
     local script, trains = mode == "script", mode ~= "evaluate"
 
     self.graph = graphs.flatten(network, script)
-    graphs.assign_storage(self.graph, precision.resolve(self.precision, real) == "bf16", not script)
+    local labels = network.gconf.float_labels and "real" or "int"
+    graphs.assign_storage(self.graph, precision.resolve(self.precision, real) == "bf16", not script and labels or nil)
     if trains then
         graphs.add_gradients(self.graph, script or not self.enabled)
     end
@@ -262,7 +264,8 @@ function Plan:call(phase, lists, batch)
         for port, wire in ipairs(self.graph[PORTS[name].side]) do
             local m, gradient = list[port], PORTS[name].gradient
             local optional = gradient or name == "output" and (phase ~= "propagate" or (wire.from.traits or {}).loss)
-            if (m or not optional) and not (type(m) == "userdata" and m:nrow() == rows and m:ncol() == wire.width) then
+            local fits = class.is_type(m, "nerv.Matrix") and m:nrow() == rows and m:ncol() == wire.width
+            if not fits and (m or not optional) then
                 local where = ('layer "%s": %s[%d]'):format(network.id, name, port)
                 matrix.check(m, where)
                 check.fail("%s is %dx%d; it needs to be %dx%d", where, m:nrow(), m:ncol(), rows, wire.width)

@@ -7,6 +7,26 @@ local log = require("nerv.log")
 local random = require("nerv.random")
 local trainer = require("nerv.train.trainer")
 
+---@param make_job fun(settings: table): nerv.Job
+---@param settings table
+---@param recorded table what settings.json receives
+---@param run nerv.Run
+---@return table<string, number>?
+local function train(make_job, settings, recorded, run)
+    random.seed(settings.seed)
+    local device = core.device_info("compute")
+    local threads = device.is_gpu and "" or (", %d threads"):format(device.threads)
+    log.info("nerv %s on %s (%s%s), %s", core.version, device.name, device.hardware, threads, device.libraries)
+    local job = make_job(settings)
+    job.model:serialize() -- a model that cannot be saved should fail now
+    run:start(recorded)
+    local results = trainer(job, run)
+    for _, key in ipairs(check.sorted_keys(results or {})) do
+        log.info("%s: %.2f%%", key:gsub("_", " "), assert(results)[key])
+    end
+    return results
+end
+
 ---@param path string
 ---@param arguments? string[] each `key=value`
 ---@return table<string, number>? results on the test set, if there is one
@@ -23,17 +43,11 @@ return function(path, arguments)
     check.context(path, config.validate, settings)
 
     local run = Run(settings.out)
-    random.seed(settings.seed)
-    local device = core.device_info("compute")
-    local threads = device.is_gpu and "" or (", %d threads"):format(device.threads)
-    log.info("nerv %s on %s (%s%s), %s", core.version, device.name, device.hardware, threads, device.libraries)
-    local job = reader.job(settings)
-    job.model:serialize() -- a model that cannot be saved should fail now
-    run:start(config.merge(options, config.merge(settings, { config = path }, "settings"), "settings"))
-    local results = trainer(job, run)
-    for _, key in ipairs(check.sorted_keys(results or {})) do
-        log.info("%s: %.2f%%", key:gsub("_", " "), assert(results)[key])
+    local recorded = config.merge(options, config.merge(settings, { config = path }, "settings"), "settings")
+    local ok, results = pcall(train, reader.job, settings, recorded, run)
+    run:close(not ok and results or nil)
+    if not ok then
+        error(results, 0)
     end
-    log.mirror = nil
     return results
 end

@@ -9,6 +9,7 @@ local log = require("nerv.log")
 ---@field directory string
 ---@field metrics string[]
 ---@field early string[] log lines from before the directory was made
+---@field log? file*
 ---@overload fun(directory: string): nerv.Run
 local Run = class("nerv.train.Run")
 
@@ -64,6 +65,7 @@ function Run:start(settings)
     if not file then
         return check.fail("%s", message)
     end
+    self.log = file
     function log.mirror(line)
         file:write(line, "\n")
         file:flush()
@@ -73,8 +75,18 @@ function Run:start(settings)
     end
 end
 
+---Ends the log.
+---@param failure? any the error that has ended the run
+function Run:close(failure)
+    log.mirror = nil
+    if self.log then
+        self.log:write(failure and ("failed: %s\n"):format(failure) or "")
+        self.log:close()
+    end
+end
+
 ---Adds a line to metrics.jsonl; a number that is not finite becomes null.
----@param metrics table<string, number|boolean>
+---@param metrics table<string, any>
 function Run:record(metrics)
     local line = {}
     for key, value in pairs(metrics) do
