@@ -31,4 +31,6 @@ return {
     lrate = 1e-3,
     wcost = 0.01,
     epochs = 10,
+    -- The validation loss turns up well before accuracy stops rising. These gains are in points.
+    newbob = { criterion = "accuracy", start = 0.5, stop = 0.05 },
 }

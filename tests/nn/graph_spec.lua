@@ -171,7 +171,7 @@ describe("the short form", function()
             local network = build(1, 120, layers(), { output_width = 50 })
             assert.same({ { 120 }, { 50 } }, { network:get_dim() })
             for i, deviation in ipairs({ math.sqrt(2 / 120), 4 * math.sqrt(2 / 300), 0.5, math.sqrt(2 / 200) }) do
-                local layer = helpers.layer(network, "affine" .. i)
+                local layer = network:get_layer("affine" .. i)
                 local weights = layer.ltp.trans
                 assert.near(deviation, weights:norm() / math.sqrt(weights:nrow() * weights:ncol()), deviation / 20)
                 assert.equal(0, layer.bp.trans:norm())

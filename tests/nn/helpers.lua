@@ -110,10 +110,6 @@ function helpers.run_calls(network, batch)
     network:update({}, batch, {})
 end
 
-function helpers.layer(network, id)
-    return network.__conf.sub_layers:get_layer(id)
-end
-
 -- Every parameter as a list of rows, by id.
 function helpers.weights(network)
     local weights = {}

@@ -68,7 +68,7 @@ describe("Param:update", function()
             local gconf = helpers.gconf(device, { type = type, lrate = 0.5, momentum = 0.5, wcost = 0.2 })
             local shared = nerv.nn.affine(1)
             local network = nerv.network(gconf, 1, { shared, shared })
-            local layer, M = helpers.layer(network, "affine1"), gconf.cumat_type
+            local layer, M = network:get_layer("affine1"), gconf.cumat_type
             layer.ltp.trans:fill(2)
             local input, output, errors = { M.from_table({ { 1 }, { 3 } }) }, { M(2, 1) }, { M(2, 1) + 1 }
             network:init(gconf.batch_size)
@@ -87,7 +87,7 @@ describe("Param:update", function()
         it("is called where a script has overridden it", function()
             local gconf, seen = helpers.gconf(device, { type = type }), {}
             local network = nerv.network(gconf, 2, { nerv.nn.affine(1) })
-            helpers.layer(network, "affine1").ltp.update = function(_, gradient)
+            network:get_layer("affine1").ltp.update = function(_, gradient)
                 seen[#seen + 1] = gradient:to_table()
             end
             local step = nerv.Step(network, "train", 2)

@@ -24,7 +24,7 @@ local function train(gconf, define, steps, run)
             helpers.run_step(step, batch)
         end
     end
-    local loss = helpers.layer(network, "ce1")
+    local loss = network:get_layer("ce1")
     return { initial = initial, weights = helpers.weights(network), loss = loss.total_ce, frames = loss.total_frames }
 end
 

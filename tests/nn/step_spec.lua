@@ -112,7 +112,7 @@ describe("nerv.Step", function()
                     it(name .. ", in mode " .. mode, function()
                         helpers.with_planning(true, function()
                             local network = classifier(gconf({ precision = "bf16" }))
-                            local last, loss = helpers.layer(network, "affine2"), helpers.layer(network, "ce1")
+                            local last, loss = network:get_layer("affine2"), network:get_layer("ce1")
                             local address = needs_pointer and { last.ltp.trans:pointer() } or {}
                             local step = warm(network, mode)
                             change(last.ltp, unpack(address))
@@ -131,8 +131,8 @@ describe("nerv.Step", function()
                 local network = classifier(gconf({ precision = "bf16" }))
                 local training, old = warm(network), warm(network, "evaluate")
                 local function loss(step)
-                    helpers.layer(network, "ce1").total_ce = 0
-                    return run(step, 1) and helpers.layer(network, "ce1").total_ce
+                    network:get_layer("ce1").total_ce = 0
+                    return run(step, 1) and network:get_layer("ce1").total_ce
                 end
                 local before = loss(old)
                 run(training, 10)
@@ -148,20 +148,20 @@ describe("nerv.Step", function()
                     nn.softmax_ce()(nn.affine(1000)(x), labels)
                     nn.softmax_ce()(nn.affine(1000)(x), labels)
                 end)
-                helpers.layer(network, "affine2").bp.trans:set_elem(777, 10)
+                network:get_layer("affine2").bp.trans:set_elem(777, 10)
                 local step = nerv.Step(network, "evaluate", 1)
                 step:inputs(1)[2]:fill(777)
                 step:run(1)
-                assert.equal(1, helpers.layer(network, "ce2").total_correct)
+                assert.equal(1, network:get_layer("ce2").total_correct)
             end)
         end)
 
         it("follows changes of rule, momentum, dropout rate and weights", function()
             assert_as_unplanned({}, shared_pair, function(network)
-                local step, first = warm(network), helpers.layer(network, "affine1")
+                local step, first = warm(network), network:get_layer("affine1")
                 network.gconf.momentum, network.gconf.wcost = 0.5, 0.1
                 run(step, WARM)
-                helpers.layer(network, "dropout1").rate = 0.5
+                network:get_layer("dropout1").rate = 0.5
                 run(step, WARM)
                 first.ltp.trans, first.bp.first_moment = first.ltp.trans * 0.5, nil
                 run(step, WARM)
@@ -176,7 +176,7 @@ describe("nerv.Step", function()
                 for _, rows in ipairs({ 3, 9, 3, BATCH, 1, 9, BATCH }) do
                     run(step, 4, rows)
                 end
-                assert.equal(4 * (25 + 2 * BATCH), helpers.layer(network, "ce1").total_frames)
+                assert.equal(4 * (25 + 2 * BATCH), network:get_layer("ce1").total_frames)
             end)
         end)
 
@@ -203,14 +203,14 @@ describe("nerv.Step", function()
             run(validation, WARM, 2 * BATCH)
             run(training, WARM, 5)
             run(training, WARM)
-            assert.equal(WARM * (10 + 3 * BATCH), helpers.layer(network, "ce1").total_frames)
+            assert.equal(WARM * (10 + 3 * BATCH), network:get_layer("ce1").total_frames)
         end)
 
         it("runs a user's layer as Lua on every step, unless it is capturable", function()
             local network = classifier(gconf(), { helpers.gain(false), nn.tanh(), helpers.gain(true) })
             run(nerv.Step(network, "train", BATCH), 20)
-            assert.equal(20, helpers.layer(network, "gain1").calls.propagate)
-            local calls = helpers.layer(network, "gain2").calls.propagate
+            assert.equal(20, network:get_layer("gain1").calls.propagate)
+            local calls = network:get_layer("gain2").calls.propagate
             assert.is_true(captures and calls <= 3 or not captures and calls == 20, calls .. " calls")
         end)
 
@@ -249,7 +249,7 @@ describe("nerv.Step", function()
         it("drops the gradients of a step that a user's layer has ended with an error", function()
             local shared = nn.affine(16)
             local network = classifier(gconf({ momentum = 0, wcost = 0 }), { shared, helpers.gain(), shared })
-            local step, gain = warm(network), helpers.layer(network, "gain1")
+            local step, gain = warm(network), network:get_layer("gain1")
             gain.back_propagate = function()
                 error("broken")
             end
