@@ -160,6 +160,8 @@ return function(layer, options)
     if not ok then
         check.rethrow(result, ('gradcheck of "%s"'):format(tostring(layer.id)))
     end
-    Layer.prepare(layer, batch_size) -- with buffers of its own type again
+    if own_class then
+        Layer.prepare(layer, batch_size) -- with buffers of its own type again
+    end
     return result
 end
