@@ -6,6 +6,7 @@ local check = {}
 ---Raises a message, placed at the line of the user's code that led here.
 ---@param format string
 ---@param ... any
+---@return any never so that a call can end an `or` or a function
 function check.fail(format, ...)
     error(core.where() .. format:format(...), 0)
 end
