@@ -148,6 +148,9 @@ local function updates(node)
     for i, field in ipairs(check.sorted_keys(trains)) do
         local param, x = node.layer[field], node.inputs[trains[field]]
         list[i] = instruction({ node }, "update", { { dy, x } }, function(values)
+            if node.layer[field] ~= param then
+                check.fail("%s has been replaced; that needs init or, for a nerv.Step, a new one", field)
+            end
             param:learn(check.that(values[dy], values[dy], "bp_err[1]", "a matrix"), values[x])
         end)
         list[i].param, list[i].capturable = param, param:updates_as_standard()

@@ -69,7 +69,7 @@ function Segment:assumptions()
     end
     for layer in pairs(self.layers) do
         for key, value in next, layer do
-            assume(layer, type(value) ~= "table" and { key } or {})
+            assume(layer, (type(value) ~= "table" or getmetatable(value)) and { key } or {})
         end
     end
     for _, param in ipairs(self.params) do

@@ -266,6 +266,15 @@ describe("nerv.Step", function()
             helpers.assert_same_weights(helpers.weights(twin), helpers.weights(network), 1e-6)
         end)
 
+        it("refuses to train a parameter that its layer no longer has", function()
+            local network = classifier(gconf())
+            local step, other = warm(network), classifier(gconf())
+            network:get_layer("affine1").ltp = other:get_layer("affine1").ltp
+            support.assert_error(function()
+                run(step, 1)
+            end, 'layer "affine1": ltp has been replaced')
+        end)
+
         it("refuses a wrong mode or number of rows", function()
             local network = classifier(gconf())
             support.assert_error(function()

@@ -107,7 +107,7 @@ describe("nerv train", function()
             ["an argument without a value"] = { "", 'an argument is "epochs"; it needs to be key=value', "epochs" },
             ["an argument of the wrong type"] = { "", 'lrate is "fast"; it needs to be a number', "lrate=fast" },
             ["a value out of range"] = { "", "batch_size is 0; it needs to be a whole number from 1", "batch_size=0" },
-            ["an unknown precision"] = { "", 'precision is "fp16"; it needs to be "fp32", "tf32" or', "precision=fp16" },
+            ["an unknown precision"] = { "", 'precision is "fp16"; it needs to be "fp32", "tf32"', "precision=fp16" },
             ["a schedule that is none"] = {
                 "config.newbob = false",
                 "newbob is true; it needs to be a table",
@@ -153,11 +153,11 @@ describe("a script's mistake gives one line, with its place, and a failure:", fu
             device = { "M(2, 2):add(M(2, 2), nerv.MMatrixFloat(2, 2))", "they need to be on one device" },
             index = { "print(M(2, 2)[2])", "the row is 2 in a 2x2 matrix; it needs to be from 0 to 1" },
             file = { 'nerv.ParamRepo():import({ "/no/such.nerv" })', "/no/such.nerv" },
-            label = { "local _ = (M(2, 1) + 3):decompress(3):sum()", "is 3; it needs to be a whole number from 0 to 2" },
+            label = { "(M(2, 1) + 3):decompress(3):sum()", "is 3; it needs to be a whole number from 0 to 2" },
         }
         for name, mistake in pairs(mistakes) do
             it("a wrong " .. name, function()
-                local run = support.script("local M = nerv.CuMatrixFloat\n" .. mistake[1], "--device", device)
+                local run = support.script("local M = nerv.CuMatrixFloat;\n" .. mistake[1], "--device", device)
                 assert.equal(1, run.status)
                 assert.matches("^nerv: [^\n]*script.lua:2: [^\n]*\n$", run.stderr)
                 assert.matches(mistake[2], run.stderr, 1, true)
