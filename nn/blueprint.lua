@@ -111,6 +111,10 @@ function blueprint.build(description, tensors)
         gconf[key] = value
     end
 
+    ---@param list table
+    ---@param key any
+    ---@param kind string
+    ---@return any
     local function fetch(list, key, kind)
         return list[key] or check.fail("it refers to the %s %s, which it does not hold", kind, check.describe(key))
     end

@@ -240,14 +240,14 @@ end
 function Model:recognize(sources)
     local features = self.frontend and self.frontend.features
     if not features then
-        return check.fail("the model has no feature options, so it cannot take audio")
+        check.fail("the model has no feature options, so it cannot take audio")
     end
     local given, words = 0, {}
     local function recordings()
         given = given + 1
         return sources[given] and tostring(given), sources[given]
     end
-    for _, word in self:classify(self:prepare(utterances.compute(features, recordings, {}))) do
+    for _, word in self:classify(self:prepare(utterances.compute(assert(features), recordings, {}))) do
         words[#words + 1] = word
     end
     return words

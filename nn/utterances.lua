@@ -161,6 +161,10 @@ end
 ---@return nerv.Utterances
 function utterances.open(model, from, options)
     options = options or {}
+    local prefix = not kaldi.is_specifier(from) and (from:match("%.(ark)$") or from:match("%.(scp)$"))
+    if prefix then
+        check.fail("%s is a plain name; it needs to be a specifier such as %s:%s", from, prefix, from)
+    end
     local stats_of = model.frontend and model.frontend.cmvn == "speaker" and speaker_stats(model, from, options)
     return model:prepare(raw_features(model, from, options), stats_of or nil)
 end

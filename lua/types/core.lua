@@ -105,6 +105,7 @@
 ---@field apply_cmvn fun(frames: nerv.Matrix, stats: nerv.Matrix, norm_vars?: boolean)
 ---lists.c and archives.c, whose handles each have one user
 ---@field open_lines fun(path: string): any
+---@field read_bytes fun(name: string): string
 ---@field new_index fun(): any
 ---@field read_list fun(path: string, format: string?, allow_pipes?: boolean, root?: string): any
 ---@field read_archive fun(name: string, content: nerv.Content): any

@@ -65,7 +65,7 @@ local function to_layer(component, id, gconf)
         conf.ltp = param(params.LinearTrans, "weight", component[1]:trans(), next(options) and { nnet1 = options })
         conf.bp = param(params.Bias, "bias", component[2])
     elseif kind == "Dropout" then
-        conf.rate = options.DropoutRate or 1 - (options.DropoutRetention or 0.5)
+        conf.rate = options.DropoutRate or (1 - (options.DropoutRetention or 0.5))
     elseif kind == "ParametricRelu" and (component[1] - 1):norm() + component[2]:norm() ~= 0 then
         check.fail("its slopes are not those of a plain ReLU; they need to be 1 and 0")
     end

@@ -190,7 +190,7 @@ function Reader:component(kind)
         if datum == "offsets" then
             component.offsets = self:offsets()
         elseif datum == "matrix" then
-            component[i] = self:floats(datum, outputs, inputs)
+            component[i] = self:floats("matrix", outputs, inputs)
         else
             component[i] = self:floats("vector", 1, outputs)
         end

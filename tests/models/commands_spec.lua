@@ -197,6 +197,7 @@ describe("a model", function()
             ["forward --apply-log --no-softmax m.safetensors . ark:out.nnet"] = "only one",
             ["forward --use-priors tanh ark:feats.ark ark:out.nnet"] = "--class-frame-counts",
             ["forward tanh . ark:out.nnet"] = "no feature options",
+            ["forward m.safetensors feats.ark ark:out.nnet"] = "such as ark:feats.ark",
             ["forward lost.nnet . ark:out.nnet"] = "lost.nnet",
             ["decode tanh ark:feats.ark"] = "no tokens",
             ["convert m.safetensors out.onnx"] = ".safetensors, .nerv or .nnet",
