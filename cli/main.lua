@@ -6,6 +6,7 @@ local nerv = require("nerv")
 ---It returns an exit status, or nothing for success.
 local COMMANDS = {
     { "train", "CONFIG.lua [key=value]...", "train a model" },
+    { "check", "CONFIG.lua [key=value]...", "list the faults of a config's data" },
     { "decode", "MODEL DATA_DIR|AUDIO...", "print the words in recordings" },
     { "forward", "MODEL RSPEC WSPEC", "write posteriors or log-likelihoods, with Kaldi's options" },
     { "score", "[--mode=M] REF HYP", "print the word error rate" },

@@ -10,8 +10,10 @@ return function(arguments)
         :argument("settings", "out=DIR, seed=, epochs=, precision=, or any other key of the config")
         :args("*")
         :argname("key=value")
+    parser:flag("--allow-pipes", "run the commands that data files hold")
     parser:epilog("Example: nerv train examples/digits/dnn.lua data=fsdd out=runs/digits")
     local options = parser:parse(arguments)
+    options.settings[#options.settings + 1] = options.allow_pipes and "allow_pipes=true" or nil
     local results = train(options.config, options.settings) or {}
     for _, key in ipairs(check.sorted_keys(results)) do
         print(("%s %.2f"):format(key, results[key]))

@@ -67,15 +67,22 @@ local function add_record(lists, record, root)
     end
 end
 
+---@param source string what messages call them
+---@return table<string, nerv.List>
+local function empty_lists(source)
+    local lists = {}
+    for name in pairs(FORMATS) do
+        lists[name] = List()
+        lists[name].name = source
+    end
+    return lists
+end
+
 ---@param path string
 ---@param root? string
 ---@return table<string, nerv.List>
 local function read_manifest(path, root)
-    local lists = {}
-    for name in pairs(FORMATS) do
-        lists[name] = List()
-        lists[name].name = path
-    end
+    local lists = empty_lists(path)
     root = root or path:match("^(.*)/") or "."
     for line, number in List.lines(path) do
         local ok, record = pcall(json.decode, line, "the line")
@@ -109,6 +116,14 @@ function Corpus:__init(path, options)
         return check.fail("%s has no wav.scp; a data directory needs that or feats.scp", path)
     end
     self.index = keyed.index
+end
+
+---One whose lists the caller fills, with the same keys in each.
+---@param name string
+---@return nerv.Corpus
+function Corpus.empty(name)
+    local lists = empty_lists(name)
+    return setmetatable({ name = name, lists = lists, index = lists["wav.scp"].index }, Corpus --[[@as table]])
 end
 
 ---@param name "wav.scp"|"segments"|"text"|"utt2spk"|"utt2dur"

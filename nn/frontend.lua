@@ -97,10 +97,10 @@ function Frontend:fit(stats)
 end
 
 ---Applies the global shift and scale, in place.
----@param frames nerv.Matrix host
+---@param frames nerv.Matrix on any device
 function Frontend:normalize(frames)
-    frames:add_row(self.shift)
-    frames:scale_rows_by_row(self.scale)
+    frames:add_row(matrix.as(self.shift, getmetatable(frames)))
+    frames:scale_rows_by_row(matrix.as(self.scale, getmetatable(frames)))
 end
 
 ---Takes one utterance through every stage but the context.

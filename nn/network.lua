@@ -166,7 +166,8 @@ function nn.sum(weights)
     end)
 end
 
----Takes logits and a column of labels, or distributions as wide as the logits. It has no output.
+---Takes logits and a column of labels, or distributions as wide as the logits, and perhaps a column of frame weights.
+---It has no output.
 ---@return nerv.Block
 function nn.softmax_ce()
     return block("ce", "nerv.SoftmaxCELayer", function(_, _, _, conf)
@@ -264,17 +265,22 @@ end
 
 ---A graph that takes `body`'s input and a column of labels, and ends in softmax and cross-entropy.
 ---@param body nerv.Layer
+---@param options? {soft?: boolean, weighted?: boolean} distributions in place of labels; a third input of weights
 ---@return nerv.DAGLayer
-local function with_loss(body)
+local function with_loss(body, options)
+    options = options or {}
+    check.known_keys(options, { soft = true, weighted = true }, "with_loss")
     local gconf, layers, dim_in, dim_out = body.gconf, LayerRepo(), body:get_dim()
-    local loss = { dim_in = { dim_out[1], 1 }, dim_out = {}, compressed = true }
+    local targets, weights = options.soft and dim_out[1] or 1, options.weighted and 1 or nil
+    local loss = { dim_in = { dim_out[1], targets, weights }, dim_out = {}, compressed = not options.soft }
     layers:add("body", body)
     layers:add("loss", class.get("nerv.SoftmaxCELayer")("loss", gconf, loss))
     local connections = { ["<input>[1]"] = "body[1]", ["body[1]"] = "loss[1]", ["<input>[2]"] = "loss[2]" }
+    connections["<input>[3]"] = weights and "loss[3]"
     return DAG(
         "training",
         gconf,
-        { dim_in = { dim_in[1], 1 }, dim_out = {}, sub_layers = layers, connections = connections }
+        { dim_in = { dim_in[1], targets, weights }, dim_out = {}, sub_layers = layers, connections = connections }
     )
 end
 

@@ -114,6 +114,8 @@
 ---@field count_edits fun(reference: any, hypothesis: any): integer, integer, integer
 ---@field open_cursor fun(content: nerv.Content, archive?: string): any
 ---@field open_sink fun(name: string, options: table): any
+---loader.c
+---@field open_dataset fun(description: table): any
 local core = {}
 
 return core

@@ -8,6 +8,7 @@ local matrix = require("nerv.matrix")
 ---@field tally? nerv.Matrix double rows x 3: loss, frames correct, frames
 ---@field settled number[] the part of each total that is not in the tally
 ---@field total_frames integer
+---@field takes_weights? boolean whether a third port may give each frame a weight
 local Loss = class("nerv.LossLayer", "nerv.Layer")
 
 ---@param id string
@@ -15,7 +16,8 @@ local Loss = class("nerv.LossLayer", "nerv.Layer")
 ---@param conf table
 function Loss:__init(id, gconf, conf)
     Layer.__init(self, id, gconf, conf)
-    self:check_dim_len(2, -1)
+    self:check_dim_len(self.takes_weights and #self.dim_in == 3 and 3 or 2, -1)
+    self:check((self.dim_in[3] or 1) == 1, self.dim_in[3], "dim_in[3]", "1, a column of weights")
     self:check(#self.dim_out <= 1, #self.dim_out, "the number of outputs", "0 or 1")
     self:check((self.dim_out[1] or 1) == 1, self.dim_out[1], "dim_out[1]", "1")
 end

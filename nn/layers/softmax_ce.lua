@@ -5,13 +5,13 @@ local core = require("nerv.core")
 local matrix = require("nerv.matrix")
 
 ---Softmax of port 1 and its cross-entropy against port 2: a column of labels if `compressed`, else distributions.
----The output is each frame's log-likelihood.
+---The output is each frame's log-likelihood. An optional port 3 weighs the frames.
 ---@class nerv.SoftmaxCELayer: nerv.LossLayer
 ---@field compressed boolean
 ---@field total_ce number
 ---@field total_correct integer
 local SoftmaxCE = class("nerv.SoftmaxCELayer", "nerv.LossLayer")
-SoftmaxCE.negates_output = true
+SoftmaxCE.negates_output, SoftmaxCE.takes_weights = true, true
 Loss.expose_totals(SoftmaxCE, { total_ce = 0, total_correct = 1, total_frames = 2 })
 
 ---@param id string
@@ -31,7 +31,11 @@ end
 function SoftmaxCE:compute(input, args)
     args.logits, args.site = input[1], ('layer "%s"'):format(self.id)
     args[self.compressed and "labels" or "targets"] = matrix.check(input[2], "input[2]")
+    args.weights = self.dim_in[3] and matrix.check(input[3], "input[3]") or args.weights
     core.cross_entropy(args)
+    if self.dim_in[3] and args.log_likelihood then
+        args.log_likelihood:scale_rows_by_col(input[3])
+    end
 end
 
 ---@param input nerv.Matrix[]
@@ -49,9 +53,14 @@ end
 function SoftmaxCE:back_propagate(bp_err, next_bp_err, input)
     if next_bp_err[1] then
         self:compute(input, { gradient = next_bp_err[1], weights = bp_err and bp_err[1] })
+        if self.dim_in[3] and bp_err and bp_err[1] then
+            next_bp_err[1]:scale_rows_by_col(bp_err[1])
+        end
     end
-    if next_bp_err[2] then
-        next_bp_err[2]:fill(0) -- targets are constants
+    for port = 2, #self.dim_in do
+        if next_bp_err[port] then
+            next_bp_err[port]:fill(0) -- targets and weights are constants
+        end
     end
 end
 

@@ -104,7 +104,10 @@ local function forward(node, fuse, absorbed)
             layer:forward(values[activated], values[x], activation)
         end)
     end
-    local unweighted = has(node, "cross_entropy") and not (y and y.to) and not node.inputs[2].gradient
+    local unweighted = has(node, "cross_entropy") and not (y and y.to)
+    for port = 2, #node.inputs do
+        unweighted = unweighted and not node.inputs[port].gradient
+    end
     if fuse.losses and unweighted and x.gradient then
         local layer = node.layer --[[@as nerv.SoftmaxCELayer]]
         absorbed[node].back_propagate = true

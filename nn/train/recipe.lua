@@ -1,20 +1,31 @@
----Turns one of our configs into a job: recordings with a label each, features, and a network that classifies frames.
+---Turns one of our configs into a job: data sets, a frontend, and a network that classifies frames.
+local Dataset = require("nerv.dataset")
 local Features = require("nerv.features")
-local Frames = require("nerv.frames")
 local Frontend = require("nerv.frontend")
+local Loader = require("nerv.loader")
 local Model = require("nerv.model")
 local Newbob = require("nerv.train.newbob")
 local check = require("nerv.check")
 local config = require("nerv.train.config")
-local log = require("nerv.log")
 local matrix = require("nerv.matrix")
 local network = require("nerv.network")
 local random = require("nerv.random")
-local transforms = require("nerv.transforms")
-
----@alias nerv.Recordings {audio: nerv.AudioSource, label: string|number}[]
 
 local recipe = {}
+
+local DEFAULTS = {
+    optimizer = "adamw",
+    lrate = 1e-3,
+    context = 0,
+    cmvn = "global",
+    norm_vars = false,
+    buffer_size = 2 ^ 19,
+    max_skipped = 5,
+    allow_pipes = false,
+}
+local OTHER_KEYS =
+    { train = true, valid = true, test = true, features = true, deltas = true, network = true, newbob = true }
+local RECORDINGS_AT_ONCE = 4096
 
 ---@param given table what the config has returned
 ---@param path string
@@ -22,124 +33,132 @@ local recipe = {}
 ---@param options table<string, any>
 ---@return table settings
 function recipe.settings(given, path, overrides, options)
-    local defaults = config.merge(config.defaults(path), { optimizer = "adamw", lrate = 1e-3, context = 0 }, "defaults")
-    local others = { train = true, valid = true, test = true, features = true, network = true, newbob = true }
-    check.known_keys(given, config.merge(defaults, others, "keys"), path)
+    local defaults = config.merge(config.defaults(path), DEFAULTS, "defaults")
+    check.known_keys(given, config.merge(defaults, OTHER_KEYS, "keys"), path)
     local settings = config.merge(defaults, given, "the config")
-    local features = config.merge({ type = "fbank" }, given.features, "features")
-    settings.features = config.merge(
-        Features.defaults(check.choice(features.type, "features.type", { "fbank", "mfcc" })),
-        features,
-        "features"
-    )
+    if given.features or not Dataset.has_features(overrides.train or given.train) then
+        local features = config.merge({ type = "fbank" }, given.features, "features")
+        local feature_type = check.choice(features.type, "features.type", { "fbank", "mfcc" })
+        settings.features = config.merge(Features.defaults(feature_type), features, "features")
+    end
+    settings.deltas = given.deltas and config.merge({ order = 2, window = 2 }, given.deltas, "deltas")
     settings.newbob = given.newbob ~= false and config.merge(Newbob.DEFAULTS, given.newbob, "newbob")
     config.override(settings, overrides, options)
     check.that(settings.network, nil, "network", "a list of blocks such as nerv.nn.affine(512)")
+    check.that(
+        check.integer(settings.buffer_size, "buffer_size", 1) < 2 ^ 31,
+        settings.buffer_size,
+        "buffer_size",
+        "under 2^31"
+    )
+    local percent = check.number(settings.max_skipped, "max_skipped")
+    check.that(percent >= 0 and percent <= 100, percent, "max_skipped", "a percentage, from 0 to 100")
+    check.that(type(settings.allow_pipes) == "boolean", settings.allow_pipes, "allow_pipes", "true or false")
     return settings
 end
 
----@param recordings nerv.Recordings
----@param name string
----@return nerv.AudioSource[] sources
----@return string[] labels
-local function split(recordings, name)
-    check.that(type(recordings) == "table", recordings, name, "a list of {audio = FILE, label = WORD}")
-    check.that(#recordings > 0, #recordings, "the number of recordings in " .. name, "at least 1")
-    local sources, labels = {}, {}
-    for i, recording in ipairs(recordings) do
-        local where = ("%s[%d]"):format(name, i)
-        check.that(type(recording) == "table", recording, where, "{audio = FILE, label = WORD}")
-        check.known_keys(recording, { audio = true, label = true }, where)
-        local label = recording.label
-        sources[i] = check.that(recording.audio, recording.audio, where .. ".audio", "a file's name")
-        labels[i] =
-            tostring(check.that(type(label) == "string" or type(label) == "number", label, where .. ".label", "a word"))
+---Opens the sets and builds what follows from them, without reading their utterances.
+---@param settings table
+---@return nerv.Dataset[] sets train, valid and perhaps test
+---@return nerv.SurveyOptions survey
+---@return nerv.DAGLayer body
+local function assemble(settings)
+    local sets, options = {}, { from_audio = settings.features ~= nil, allow_pipes = settings.allow_pipes }
+    for i, name in ipairs({ "train", "valid", settings.test and "test" or nil }) do
+        sets[i] = Dataset(settings[name], name, options)
+        if sets[i].words and not sets[1].words then
+            check.fail("%s has no alignments or posteriors; it needs them, since train has", name)
+        end
     end
-    return sources, labels
+    local frontend = Frontend({
+        features = settings.features,
+        dim = not settings.features and sets[1]:feature_dim() or nil,
+        deltas = settings.deltas,
+        cmvn = settings.cmvn,
+        norm_vars = settings.norm_vars,
+        context = settings.context,
+    })
+    local tokens = sets[1].words and sets[1]:tokens()
+    check.that(not tokens or #tokens > 0, 0, "the number of labels in train", "at least 1")
+    local gconf = config.merge(settings, nil, "settings")
+    gconf.cumat_type, gconf.mmat_type = matrix.class("compute", "float"), matrix.class("host", "float")
+    local body = network.build(gconf, frontend:dim(), settings.network, { output_width = tokens and #tokens })
+    local outputs = select(2, body:get_dim())
+    check.that(#outputs == 1, #outputs, "the number of the network's outputs", "1")
+    local survey = { frontend = frontend, tokens = tokens, classes = tokens and #tokens or outputs[1] }
+    survey.buffer_size, survey.seed = settings.buffer_size, settings.seed
+    return sets, survey, body
 end
 
----@param labels string[]
----@param classes table<string, integer>
----@param name string
----@return integer[]
-local function number(labels, classes, name)
-    local numbers = {}
-    for i, label in ipairs(labels) do
-        numbers[i] = check.that(classes[label], label, ("%s[%d].label"):format(name, i), "one that train has")
-            and classes[label]
+---`nerv check`: reads every set to its end.
+---@param settings table
+---@param report fun(set: string, flaw: nerv.Flaw)
+---@return integer flaws
+function recipe.check(settings, report)
+    local sets, survey = assemble(settings)
+    local flaws = 0
+    survey.buffer_size = 0
+    for _, set in ipairs(sets) do
+        function survey.report(flaw)
+            report(set.name, flaw)
+        end
+        flaws = flaws + set:survey(survey).skipped
     end
-    return numbers
+    return flaws
 end
 
----@param frontend nerv.Frontend
----@param sources nerv.AudioSource[]
----@param name string
----@return nerv.Matrix features
----@return integer[] offsets
-local function compute(frontend, sources, name)
-    local features, offsets = frontend.features:compute_files(sources, random.key())
-    local short = 0
-    for i = 1, #sources do
-        short = short + (offsets[i + 1] == offsets[i] and 1 or 0)
+---The percentage of a set's recordings whose word the model gives. One that was skipped counts as wrong.
+---@param model nerv.Model
+---@param set nerv.Dataset
+---@return number
+local function word_accuracy(model, set)
+    local correct, count = 0, set.keys:count()
+    for first = 1, count, RECORDINGS_AT_ONCE do
+        local sources, words = {}, {}
+        for number = first, math.min(first + RECORDINGS_AT_ONCE - 1, count) do
+            if set.handle:length(number) > 0 then
+                table.insert(sources, set.corpus:audio(set.keys:key(number)))
+                table.insert(words, set:word(number))
+            end
+        end
+        for i, word in ipairs(model:recognize(sources)) do
+            correct = correct + (word == words[i] and 1 or 0)
+        end
     end
-    check.that(features:nrow() > 0, 0, "the number of frames in " .. name, "at least 1")
-    local skipped = short > 0 and ("; %d too short for a frame"):format(short) or ""
-    log.info("%s: %d recordings, %d frames%s", name, #sources, features:nrow(), skipped)
-    return features, offsets
+    return 100 * correct / count
 end
 
 ---@param settings table
 ---@return nerv.Job
 function recipe.job(settings)
-    local sources, labels, classes = {}, {}, {}
-    for _, name in ipairs({ "train", "valid", settings.test and "test" or nil }) do
-        sources[name], labels[name] = split(settings[name], name)
+    local sets, survey, body = assemble(settings)
+    local frontend, train, test = survey.frontend, sets[1], sets[3]
+    local model = Model({ network = body, frontend = frontend, tokens = survey.tokens })
+    local loaders, loss = {}, {}
+    for _, set in ipairs(sets) do -- the test set too: its faults should not wait until training has ended
+        set:survey(survey)
+        set:accept(settings.max_skipped)
+        loaders[set.name] = Loader(set, frontend)
+        loss.soft, loss.weighted = loss.soft or set.found.soft, loss.weighted or set.weights ~= nil
     end
-    for _, label in ipairs(labels.train) do
-        classes[label] = 0
+    if frontend.cmvn ~= "none" then
+        frontend:fit(train.found.stats)
     end
-    local tokens = check.sorted_keys(classes)
-    for i, token in ipairs(tokens) do
-        classes[token] = i - 1
-    end
-
-    local frontend, sets = Frontend({ features = settings.features, context = settings.context }), {}
-    local gconf = config.merge(settings, nil, "settings")
-    gconf.cumat_type, gconf.mmat_type = matrix.class("compute", "float"), matrix.class("host", "float")
-    local body = network.build(gconf, frontend:dim(), settings.network, { output_width = #tokens })
-    local model = Model({ network = body, frontend = frontend, tokens = tokens })
-    for _, name in ipairs({ "train", "valid" }) do
-        local features, offsets = compute(frontend, sources[name], name)
-        if name == "train" then
-            frontend:fit(transforms.cmvn_stats(features))
-        end
-        frontend:normalize(features)
-        sets[name] = Frames(features, offsets, frontend.context, number(labels[name], classes, name))
-    end
-    if sources.test then -- a faulty file should not wait until training has ended
-        compute(frontend, sources.test, "test")
-    end
+    model.counts = train.found.counts
 
     ---@type nerv.Job
     return {
-        gconf = gconf,
+        gconf = body.gconf,
         model = model,
-        network = network.with_loss(body),
+        network = network.with_loss(body, loss),
         open = function(name, step)
-            if name == "train" then
-                sets.train:shuffle(random.key())
-            end
-            return sets[name]:batches(step), sets[name].count
+            return loaders[name]:batches(step, name == "train" and random.key() or nil), loaders[name].frames
         end,
-        finish = function(run)
-            if not sources.test then
-                return nil
+        finish = function(run, evaluate)
+            if test and test.words and not test.features and frontend.cmvn ~= "speaker" then
+                return { test_accuracy = word_accuracy(Model.load(run:path("final.safetensors")), test) }
             end
-            local correct = 0
-            for i, word in ipairs(Model.load(run:path("final.safetensors")):recognize(sources.test)) do
-                correct = correct + (word == labels.test[i] and 1 or 0)
-            end
-            return { test_accuracy = 100 * correct / #labels.test }
+            return test and { test_accuracy = evaluate("test").accuracy }
         end,
     }
 end

@@ -16,10 +16,10 @@ local MAX_SKIPPED_IN_A_ROW = 10
 ---@field gconf table the settings, as layers and parameters see them
 ---@field network nerv.DAGLayer ends in the loss
 ---@field model nerv.Model what is saved
----@field open fun(set: "train"|"valid", step: nerv.Step): (fun(): integer?), integer? batches, and their frames
+---@field open fun(set: string, step: nerv.Step): (fun(): integer?), integer? batches, and their frames
 ---@field accuracy? fun(): number in percent, after a pass; by default that of the losses
 ---@field accepted? fun(run: nerv.Run, epoch: integer)
----@field finish? fun(run: nerv.Run): table<string, number>? the last line of metrics
+---@field finish? fun(run: nerv.Run, evaluate: fun(set: string): nerv.PassResult): table<string, number>? test results
 
 ---@class nerv.PassResult
 ---@field loss? number per frame, summed over the loss layers
@@ -61,9 +61,10 @@ end
 ---@param step nerv.Step
 ---@param title string
 ---@param expected_frames? integer for a source that cannot tell
+---@param other_set? string in place of "train" or "valid"
 ---@return nerv.PassResult
-local function pass(job, step, title, expected_frames)
-    local set, started = step.training and "train" or "valid", core.now()
+local function pass(job, step, title, expected_frames, other_set)
+    local set, started = other_set or step.training and "train" or "valid", core.now()
     local skipped_before = step.training and step:skipped()
     step:init()
     local next_batch, total = job.open(set, step)
@@ -175,7 +176,10 @@ return function(job, run)
     end
     job.model:save(run:path("final.safetensors"))
     log.info("saved epoch %d as %s", kept_epoch, run:path("final.safetensors"))
-    local results = job.finish and job.finish(run)
+    local function evaluate(set)
+        return pass(job, validation, "testing", nil, set)
+    end
+    local results = job.finish and job.finish(run, evaluate)
     if results then
         run:record(results)
     end

@@ -1,0 +1,280 @@
+---A data set as a config gives it: the tables that hold its utterances, and a survey of what they contain.
+---docs/training-data.md describes the forms.
+local Corpus = require("nerv.corpus")
+local List = require("nerv.list")
+local check = require("nerv.check")
+local class = require("nerv.class")
+local core = require("nerv.core")
+local fs = require("nerv.fs")
+local kaldi = require("nerv.kaldi")
+local log = require("nerv.log")
+local random = require("nerv.random")
+
+---@class nerv.Flaw
+---@field key string
+---@field kind string completes "3 utterances ..."
+---@field message string
+
+---@class nerv.Survey
+---@field frames integer of the usable utterances
+---@field trimmed integer utterances
+---@field soft boolean whether its targets are more than one label per frame
+---@field stats nerv.Matrix for CMVN, over frames with their deltas
+---@field counts nerv.Matrix 1 x classes
+---@field skipped integer utterances
+---@field kinds table<string, {count: integer, first: nerv.Flaw}> those, by the kind of flaw
+
+---@class nerv.SurveyOptions
+---@field frontend nerv.Frontend
+---@field classes integer
+---@field tokens? string[] the classes' names, for a set that has a word for each utterance
+---@field buffer_size integer frames
+---@field seed? integer of the dither; the sequence of keys is left alone, so a test set does not change training
+---@field report? fun(flaw: nerv.Flaw)
+
+---@class nerv.Dataset
+---@field name string
+---@field keys nerv.Keyed its utterances
+---@field features? nerv.Archive
+---@field corpus? nerv.Corpus
+---@field targets? nerv.Archive alignments or posteriors
+---@field words? nerv.List without those, a label for each utterance
+---@field weights? nerv.Archive
+---@field handle any the C struct, from the survey on
+---@field found nerv.Survey likewise
+---@field private utt2spk? string
+---@overload fun(given: any, name: string, options?: {from_audio?: boolean, allow_pipes?: boolean}): nerv.Dataset
+local Dataset = class("nerv.Dataset")
+
+local KEYS = {
+    data = true,
+    features = true,
+    alignments = true,
+    posteriors = true,
+    weights = true,
+    utt2spk = true,
+    keys = true,
+    root = true,
+}
+local FORMS = "a data directory, a table such as {features = ..., alignments = ...}, or a list of recordings"
+local STATUS_SECONDS = 0.2
+
+---@param given any
+---@return boolean
+local function is_recording_list(given)
+    return type(given) == "table" and (#given > 0 or next(given) == nil)
+end
+
+---Whether a set comes with features, so that none need be computed.
+---@param given any
+---@return boolean
+function Dataset.has_features(given)
+    local fields = type(given) == "table" and given or { data = given }
+    return fields.features ~= nil or type(fields.data) == "string" and fs.exists(fields.data .. "/feats.scp")
+end
+
+---@param corpus nerv.Corpus
+---@param key string
+---@param recording any
+local function add_recording(corpus, key, recording)
+    check.that(type(recording) == "table", recording, key, "{audio = FILE, label = WORD}")
+    check.known_keys(recording, { audio = true, label = true }, key)
+    local label, audio = recording.label, recording.audio
+    check.that(type(label) == "string" or type(label) == "number", label, key .. ".label", "a word")
+    audio = type(audio) == "table" and audio or { name = audio }
+    check.known_keys(audio, { name = true, start = true, stop = true }, key .. ".audio")
+    check.that(type(audio.name) == "string", audio.name, key .. ".audio", "a file's name")
+    corpus:list("wav.scp"):add(key, audio.name)
+    corpus:list("text"):add(key, tostring(label))
+    if audio.start or audio.stop then
+        local start = check.number(audio.start or 0, key .. ".audio.start")
+        local stop = check.number(audio.stop or 0, key .. ".audio.stop")
+        corpus:list("segments"):add(key, ("%s %.17g %.17g"):format(key, start, stop > 0 and stop or -1))
+    end
+end
+
+---@param given table<string, string>
+---@param options {from_audio?: boolean, allow_pipes?: boolean}
+function Dataset:open_tables(given, options)
+    check.known_keys(given, KEYS, self.name)
+    for _, key in ipairs(check.sorted_keys(given)) do
+        check.that(type(given[key]) == "string", given[key], self.name .. "." .. key, "a string")
+    end
+    if not (given.data or given.features) then
+        check.fail("%s has neither data nor features; it needs one of them", self.name)
+    elseif given.alignments and given.posteriors then
+        check.fail("%s has both alignments and posteriors; it needs only one of them", self.name)
+    end
+    local pipes, root = options.allow_pipes, given.root
+    local function archive(key, content)
+        local read = { content = content, allow_pipes = pipes, root = root }
+        return given[key] and check.context(self.name .. "." .. key, kaldi.Archive --[[@as function]], given[key], read)
+    end
+    local ignore_features = options.from_audio or given.features ~= nil
+    self.corpus = given.data
+        and Corpus(given.data, { allow_pipes = pipes, root = root, ignore_features = ignore_features })
+    self.features = archive("features", "matrix") or self.corpus.features
+    self.targets = archive("alignments", "alignment") or archive("posteriors", "posterior")
+    self.weights = archive("weights", "vector")
+    self.keys = given.keys and List(given.keys) or self.features or self.corpus
+    self.utt2spk = given.utt2spk
+end
+
+---@param given any
+---@param name string
+---@param options? {from_audio?: boolean, allow_pipes?: boolean} `from_audio` passes over a feats.scp
+function Dataset:__init(given, name, options)
+    self.name, given = name, type(given) == "string" and { data = given } or given
+    check.that(type(given) == "table", given, name, FORMS)
+    if is_recording_list(given) then
+        self.corpus = Corpus.empty(name)
+        self.keys = self.corpus
+        for i, recording in ipairs(given) do
+            add_recording(self.corpus, ("%s[%d]"):format(name, i), recording)
+        end
+    else
+        self:open_tables(given, options or {})
+    end
+    check.that(self.keys:count() > 0, 0, "the number of utterances in " .. name, "at least 1")
+    self.words = not self.targets and self:list("text") or nil
+    if not (self.targets or self.words) then
+        check.fail("%s has no targets; it needs alignments, posteriors, or a data directory with text", name)
+    end
+end
+
+---@param name "wav.scp"|"segments"|"text"|"utt2spk"
+---@return nerv.List?
+function Dataset:list(name)
+    return self.corpus and self.corpus:list(name)
+end
+
+---The width of the first of its features that can be read and has frames.
+---@return integer
+function Dataset:feature_dim()
+    local archive, failure = assert(self.features), nil
+    for number = 1, archive:count() do
+        local ok, nrow, ncol = pcall(archive.shape, archive, archive:key(number))
+        if ok and nrow > 0 and ncol > 0 then
+            return ncol
+        end
+        failure = failure or not ok and nrow
+    end
+    error(("%s: no utterance has features%s"):format(self.name, failure and "; " .. failure or ""), 0)
+end
+
+---@param number integer
+---@return string? word
+function Dataset:word(number)
+    local entry = self.words:find(self.keys:key(number))
+    return entry and self.words:at(entry)
+end
+
+---@return string[] tokens the distinct labels of its utterances, sorted
+function Dataset:tokens()
+    local seen = {}
+    for number = 1, self.keys:count() do
+        seen[self:word(number) or ""] = true
+    end
+    seen[""] = nil
+    return check.sorted_keys(seen)
+end
+
+---What core.open_dataset takes.
+---@param options nerv.SurveyOptions
+---@return table
+function Dataset:describe(options)
+    local frontend, tokens = options.frontend, List()
+    for _, token in ipairs(options.tokens or {}) do
+        tokens:add(token, "")
+    end
+    local description = {
+        keys = self.keys,
+        features = self.features,
+        targets = self.targets,
+        words = self.words,
+        tokens = tokens,
+        weights = self.weights,
+        raw_dim = frontend.raw_dim,
+        classes = options.classes,
+        cmvn = frontend.cmvn ~= "global" and frontend.cmvn or nil,
+        norm_vars = frontend.norm_vars,
+        delta_order = frontend.deltas and frontend.deltas.order or 0,
+        delta_window = frontend.deltas and frontend.deltas.window,
+        buffer_size = options.buffer_size,
+        dither_key = random.key(options.seed or 1),
+    }
+    if not self.features then
+        if not frontend.features then
+            check.fail("%s has only audio; the config needs `features`, the options to compute them with", self.name)
+        end
+        description.extractor = frontend.features.tables
+        description.recordings = self:list("wav.scp") or check.fail("%s has no wav.scp", self.corpus.name)
+        description.segments = self:list("segments")
+    end
+    if frontend.cmvn == "speaker" then
+        description.speakers = self.utt2spk and List(self.utt2spk, "words")
+            or self:list("utt2spk")
+            or check.fail('%s has no utt2spk; cmvn = "speaker" needs one', self.name)
+    end
+    return description
+end
+
+---Reads every utterance, and logs a line on what it has found.
+---@param options nerv.SurveyOptions
+---@return nerv.Survey
+function Dataset:survey(options)
+    self.handle = core.open_dataset(self:describe(options))
+    local count, kinds, skipped, shown = self.keys:count(), {}, 0, core.now()
+    repeat
+        local done, flaws = self.handle:survey_more()
+        for _, flaw in ipairs(flaws) do
+            local kind = kinds[flaw.kind] or { count = 0, first = flaw }
+            kinds[flaw.kind], kind.count, skipped = kind, kind.count + 1, skipped + 1
+            if options.report then
+                options.report(flaw)
+            end
+        end
+        if core.now() - shown >= STATUS_SECONDS and fs.is_terminal(2) then
+            shown = core.now()
+            log.status(("reading %s: %d of %d utterances"):format(self.name, done, count))
+        end
+    until done == count
+    self.found = self.handle:totals()
+    self.found.skipped, self.found.kinds = skipped, kinds
+    log.info("%s", self:summary())
+    return self.found
+end
+
+---@return string
+function Dataset:summary()
+    local found, reasons = self.found, {}
+    for i, kind in ipairs(check.sorted_keys(found.kinds)) do
+        reasons[i] = ("%d %s"):format(found.kinds[kind].count, kind)
+    end
+    return ("%s: %d utterances, %d frames"):format(self.name, self.keys:count() - found.skipped, found.frames)
+        .. (found.trimmed > 0 and ("; %d trimmed to equal lengths"):format(found.trimmed) or "")
+        .. (found.skipped > 0 and ("; %d skipped: %s"):format(found.skipped, table.concat(reasons, ", ")) or "")
+end
+
+---Shows the first flaw of each kind, and fails if they are too many.
+---@param max_skipped number percent of the utterances
+function Dataset:accept(max_skipped)
+    local found, count, commonest = self.found, self.keys:count(), nil
+    for _, name in ipairs(check.sorted_keys(found.kinds)) do
+        local kind = found.kinds[name]
+        log.warning('%s: "%s": %s', self.name, kind.first.key, kind.first.message)
+        commonest = commonest and commonest.count >= kind.count and commonest or kind
+    end
+    if commonest and (found.skipped == count or 100 * found.skipped > max_skipped * count) then
+        local verdict = found.skipped == count and ("none of its %d utterances can be used"):format(count)
+            or ("%d of %d utterances cannot be used, more than max_skipped=%g percent"):format(
+                found.skipped,
+                count,
+                max_skipped
+            )
+        local flaw = commonest.first
+        check.fail('%s: %s (`nerv check` lists them); "%s": %s', self.name, verdict, flaw.key, flaw.message)
+    end
+end
+
+return Dataset

@@ -1,0 +1,162 @@
+---Cuts batches from a surveyed data set. C threads fill and upload the next buffer of frames while this one is in
+---use; the device normalises each buffer, and splices each batch. A set that fits one buffer stays there.
+local class = require("nerv.class")
+local core = require("nerv.core")
+local matrix = require("nerv.matrix")
+
+---A row per frame in each; speech/loader/loader.h describes them.
+---@alias nerv.FrameBuffer table<"features"|"labels"|"shares"|"weights"|"bounds"|"order", nerv.Matrix>
+
+---@class nerv.Loader
+---@field handle any
+---@field frontend nerv.Frontend
+---@field frames integer in the set
+---@field capacity? integer frames in a buffer, once the set is open
+---@field storage table<string, nerv.Matrix> the working copy of a buffer, at full capacity
+---@field resident? nerv.FrameBuffer the whole set
+---@field batch table<string, nerv.Matrix> a batch's labels and shares, on their way to distributions
+---@overload fun(set: nerv.Dataset, frontend: nerv.Frontend): nerv.Loader
+local Loader = class("nerv.Loader")
+
+---The step keeps the host's cores busy, and reading is far quicker than training there.
+local CORES_PER_READER = 4
+
+---@param set nerv.Dataset
+---@param frontend nerv.Frontend
+function Loader:__init(set, frontend)
+    self.handle, self.frames, self.frontend, self.storage, self.batch = set.handle, set.found.frames, frontend, {}, {}
+end
+
+---The first rows of a matrix that `cache` keeps.
+---@param cache table<string, nerv.Matrix>
+---@param name string
+---@param Class nerv.MatrixClass
+---@param rows integer
+---@param capacity integer
+---@param ncol integer
+---@return nerv.Matrix
+local function reuse(cache, name, Class, rows, capacity, ncol)
+    local kept = cache[name]
+    if not (kept and getmetatable(kept) == Class and kept:nrow() >= rows) then
+        cache[name] = Class(capacity, ncol)
+    end
+    return cache[name]:rows(0, rows)
+end
+
+---Takes a working copy of the buffer that has arrived, and so frees its place for the next.
+---@param Input nerv.MatrixClass
+---@return nerv.FrameBuffer?
+function Loader:next_buffer(Input)
+    local arrived, buffer = self.handle:receive(), {}
+    if not arrived then
+        return nil
+    end
+    self.frontend:normalize(arrived.features)
+    for name, part in pairs(arrived) do
+        local Class = name == "features" and Input or getmetatable(part)
+        buffer[name] = reuse(self.storage, name, Class, part:nrow(), self.capacity, part:ncol())
+        buffer[name]:convert(part)
+    end
+    self.handle:advance()
+    return buffer
+end
+
+---Starts a pass.
+---@param Input nerv.MatrixClass that of the network's input
+---@param key? integer
+---@return fun(): nerv.FrameBuffer?
+function Loader:buffers(Input, key)
+    if not (self.resident and getmetatable(self.resident.features) == Input) then
+        self.capacity = self.capacity or self.handle:open(Input.place)
+        local cores, streams = core.device_info("host").threads, self.frames > self.capacity
+        local threads = core.device_info(Input.place).is_gpu and cores - 1 or math.floor(cores / CORES_PER_READER)
+        self.handle:rewind(math.max(1, threads), streams and key or nil)
+        if streams then
+            return function()
+                return self:next_buffer(Input)
+            end
+        end
+        self.resident = self:next_buffer(Input)
+        self.handle:close()
+        self.capacity = nil
+    end
+    local unseen = setmetatable({}, { __index = self.resident }) ---@type nerv.FrameBuffer?
+    if key then
+        local order = matrix.class("host", "int").perm_gen(self.frames, key):trans()
+        unseen.order = matrix.as(order, getmetatable(self.resident.order))
+    end
+    return function()
+        local buffer = unseen
+        unseen = nil
+        return buffer
+    end
+end
+
+---@param inputs nerv.Matrix[] spliced features, labels or distributions, and perhaps weights
+---@param buffer nerv.FrameBuffer
+---@param index nerv.Matrix
+function Loader:gather(inputs, buffer, index)
+    local features, targets, weights = inputs[1], inputs[2], inputs[3]
+    features:gather_rows(buffer.features, index, self.frontend.context, buffer.bounds)
+    if targets.element_type == "int" then
+        targets:gather_rows(buffer.labels, index)
+    else
+        local picked, rows = {}, index:nrow()
+        for name, part in pairs({ labels = buffer.labels, shares = buffer.shares }) do
+            picked[name] = reuse(self.batch, name, getmetatable(part), rows, rows, part:ncol())
+            picked[name]:gather_rows(part, index)
+        end
+        targets:fill(0)
+        for slot = 1, picked.labels:ncol() do
+            local term = picked.labels:cols(slot - 1, slot):to(nil, "float"):decompress(targets:ncol())
+            if picked.shares then
+                term:scale_rows_by_col(picked.shares:cols(slot - 1, slot))
+            end
+            targets:add(targets, term, 1, 1)
+        end
+    end
+    if weights and buffer.weights then
+        weights:gather_rows(buffer.weights, index)
+    elseif weights then
+        weights:fill(1)
+    end
+end
+
+---An iterator that writes each batch into the step's inputs and gives its rows. Only the last may be short.
+---@param step nerv.Step
+---@param key? integer shuffles by it
+---@return fun(): integer?
+function Loader:batches(step, key)
+    local size = step.plan.capacity
+    local full = step:inputs(size)
+    local next_buffer = self:buffers(getmetatable(full[1]), key)
+    local buffer, used, left = nil, 0, 0
+    return function()
+        local filled = 0
+        while filled < size do
+            if left == 0 then
+                buffer = next_buffer()
+                if not buffer then
+                    break
+                end
+                used, left = 0, buffer.order:nrow()
+            end
+            ---@cast buffer -nil
+            local count, inputs = math.min(size - filled, left), full
+            if count < size then
+                inputs = {}
+                for port, input in ipairs(full) do
+                    inputs[port] = input:rows(filled, filled + count)
+                end
+            end
+            self:gather(inputs, buffer, buffer.order:rows(used, used + count))
+            filled, used, left = filled + count, used + count, left - count
+        end
+        if self.capacity then
+            self.handle:poll()
+        end
+        return filled > 0 and filled or nil
+    end
+end
+
+return Loader
