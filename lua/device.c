@@ -1,8 +1,6 @@
 /* Devices, their lanes and recordings. A device is named by its place, "host" or "compute". */
 #include "lua/state.h"
 
-enum { MAX_THREADS = 1024 };
-
 static const char RECORDING[] = "nerv.recording";
 
 nerv_device *nerv_lua_host(lua_State *L) { return nerv_lua_state_of(L)->places[NERV_HOST].device; }
@@ -60,7 +58,7 @@ static int l_compute_is_open(lua_State *L) {
 /* set_threads(n) */
 static int l_set_threads(lua_State *L) {
     int64_t threads = nerv_lua_integer(L, 1, "the number of threads");
-    if (threads < 1 || threads > MAX_THREADS) nerv_lua_reject(L, 1, "the number of threads", "from 1 to 1024");
+    if (threads < 1 || threads > NERV_MAX_THREADS) nerv_lua_reject(L, 1, "the number of threads", "from 1 to 1024");
     nerv_lua_state *state = nerv_lua_state_of(L);
     for (int place = 0; place < NERV_PLACE_COUNT; place++)
         if (state->places[place].device) nerv_set_threads(state->places[place].device, (int)threads);

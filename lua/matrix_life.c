@@ -1,8 +1,11 @@
 /* How matrices are made, tied to their classes, and collected. */
 #include "lua/state.h"
 
-/* Garbage that may gather between collections. A GPU's ops are so quick that it needs more. */
-enum { HOST_GARBAGE_BYTES = 64 << 20, GPU_GARBAGE_BYTES = 256 << 20 };
+#include <math.h>
+
+/* Garbage that may gather between collections. A GPU's ops take less time than a collection, so it needs more:
+ * room for a few dozen matrices of the size at hand, within bounds. */
+static const double HOST_GARBAGE_BYTES = 64 << 20, GPU_GARBAGE_BYTES = 256 << 20, GPU_GARBAGE_LIMIT = 2e9;
 
 static nerv_lua_place *place_of(lua_State *L, const nerv_device *device) {
     nerv_lua_place *places = nerv_lua_state_of(L)->places;
@@ -14,13 +17,14 @@ static nerv_lua_place *place_of(lua_State *L, const nerv_device *device) {
 void nerv_lua_collect_if_due(lua_State *L, const nerv_device *device, double wanted_bytes) {
     nerv_lua_place *place = place_of(L, device);
     const int64_t *live = &nerv_info(place->device)->live_bytes;
-    int64_t least = nerv_is_host(place->device) ? HOST_GARBAGE_BYTES : GPU_GARBAGE_BYTES;
-    least = nerv_max(least, (int64_t)lua_gc(L, LUA_GCCOUNT, 0) * 4096);
-    int64_t limit = *live + nerv_max(least, *live / 2);
-    if (!place->collect_at || limit < place->collect_at) place->collect_at = limit;
-    if ((double)*live + wanted_bytes <= (double)place->collect_at) return;
+    place->settled_bytes = nerv_min(place->settled_bytes, *live);
+    double grown = (double)(*live - place->settled_bytes) + wanted_bytes;
+    if (grown <= HOST_GARBAGE_BYTES) return;
+    double allowance =
+        nerv_is_host(place->device) ? 0 : fmax(GPU_GARBAGE_BYTES, fmin(32 * wanted_bytes, GPU_GARBAGE_LIMIT));
+    if (grown <= fmax(allowance, fmax((double)place->settled_bytes / 2, 4096.0 * lua_gc(L, LUA_GCCOUNT, 0)))) return;
     lua_gc(L, LUA_GCCOLLECT, 0);
-    place->collect_at = *live + nerv_max(least, *live / 2);
+    place->settled_bytes = *live;
 }
 
 /* Pushes an object that holds nothing yet. */

@@ -10,7 +10,7 @@ typedef enum { NERV_HOST, NERV_COMPUTE, NERV_PLACE_COUNT } nerv_place;
 typedef struct {
     nerv_device *device;          /* the compute device is NULL until first used */
     int classes[NERV_TYPE_COUNT]; /* references in the registry */
-    int64_t collect_at;           /* the live bytes at which the collector next runs */
+    int64_t settled_bytes;        /* the fewest that have been live since the last collection */
 } nerv_lua_place;
 
 /* One per Lua state: the first upvalue of every function, and kept in the registry under this key. */

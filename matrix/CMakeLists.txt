@@ -1,11 +1,20 @@
 set(element_types float double bf16 int)
 
 file(GLOB sources CONFIGURE_DEPENDS generic/*.c host/*.c)
-list(FILTER sources EXCLUDE REGEX host/kernels.c)
+list(FILTER sources EXCLUDE REGEX "host/(kernels|onednn).c")
 target_sources(nerv PRIVATE ${sources})
 
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 target_link_libraries(nerv PRIVATE PkgConfig::OPENBLAS)
+
+find_path(ONEDNN_INCLUDE_DIR dnnl.h)
+find_library(ONEDNN_LIBRARY dnnl)
+if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
+  target_sources(nerv PRIVATE host/onednn.c)
+  target_compile_definitions(nerv PRIVATE NERV_ONEDNN)
+  target_include_directories(nerv SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+  target_link_libraries(nerv PRIVATE ${ONEDNN_LIBRARY})
+endif()
 
 # The host template, once per instruction set and element type; host/device.c picks among them at run time.
 set(instruction_sets baseline)

@@ -1,7 +1,7 @@
 # The CUDA plug-in. libnerv opens it on first use, so nothing else links CUDA.
 add_library(nerv-cuda MODULE)
 file(GLOB sources CONFIGURE_DEPENDS *.cu)
-list(FILTER sources EXCLUDE REGEX kernels.cu)
+list(FILTER sources EXCLUDE REGEX "/(kernels|hopper).cu")
 target_sources(nerv-cuda PRIVATE ${sources})
 target_link_libraries(nerv-cuda PRIVATE nerv CUDA::cublas ${CMAKE_DL_LIBS})
 # Features round as they do on the host.
@@ -14,14 +14,24 @@ foreach(type ${element_types})
   target_link_libraries(nerv-cuda PRIVATE cuda_${type})
   list(APPEND targets cuda_${type})
 endforeach()
-# The quick forms of exp, tanh and division are still far finer than bf16.
+# The quick forms of exp, tanh and division are still as fine as bf16 and tf32.
 target_compile_options(cuda_bf16 PRIVATE --use_fast_math)
+
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "90a")
+  target_compile_definitions(nerv-cuda PRIVATE NERV_HOPPER)
+  foreach(type float bf16)
+    add_library(hopper_${type} OBJECT hopper.cu)
+    set_target_properties(hopper_${type} PROPERTIES CUDA_ARCHITECTURES 90a-real)
+    target_compile_options(hopper_${type} PRIVATE --use_fast_math)
+    target_compile_definitions(hopper_${type} PRIVATE NERV_ELEMENT_${type} NERV_HOPPER_PRODUCT=nerv_hopper_product_${type})
+    target_compile_definitions(cuda_${type} PRIVATE NERV_HOPPER_PRODUCT=nerv_hopper_product_${type})
+    target_link_libraries(nerv-cuda PRIVATE hopper_${type})
+    list(APPEND targets hopper_${type})
+  endforeach()
+endif()
 
 foreach(target ${targets})
   set_target_properties(${target} PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)
   target_compile_options(${target} PRIVATE --extended-lambda -Xfatbin=-compress-all -Xcompiler=-Wall
     $<$<BOOL:${NERV_WERROR}>:-Werror=all-warnings>)
-  if(CMAKE_CUDA_ARCHITECTURES MATCHES "90a")
-    target_compile_definitions(${target} PRIVATE NERV_HOPPER)
-  endif()
 endforeach()

@@ -32,9 +32,7 @@ cudaDataType data_type(const nerv_matrix *m) {
     return m->type == NERV_DOUBLE ? CUDA_R_64F : m->type == NERV_FLOAT ? CUDA_R_32F : CUDA_R_16BF;
 }
 
-} // namespace
-
-void nerv_cuda_gemm(const nerv_product_args *args) {
+void gemm(const nerv_product_args *args) {
     const nerv_matrix *a = args->a, *b = args->b, *c = args->c;
     cublasHandle_t blas = handle_of(a->device);
     if (!blas) return;
@@ -50,6 +48,29 @@ void nerv_cuda_gemm(const nerv_product_args *args) {
                          doubles ? static_cast<const void *>(&args->alpha) : &alpha, b->data, data_type(b), b->stride,
                          a->data, data_type(a), a->stride, doubles ? static_cast<const void *>(&args->beta) : &beta,
                          c->data, data_type(c), c->stride, compute, CUBLAS_GEMM_DEFAULT));
+}
+
+/* The tensor cores' fast kernels need the lengths of rows in multiples of 16 bytes; with 3001 columns, cuBLAS takes
+ * four times as long as with 3000. So a large product is split along each such length, and the few columns that are
+ * left over make a small product of their own. `axis` is the first of NERV_AXIS_... that is still to be looked at. */
+void gemm_in_aligned_parts(const nerv_product_args *args, int axis) {
+    if (axis == NERV_AXIS_COUNT) return gemm(args);
+    bool along_rows[] = {args->transpose_a, true, !args->transpose_a || args->transpose_b};
+    int64_t size = nerv_product_extent(args, nerv_axis(axis)), unit = 16 / nerv_type_size(args->a->type);
+    int64_t aligned = along_rows[axis] && size > unit ? size / unit * unit : size;
+    nerv_product_part main, rest;
+    gemm_in_aligned_parts(nerv_slice_product(&main, args, nerv_axis(axis), 0, aligned), axis + 1);
+    if (aligned < size) gemm(nerv_slice_product(&rest, args, nerv_axis(axis), aligned, size - aligned));
+}
+
+} // namespace
+
+void nerv_cuda_gemm(const nerv_product_args *args) {
+    constexpr double LARGE = 2e8; /* multiplications that take far longer than a launch */
+    const nerv_matrix *a = args->a, *c = args->c;
+    bool tensor_cores = a->type == NERV_BF16 || (a->type == NERV_FLOAT && args->tf32);
+    bool large = double(c->nrow) * double(c->ncol) * double(nerv_inner_size(args)) >= LARGE;
+    tensor_cores &&large ? gemm_in_aligned_parts(args, 0) : gemm(args);
 }
 
 void nerv_cuda_describe_gemm(nerv_device_info *info) {

@@ -62,4 +62,9 @@ void nerv_cusparse_close(nerv_cusparse *library);
 
 void nerv_cuda_filterbank(const nerv_filterbank_args *args);
 
+/* A product with its epilogue in one kernel. Each returns false, having done nothing, for one that it does not cover.
+ */
+bool nerv_hopper_product_float(const nerv_product_args *args);
+bool nerv_hopper_product_bf16(const nerv_product_args *args);
+
 extern const nerv_kernels nerv_cuda_float, nerv_cuda_double, nerv_cuda_bf16, nerv_cuda_int;

@@ -8,7 +8,8 @@
 enum class Pass {
     forward,  /* activation(a b + bias) */
     backward, /* activation'(a b', aux) */
-    update,   /* a' b, applied as a gradient */
+    sgd,      /* a' b, applied as a gradient */
+    adamw,
 };
 
 /* The activations that the epilogue knows; each has a `_grad` for the backward pass. */
@@ -16,33 +17,39 @@ enum class Pass {
 
 constexpr int LINE_BYTES = 128, LINE = LINE_BYTES / sizeof(elem); /* a stage's depth */
 constexpr int BOX_BYTES = LINE * LINE_BYTES;
-constexpr int WARPGROUP = 128, MAX_STAGES = 8, MAX_SPLITS = 8, SWIZZLE_ALIGNMENT = 1024;
+constexpr int WARPGROUP = 128, MAX_STAGES = 13, MAX_SPLITS = 4, SWIZZLE_ALIGNMENT = 1024;
 
-/* Whether an operand's rows in memory run along the outputs, rather than along the inner dimension.
- * Such an operand comes in square boxes, one for every LINE outputs. */
-__host__ __device__ constexpr bool a_is_across(Pass pass) { return pass == Pass::update; }
-__host__ __device__ constexpr bool b_is_across(Pass pass) { return pass != Pass::backward; }
-
-template <int ROWS_, int COLS_>
+/* A kernel's parameters. The tensor cores multiply M outputs of operand A by N outputs of operand B.
+ *
+ * An operand is "across" when its rows in memory run along the outputs, rather than along the inner dimension; it
+ * then comes in square boxes, one for every LINE outputs. In tf32 only A can be across, by way of registers. So there
+ * the forward pass computes the transposed product, with the weights as A, and an update's B is transposed first. */
+template <Pass PASS_, int M_, int N_>
 struct Tile {
-    static constexpr int ROWS = ROWS_, COLS = COLS_;
-    static constexpr int WORKERS = ROWS / 64 * WARPGROUP, THREADS = WORKERS + WARP;
-    static constexpr int STAGE_BYTES = (ROWS + COLS) * LINE_BYTES;
+    static constexpr Pass PASS = PASS_;
+    static constexpr bool TF32 = ELEM_TYPE == NERV_FLOAT, UPDATES = PASS == Pass::sgd || PASS == Pass::adamw;
+    static constexpr bool SWAPPED = TF32 && PASS == Pass::forward;
+    static constexpr bool A_ACROSS = UPDATES || SWAPPED, B_ACROSS = PASS != Pass::backward && !TF32;
+    static constexpr int M = M_, N = N_, ROWS = SWAPPED ? N : M, COLS = SWAPPED ? M : N;
+    static constexpr int WORKERS = M / 64 * WARPGROUP, THREADS = WORKERS + WARP;
+    static constexpr int STAGE_BYTES = (M + N) * LINE_BYTES;
     static constexpr int PITCH = COLS + 8; /* of the sums in shared memory; spreads their rows over the banks */
     static constexpr int SUMS_BYTES = ROWS * PITCH * sizeof(float);
-    static constexpr int PER_MULTIPROCESSOR = COLS == 256 ? 1 : 2;
+    static constexpr int PER_MULTIPROCESSOR = M + N >= (TF32 && A_ACROSS ? 256 : 384) ? 1 : M + N == 128 ? 3 : 2;
+    /* Of a thread's registers, those that the epilogue may fill with reads from main memory. In narrow tiles they
+     * are free from the start, so that the reads overlap the product. */
+    static constexpr int READ_REGISTERS = PER_MULTIPROCESSOR == 1 || M == 64 ? 64 : 32;
+    static constexpr bool READS_EARLY = M + N <= 192;
 };
 
 struct HopperJob {
     CUtensorMap a, b;
     int depth, stages; /* lines of the inner dimension, and how many the ring holds */
-    int prefetch;
+    int log_splits;
     nerv_matrix c, bias, aux;
     nerv_map_op activation;
     update_target target;
 };
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 struct Ring {
     uint8_t *stages;
@@ -64,95 +71,102 @@ __device__ __forceinline__ void each_box(int first, int line, F f) {
 
 /* ---- The last warp: fetching ---- */
 
-/* Asks for the weights while the kernel before this one is still running: they come from main memory, and
- * everything else from the cache. */
-template <Pass PASS, class T>
-__device__ void prefetch_weights(const HopperJob &job, int row, int col, int begin, int end) {
-    int lane = threadIdx.x % WARP;
-    if constexpr (PASS == Pass::update) {
-        int bytes = nerv_min(T::COLS, job.c.ncol - col) * sizeof(float) / 16 * 16;
-        int share = T::ROWS / gridDim.z, first = row + blockIdx.z * share;
-        for (int i = first + lane; i < nerv_min(first + share, job.c.nrow) && bytes > 0; i += WARP) {
-            prefetch_bytes(real_row_of(&job.target.weight, i) + col, bytes);
-            prefetch_bytes(real_row_of(&job.target.first, i) + col, bytes);
-            if (job.target.second.data) prefetch_bytes(real_row_of(&job.target.second, i) + col, bytes);
-        }
-    } else if (lane == 0) {
-        for (int line = begin + blockIdx.x; line < end; line += gridDim.x) /* shared out among a column of tiles */
-            each_box<T::COLS, b_is_across(PASS)>(col, line, [&](int, int x, int y) { prefetch_box(&job.b, x, y); });
-    }
-}
-
-template <Pass PASS, class T>
-__device__ void fill_ring(const HopperJob &job, Ring ring, int row, int col, int begin, int end) {
+template <class T>
+__device__ void fill_ring(const HopperJob &job, Ring ring, int begin, int end) {
+    int m = T::SWAPPED ? blockIdx.x : blockIdx.y, n = T::SWAPPED ? blockIdx.y : blockIdx.x;
     for (int line = begin; line < end; line++, ring.advance()) {
-        uint8_t *a = ring.stages + ring.stage * T::STAGE_BYTES, *b = a + T::ROWS * LINE_BYTES;
+        uint8_t *a = ring.stages + ring.stage * T::STAGE_BYTES, *b = a + T::M * LINE_BYTES;
         uint64_t *filled = &ring.filled[ring.stage];
         barrier_wait(&ring.emptied[ring.stage], ring.parity ^ 1);
         barrier_expect(filled, T::STAGE_BYTES);
-        each_box<T::ROWS, a_is_across(PASS)>(row, line,
-                                             [&](int at, int x, int y) { copy_box(a + at, &job.a, x, y, filled); });
-        each_box<T::COLS, b_is_across(PASS)>(col, line,
-                                             [&](int at, int x, int y) { copy_box(b + at, &job.b, x, y, filled); });
+        each_box<T::M, T::A_ACROSS>(m * T::M, line,
+                                    [&](int at, int x, int y) { copy_box(a + at, &job.a, x, y, filled); });
+        each_box<T::N, T::B_ACROSS>(n * T::N, line,
+                                    [&](int at, int x, int y) { copy_box(b + at, &job.b, x, y, filled); });
     }
 }
 
 /* ---- The workers: multiplying ---- */
 
-/* The tensor cores read tf32 only along the inner dimension, so a warp transposes each 32 x 32 box in place.
- * In line i, 16-byte chunk j lies at chunk j ^ (i % 8). */
-[[maybe_unused]] __device__ __forceinline__ void transpose_box(uint8_t *box) {
-    int lane = threadIdx.x % WARP;
-    auto column = pack_of<float, WARP>(
-        [&](int i) { return *reinterpret_cast<float *>(box + i * LINE_BYTES + (lane * 4 ^ i % 8 * 16)); });
-    __syncwarp();
-#pragma unroll
-    for (int j = 0; j < 8; j++)
-        *reinterpret_cast<Pack<float, 4> *>(box + lane * LINE_BYTES + (j ^ lane % 8) * 16) =
-            pack_of<float, 4>([&](int k) { return column.at[4 * j + k]; });
-}
+/* A warp has 16 of A's outputs, and each thread two of those: its first, and the one `GAP` after it. Where A passes
+ * through registers, they are dealt out so that a thread reads both at once and no two threads share a bank. */
+template <class T>
+struct Outputs {
+    static constexpr bool IN_REGISTERS = T::TF32 && T::A_ACROSS;
+    static constexpr int GAP = IN_REGISTERS ? 1 : 8;
 
-/* Leaves the tile's sums over `lines` stages at the start of the ring's memory. */
-template <Pass PASS, class T>
-__device__ __forceinline__ void multiply_ring(Ring ring, int lines) {
-    constexpr bool TF32 = ELEM_TYPE == NERV_FLOAT;
-    constexpr bool A_ACROSS = a_is_across(PASS) && !TF32, B_ACROSS = b_is_across(PASS) && !TF32;
+    static __device__ int first() {
+        int warp = threadIdx.x / WARP, group = threadIdx.x % WARP / 4;
+        if (!IN_REGISTERS) return warp * 16 + group;
+        return warp / 2 * 32 + group / 2 % 2 * 16 + warp % 2 * 8 + group / 4 * 4 + group % 2 * 2;
+    }
+};
+
+/* Starts sums += A B for one stage. */
+template <class T>
+__device__ __forceinline__ void multiply_stage(float (&sums)[T::N / 2], const uint8_t *stage) {
     constexpr int STEPS = 4, STEP_ALONG = LINE_BYTES / STEPS, STEP_ACROSS = BOX_BYTES / STEPS;
-    int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-    float sums[T::COLS / 2] = {};
-    pin_registers(sums);
-    for (int line = 0, previous = 0; line < lines; line++, previous = ring.stage, ring.advance()) {
-        uint8_t *stage = ring.stages + ring.stage * T::STAGE_BYTES;
-        barrier_wait(&ring.filled[ring.stage], ring.parity);
-        if constexpr (TF32 && b_is_across(PASS)) {
-            constexpr int FIRST = a_is_across(PASS) ? 0 : T::ROWS / LINE;
-            for (int box = FIRST + warp; box < T::STAGE_BYTES / BOX_BYTES; box += T::WORKERS / WARP)
-                transpose_box(stage + box * BOX_BYTES);
-            publish_shared();
-            sync_first<T::WORKERS>();
+    auto descriptor = [&](int output, bool across, int step) {
+        return operand_descriptor(
+            shared_address(stage) + output * LINE_BYTES + step * (across ? STEP_ACROSS : STEP_ALONG), BOX_BYTES);
+    };
+    if constexpr (Outputs<T>::IN_REGISTERS) {
+        constexpr int HELD = T::N == 256 ? STEPS / 2 : STEPS; /* steps for which there are registers */
+        int output = Outputs<T>::first(), term = threadIdx.x % 4;
+        /* In line k of a box, 16-byte chunk j lies at chunk j ^ (k % 8). */
+        int near = output / LINE * BOX_BYTES + term * LINE_BYTES + (output % LINE * 4 ^ term * 16);
+        int far = (near ^ 4 * 16) + 4 * LINE_BYTES;
+#pragma unroll
+        for (int first = 0; first < STEPS; first += HELD) {
+            if (first > 0) mma_commit(), mma_wait<0>();
+            uint2 a[HELD][2];
+#pragma unroll
+            for (int i = 0; i < HELD; i++) {
+                a[i][0] = *reinterpret_cast<const uint2 *>(stage + (first + i) * STEP_ACROSS + near);
+                a[i][1] = *reinterpret_cast<const uint2 *>(stage + (first + i) * STEP_ACROSS + far);
+            }
+            mma_begin();
+#pragma unroll
+            for (int i = 0; i < HELD; i++) mma<T::N>(sums, a[i][0], a[i][1], descriptor(T::M, false, first + i));
         }
-        uint32_t a = shared_address(stage) + threadIdx.x / WARPGROUP * 64 * LINE_BYTES;
-        uint32_t b = shared_address(stage) + T::ROWS * LINE_BYTES;
+    } else {
         mma_begin();
 #pragma unroll
         for (int step = 0; step < STEPS; step++)
-            mma<T::COLS, A_ACROSS, B_ACROSS>(
-                sums, operand_descriptor(a + step * (A_ACROSS ? STEP_ACROSS : STEP_ALONG), BOX_BYTES),
-                operand_descriptor(b + step * (B_ACROSS ? STEP_ACROSS : STEP_ALONG), BOX_BYTES));
-        mma_commit();
-        mma_wait<1>();
-        if (line > 0 && lane == 0) barrier_arrive(&ring.emptied[previous]);
+            mma<T::N, T::A_ACROSS, T::B_ACROSS>(sums, descriptor(threadIdx.x / WARPGROUP * 64, T::A_ACROSS, step),
+                                                descriptor(T::M, T::B_ACROSS, step));
+    }
+    mma_commit();
+}
+
+/* Leaves the tile's sums over `lines` stages at the start of the ring's memory. */
+template <class T>
+__device__ __forceinline__ void multiply_ring(Ring ring, int lines) {
+    constexpr int RUNNING = Outputs<T>::IN_REGISTERS ? 0 : 1; /* registers cannot be refilled while they are read */
+    int lane = threadIdx.x % WARP;
+    float sums[T::N / 2] = {};
+    pin_registers(sums);
+    for (int line = 0, previous = 0; line < lines; line++, previous = ring.stage, ring.advance()) {
+        barrier_wait(&ring.filled[ring.stage], ring.parity);
+        multiply_stage<T>(sums, ring.stages + ring.stage * T::STAGE_BYTES);
+        mma_wait<RUNNING>();
+        if (line >= RUNNING && lane == 0) barrier_arrive(&ring.emptied[RUNNING ? previous : ring.stage]);
     }
     mma_wait<0>();
     pin_registers(sums);
     sync_first<T::WORKERS>();
 
-    /* A warp holds 16 rows; of every 8 columns, a thread has two in row lane / 4 and two 8 rows below. */
-    float *mine = reinterpret_cast<float *>(ring.stages) + (warp * 16 + lane / 4) * T::PITCH + lane % 4 * 2;
+    /* Of every 8 of B's outputs, a thread has two. */
+    float *tile = reinterpret_cast<float *>(ring.stages);
+    auto put = [&](int row, int col, float x, float y) {
+        *reinterpret_cast<float2 *>(tile + row * T::PITCH + col) = {x, y};
+    };
 #pragma unroll
-    for (int j = 0; j < T::COLS / 8; j++) {
-        *reinterpret_cast<float2 *>(mine + 8 * j) = {sums[4 * j], sums[4 * j + 1]};
-        *reinterpret_cast<float2 *>(mine + 8 * j + 8 * T::PITCH) = {sums[4 * j + 2], sums[4 * j + 3]};
+    for (int j = 0, m = Outputs<T>::first(), n = lane % 4 * 2; j < T::N / 2; j += 4, n += 8) {
+        if (T::SWAPPED)
+            put(n, m, sums[j], sums[j + 2]), put(n + 1, m, sums[j + 1], sums[j + 3]);
+        else
+            put(m, n, sums[j], sums[j + 1]), put(m + Outputs<T>::GAP, n, sums[j + 2], sums[j + 3]);
     }
 }
 
@@ -160,100 +174,128 @@ __device__ __forceinline__ void multiply_ring(Ring ring, int lines) {
 
 using Quad = Pack<float, 4>;
 
-/* A worker's part of the epilogue: four columns, in every STRIDE-th row of its block's share. */
+/* A worker's part of the epilogue: four columns, in every STRIDE-th row of its block's share of the tile. It goes
+ * through them in batches, since many reads from main memory must be in flight at once. */
 template <class T>
-struct Share {
+struct Epilogue {
+    static constexpr bool ADAMW = T::PASS == Pass::adamw;
     static constexpr int STRIDE = T::WORKERS / (T::COLS / 4);
-    const float *sums; /* at the first of them */
-    int row, col, rows, count;
+    static constexpr int ROW_REGISTERS = ADAMW ? 16 : T::UPDATES ? 8 : sizeof(elem);
+    static constexpr int BATCH =
+        T::PASS == Pass::forward ? 8 : std::min({T::READ_REGISTERS / ROW_REGISTERS, T::ROWS / STRIDE, 16});
+    using Elements = Pack<elem, 4>;
 
-    __device__ Share(const HopperJob &job, const uint8_t *tile, int tile_row, int tile_col) {
-        int height = T::ROWS / gridDim.z;
+    const HopperJob &job;
+    float *sums; /* in shared memory, at its first row */
+    int row, col, rows, count;
+    Quad bias = {};
+    std::conditional_t<T::UPDATES, Weights<4, Rows::padded>, Elements> held[BATCH];
+
+    __device__ Epilogue(const HopperJob &job_, uint8_t *tile, int tile_row, int tile_col) : job(job_) {
+        int height = T::ROWS >> job.log_splits;
         int y = blockIdx.z * height + threadIdx.x / (T::COLS / 4), x = threadIdx.x % (T::COLS / 4) * 4;
-        sums = reinterpret_cast<const float *>(tile) + y * T::PITCH + x;
+        sums = reinterpret_cast<float *>(tile) + y * T::PITCH + x;
         row = tile_row + y, col = tile_col + x;
-        count = nerv_min(4, job.c.ncol - col);
+        count = min(4, int(job.c.ncol) - col);
         rows = count > 0 ? min(height / STRIDE, (int(job.c.nrow) - row + STRIDE - 1) / STRIDE) : 0;
     }
 
-    __device__ __forceinline__ Quad sum(int i) const {
-        const float *place = sums + i * STRIDE * T::PITCH;
-        if (gridDim.z == 1) return *reinterpret_cast<const Quad *>(place);
-        Quad total = {};
-        for (int rank = 0; rank < gridDim.z; rank += 2) {
-            Quad even = load_from_block(place, rank), odd = load_from_block(place, rank + 1);
-            total = pack_of<float, 4>([&](int k) { return total.at[k] + (even.at[k] + odd.at[k]); });
-        }
-        return total;
+    __device__ __forceinline__ Quad &sum(int i) const {
+        return *reinterpret_cast<Quad *>(sums + i * STRIDE * T::PITCH);
     }
 
-    /* Calls read(state, row) for BATCH rows and then write(state, row, sums) for them, and so on: reads of main
-     * memory are slow, so many must be in flight. */
-    template <int BATCH, class State, class Read, class Write>
-    __device__ __forceinline__ void in_batches(Read read, Write write) const {
-        for (int first = 0; first < rows; first += BATCH) {
-            State states[BATCH];
+    /* Adds up the cluster's sums for these rows, which no other block reads. */
+    __device__ __forceinline__ void gather_splits() const {
+#pragma unroll 2
+        for (int i = 0; i < rows; i++) {
+            Quad total = {};
 #pragma unroll
-            for (int i = 0; i < BATCH; i++)
-                if (first + i < rows) read(states[i], row + (first + i) * STRIDE);
+            for (int rank = 0; rank < MAX_SPLITS; rank += 2) {
+                if (rank >= gridDim.z) break;
+                Quad even = load_from_block(sum(i).at, rank), odd = load_from_block(sum(i).at, rank + 1);
+                total = pack_of<float, 4>([&](int k) { return total.at[k] + (even.at[k] + odd.at[k]); });
+            }
+            sum(i) = total;
+        }
+    }
+
+    /* Places outside the matrix read one inside it, so that there is no branch between the reads. */
+    __device__ __forceinline__ void read_batch(int first) {
+        int x = count > 0 ? col : 0;
 #pragma unroll
-            for (int i = 0; i < BATCH; i++)
-                if (first + i < rows) write(states[i], row + (first + i) * STRIDE, sum(first + i));
+        for (int i = 0; i < BATCH; i++) {
+            unsigned y = min(row + (first + i) * STRIDE, int(job.c.nrow) - 1);
+            if constexpr (T::UPDATES) held[i].read(job.target, ADAMW, y, x, 4);
+            if constexpr (T::PASS == Pass::backward) held[i] = load<4, Rows::padded>(row_of(&job.aux, y) + x, 4);
+        }
+    }
+
+    __device__ __forceinline__ void begin() {
+        if (T::PASS == Pass::forward && job.bias.data) bias = load<4>(real_row_of(&job.bias, 0) + col, count);
+        if (T::READS_EARLY) read_batch(0);
+    }
+
+    /* Calls compute(what was read, sums) on a batch of rows, without branches so that they overlap, and then
+     * write(result, row, count) on those inside the matrix. */
+    template <class Compute, class Write>
+    __device__ __forceinline__ void each_row(Compute compute, Write write) {
+#pragma unroll 1
+        for (int first = 0; first < rows;) {
+#pragma unroll
+            for (int i = 0; i < BATCH; i++) compute(held[i], Quad(sum(min(first + i, rows - 1))));
+            auto write_batch = [&](int columns) {
+#pragma unroll
+                for (int i = 0; i < BATCH; i++)
+                    if (first + i < rows) write(held[i], unsigned(row + (first + i) * STRIDE), columns);
+            };
+            count == 4 ? write_batch(4) : write_batch(count & 3);
+            if ((first += BATCH) < rows) read_batch(first);
+        }
+    }
+
+    template <nerv_map_op OP>
+    __device__ __forceinline__ void activate(Elements &y, const Quad &x) const {
+        y = pack_of<elem, 4>([&](int k) {
+            return narrow(T::PASS == Pass::forward ? map_formula(OP, x.at[k] + bias.at[k], 0, 0, 0)
+                                                   : map_formula(OP, x.at[k], widen(y.at[k]), 0, 0));
+        });
+    }
+
+    template <nerv_map_op OP>
+    __device__ __forceinline__ void activate() {
+        each_row([&](Elements &y, const Quad &x) { activate<OP>(y, x); },
+                 [&](const Elements &y, unsigned at, int columns) {
+                     store<Rows::padded>(row_of(&job.c, at) + col, y, columns);
+                 });
+    }
+
+    __device__ __forceinline__ void finish(const update_rule &rule) {
+        if constexpr (T::UPDATES) {
+            each_row(
+                [&](auto &weights, const Quad &gradient) { weights.step(rule, ADAMW, gradient); },
+                [&](auto &weights, unsigned at, int columns) { weights.write(job.target, ADAMW, at, col, columns); });
+        } else {
+            if (job.log_splits > 0) gather_splits();
+#define ACTIVATE_IF(name)                                                                                              \
+    if (constexpr auto OP = T::PASS == Pass::forward ? NERV_MAP_##name : NERV_MAP_##name##_grad; job.activation == OP) \
+        return activate<OP>();
+            FUSED_ACTIVATIONS(ACTIVATE_IF)
+#undef ACTIVATE_IF
+            if constexpr (T::PASS == Pass::forward) activate<NERV_MAP_identity>();
         }
     }
 };
 
-template <nerv_map_op OP, Pass PASS, class T>
-__device__ __forceinline__ void activate_share(const HopperJob &job, const Share<T> &share, const Quad &bias) {
-    using Elements = Pack<elem, 4>;
-    share.template in_batches<8, Elements>(
-        [&](Elements &aux, int row) {
-            aux = PASS == Pass::backward ? load<4>(row_of(&job.aux, row) + share.col, share.count) : Elements{};
-        },
-        [&](const Elements &aux, int row, const Quad &sums) {
-            auto y = pack_of<elem, 4>(
-                [&](int k) { return narrow(map_formula(OP, sums.at[k] + bias.at[k], widen(aux.at[k]), 0, 0)); });
-            store(row_of(&job.c, row) + share.col, y, share.count);
-        });
-}
-
-template <bool ADAMW, class T>
-__device__ __forceinline__ void update_share(const HopperJob &job, const Share<T> &share) {
-    update_rule rule = rule_of(&job.target);
-    constexpr int BATCH = (T::PER_MULTIPROCESSOR == 1 ? 16 : 8) / (ADAMW ? 2 : 1);
-    if (is_skipped(&job.target)) return;
-    share.template in_batches<BATCH, Weights<4>>(
-        [&](Weights<4> &weights, int row) { weights.read(job.target, ADAMW, row, share.col, share.count); },
-        [&](Weights<4> &weights, int row, const Quad &sums) {
-            weights.step(job.target, rule, ADAMW, row, share.col, share.count, sums);
-        });
-}
-
-template <Pass PASS, class T>
-__device__ __forceinline__ void finish_share(const HopperJob &job, const Share<T> &share, const Quad &bias) {
-    if constexpr (PASS == Pass::update) {
-        job.target.second.data ? update_share<true>(job, share) : update_share<false>(job, share);
-    } else {
-#define ACTIVATE_IF(name)                                                                                              \
-    if (constexpr auto OP = PASS == Pass::forward ? NERV_MAP_##name : NERV_MAP_##name##_grad; job.activation == OP)    \
-        return activate_share<OP, PASS>(job, share, bias);
-        FUSED_ACTIVATIONS(ACTIVATE_IF)
-#undef ACTIVATE_IF
-        if constexpr (PASS == Pass::forward) activate_share<NERV_MAP_identity, PASS>(job, share, bias);
-    }
-}
-
-#endif
-
-template <Pass PASS, class T>
+template <class T>
 __global__ void __launch_bounds__(T::THREADS, T::PER_MULTIPROCESSOR)
     hopper_kernel(const __grid_constant__ HopperJob job) {
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
     extern __shared__ uint8_t memory[];
     __shared__ uint64_t filled[MAX_STAGES], emptied[MAX_STAGES];
+    __shared__ update_rule rule;
+    __shared__ bool skipped;
     Ring ring = {memory + (-shared_address(memory) & (SWIZZLE_ALIGNMENT - 1)), filled, emptied, job.stages};
-    int row = blockIdx.x * T::ROWS, col = blockIdx.y * T::COLS;
-    int begin = job.depth * blockIdx.z / gridDim.z, end = job.depth * (blockIdx.z + 1) / gridDim.z;
+    int row = blockIdx.y * T::ROWS, col = blockIdx.x * T::COLS; /* neighbours in time share pages of the output */
+    int begin = job.depth * blockIdx.z >> job.log_splits, end = job.depth * (blockIdx.z + 1) >> job.log_splits;
     bool works = __shfl_sync(~0U, threadIdx.x, 0) < T::WORKERS; /* so the compiler sees that warps do not diverge */
 
     if (threadIdx.x == T::WORKERS) prefetch_map(&job.a), prefetch_map(&job.b);
@@ -262,22 +304,22 @@ __global__ void __launch_bounds__(T::THREADS, T::PER_MULTIPROCESSOR)
         barrier_init(&emptied[threadIdx.x], T::WORKERS / WARP);
         publish_shared();
     }
+    Epilogue<T> epilogue(job, ring.stages, row, col);
     __syncthreads();
-    if (!works && job.prefetch == 1) prefetch_weights<PASS, T>(job, row, col, begin, end);
     await_inputs();
 
-    Share<T> share(job, ring.stages, row, col);
-    Quad bias = {};
+    auto sync_sums = [&] { job.log_splits > 0 ? sync_cluster() : sync_all(); };
     if (works) {
-        if (PASS == Pass::forward && job.bias.data) bias = load<4>(real_row_of(&job.bias, 0) + share.col, share.count);
-        multiply_ring<PASS, T>(ring, end - begin);
+        epilogue.begin();
+        multiply_ring<T>(ring, end - begin);
+        if (!T::READS_EARLY) epilogue.read_batch(0);
+        sync_sums();
+        if (!T::UPDATES || !skipped) epilogue.finish(update_rule(rule));
     } else {
-        if (threadIdx.x == T::WORKERS) fill_ring<PASS, T>(job, ring, row, col, begin, end);
+        if (threadIdx.x == T::WORKERS) fill_ring<T>(job, ring, begin, end);
+        if (threadIdx.x == T::WORKERS + 1 && T::UPDATES) rule = rule_of(&job.target), skipped = is_skipped(&job.target);
         __syncwarp();
-        if (job.prefetch == 2) prefetch_weights<PASS, T>(job, row, col, begin, end);
+        sync_sums();
     }
-    gridDim.z > 1 ? sync_cluster() : __syncthreads();
-    if (works) finish_share<PASS>(job, share, bias);
-    if (gridDim.z > 1) sync_cluster(); /* a block's shared memory must outlast its neighbours' reads */
-#endif
+    if (job.log_splits > 0) sync_cluster(); /* shared memory must outlast the neighbours' use of it */
 }

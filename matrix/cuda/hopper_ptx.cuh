@@ -1,6 +1,5 @@
 /* The Hopper instructions that the product kernel uses: barriers in shared memory, the tensor copy engine (TMA),
  * clusters, and warpgroup products (wgmma). Shared memory is named by its 32-bit address. */
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 __device__ __forceinline__ uint32_t shared_address(const void *pointer) { return __cvta_generic_to_shared(pointer); }
 
@@ -30,7 +29,10 @@ __device__ __forceinline__ void barrier_wait(uint64_t *barrier, int parity) {
                  : "memory");
 }
 
-/* __syncthreads for the block's first THREADS threads. */
+/* __syncthreads for warps that come to it in different branches. */
+__device__ __forceinline__ void sync_all() { asm volatile("bar.sync 0;" ::: "memory"); }
+
+/* The same for the block's first THREADS threads. */
 template <int THREADS>
 __device__ __forceinline__ void sync_first() {
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
@@ -69,16 +71,6 @@ __device__ __forceinline__ void copy_box(void *dst, const CUtensorMap *map, int 
             shared_address(dst)),
         "l"(map), "r"(col), "r"(row), "r"(shared_address(barrier))
         : "memory");
-}
-
-/* These two only fill the L2 cache, which stays coherent; so they may run before await_inputs. */
-__device__ __forceinline__ void prefetch_box(const CUtensorMap *map, int col, int row) {
-    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(map), "r"(col), "r"(row)
-                 : "memory");
-}
-
-__device__ __forceinline__ void prefetch_bytes(const void *aligned_16, int multiple_of_16) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(aligned_16), "r"(multiple_of_16) : "memory");
 }
 
 /* ---- Warpgroup products ---- */
@@ -125,23 +117,34 @@ __device__ __forceinline__ void pin_registers(float (&sums)[N]) {
 #define SUMS_128(i) SUMS_64(i), SUMS_64(i + 64)
 
 #ifdef NERV_ELEMENT_bf16
-#define MMA(n, count, descriptors, layouts)                                                                            \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##count "}, " descriptors         \
-                 ", 1, 1, 1, " layouts ";" : SUMS_##count(0) : "l"(a), "l"(b), "n"(int(A_ACROSS)), "n"(int(B_ACROSS)))
+#define SHAPE(n) "m64n" #n "k16.f32.bf16.bf16"
+#define LAYOUTS(operands) ", " operands
 #else
-#define MMA(n, count, descriptors, layouts)                                                                            \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k8.f32.tf32.tf32 {" NAMES_##count "}, " descriptors          \
-                 ", 1, 1, 1;" : SUMS_##count(0) : "l"(a), "l"(b))
+#define SHAPE(n) "m64n" #n "k8.f32.tf32.tf32"
+#define LAYOUTS(operands)
 #endif
+#define MMA(n, count, operands, layouts, ...)                                                                          \
+    asm volatile("wgmma.mma_async.sync.aligned." SHAPE(n) " {" NAMES_##count "}, " operands ", 1, 1, 1" layouts ";"    \
+                 : SUMS_##count(0) : __VA_ARGS__)
 // clang-format on
 
 /* sums += a b, for 64 x N outputs and 32 bytes of the inner dimension. An operand is "across" when its lines run
  * along the outputs, which only bf16 allows. */
-template <int N, bool A_ACROSS, bool B_ACROSS>
+template <int N, int A_ACROSS, int B_ACROSS>
 __device__ __forceinline__ void mma(float (&sums)[N / 2], uint64_t a, uint64_t b) {
-    if constexpr (N == 64) MMA(64, 32, "%32, %33", "%34, %35");
-    if constexpr (N == 128) MMA(128, 64, "%64, %65", "%66, %67");
-    if constexpr (N == 256) MMA(256, 128, "%128, %129", "%130, %131");
+#define INPUTS "l"(a), "l"(b), "n"(A_ACROSS), "n"(B_ACROSS)
+    if constexpr (N == 64) MMA(64, 32, "%32, %33", LAYOUTS("%34, %35"), INPUTS);
+    if constexpr (N == 128) MMA(128, 64, "%64, %65", LAYOUTS("%66, %67"), INPUTS);
+    if constexpr (N == 256) MMA(256, 128, "%128, %129", LAYOUTS("%130, %131"), INPUTS);
+#undef INPUTS
 }
 
-#endif
+/* The same for tf32 with `a` in registers: rows lane / 4 and 8 below it at term lane % 4, then 4 terms on. */
+template <int N>
+__device__ __forceinline__ void mma(float (&sums)[N / 2], uint2 a_near, uint2 a_far, uint64_t b) {
+#define INPUTS "r"(a_near.x), "r"(a_near.y), "r"(a_far.x), "r"(a_far.y), "l"(b)
+    if constexpr (N == 64) MMA(64, 32, "{%32, %33, %34, %35}, %36", "", INPUTS);
+    if constexpr (N == 128) MMA(128, 64, "{%64, %65, %66, %67}, %68", "", INPUTS);
+    if constexpr (N == 256) MMA(256, 128, "{%128, %129, %130, %131}, %132", "", INPUTS);
+#undef INPUTS
+}

@@ -10,23 +10,17 @@ __device__ __forceinline__ void await_inputs() {
 #endif
 }
 
-[[maybe_unused]] int tune(const char *name, int fallback) { // TUNE
-    const char *value = getenv(name);                       // TUNE
-    return value && *value ? atoi(value) : fallback;        // TUNE
-} // TUNE
-
 struct Shape {
     dim3 grid, block;
     size_t shared_bytes = 0;
-    unsigned cluster_depth = 1; /* blocks along z that share their shared memory */
+    unsigned cluster_depth = 1; /* blocks along z that can reach one another's shared memory */
 };
 
 template <class... Parameters, class... Arguments>
 void launch(nerv_device *device, void (*kernel)(Parameters...), Shape shape, const Arguments &...arguments) {
     cudaLaunchAttribute attributes[2];
     cudaLaunchConfig_t config = {shape.grid, shape.block, shape.shared_bytes, stream_of(device), attributes, 0};
-    /* Not on side lanes, whose waiting blocks would take the room that lane 0 needs. */
-    if (gpu_of(device)->chains_launches && tune("T_PDL", 1) > (device->lane != 0)) {
+    if (gpu_of(device)->chains_launches) {
         attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
         attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
     }
@@ -51,24 +45,48 @@ __device__ __forceinline__ bool is_aligned_for(const void *address) {
     return reinterpret_cast<uintptr_t>(address) % alignof(P) == 0;
 }
 
+/* Rows are `padded` where they are known to be aligned, and to be safe to read up to the next whole pack. */
+enum class Rows { any, padded };
+
+/* A pack as the widest words that move it. Left to itself, the compiler would move 16-bit elements one by one. */
+template <class P>
+struct Words {
+    using Word = std::conditional_t<alignof(P) == 16, uint4, std::conditional_t<alignof(P) == 8, uint2, uint32_t>>;
+    static_assert(sizeof(P) % sizeof(Word) == 0);
+    Word at[sizeof(P) / sizeof(Word)];
+};
+
 /* Moves the first `count` elements: in one access if that is all of them and they are aligned. */
-template <int N = PACK, class T>
+template <int N = PACK, Rows ROWS = Rows::any, class T>
 __device__ __forceinline__ Pack<T, N> load(const T *src, int count) {
-    if (count >= N && is_aligned_for<Pack<T, N>>(src)) return *reinterpret_cast<const Pack<T, N> *>(src);
+    /* The branches meet as words: taking those apart would wait for the data, and so for each load in turn. */
+    Words<Pack<T, N>> words;
     Pack<T, N> pack;
+    if (ROWS == Rows::padded || (count >= N && is_aligned_for<Pack<T, N>>(src))) {
+        words = *reinterpret_cast<const decltype(words) *>(src);
+    } else {
 #pragma unroll
-    for (int k = 0; k < N; k++) pack.at[k] = k < count ? src[k] : T(0);
+        for (int k = 0; k < N; k++) pack.at[k] = k < count ? src[k] : T(0);
+        memcpy(&words, &pack, sizeof words);
+    }
+    memcpy(&pack, &words, sizeof pack);
     return pack;
 }
 
-template <class T, int N>
+template <Rows ROWS = Rows::any, class T, int N>
 __device__ __forceinline__ void store(T *dst, const Pack<T, N> &pack, int count) {
-    if (count >= N && is_aligned_for<Pack<T, N>>(dst)) {
-        *reinterpret_cast<Pack<T, N> *>(dst) = pack;
-        return;
+    if constexpr (N > 1) {
+        if (count >= N && (ROWS == Rows::padded || is_aligned_for<Pack<T, N>>(dst))) {
+            Words<Pack<T, N>> words;
+            memcpy(&words, &pack, sizeof words);
+            auto *place = reinterpret_cast<typename decltype(words)::Word *>(dst);
+#pragma unroll
+            for (auto word : words.at) __stwb(place++, word);
+            return;
+        }
     }
 #pragma unroll
-    for (int k = 0; k < N; k++)
+    for (int k = 0; k < N - (ROWS == Rows::padded); k++)
         if (k < count) dst[k] = pack.at[k];
 }
 
@@ -102,7 +120,8 @@ void for_each_pack(nerv_device *device, int64_t nrow, int64_t ncol, bool dense, 
 }
 
 /* Entry `position` of an index vector, or -1 after reporting one that is out of range. */
-__device__ int64_t checked_index(const nerv_matrix &index, int64_t position, const nerv_fault_site &site) {
+[[maybe_unused]] __device__ int64_t checked_index(const nerv_matrix &index, int64_t position,
+                                                  const nerv_fault_site &site) {
     double value = nerv_read_vector(&index, position);
     if (nerv_is_index(value, site.limit)) return int64_t(value);
     if (atomicExch(site.claimed, 1) == 0) {

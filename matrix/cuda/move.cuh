@@ -108,9 +108,10 @@ void rearrange(const nerv_matrix *dst, const nerv_matrix *src, int64_t step) {
 
 void one_hot(const nerv_matrix *dst, const nerv_matrix *labels) {
     nerv_fault_site site = nerv_cuda_fault_site(dst->device, "decompress", "the label of row", dst->ncol);
-    for_each_pack(dst->device, dst->nrow, dst->ncol, false,
-                  [m = *dst, index = *labels, site] __device__(int64_t row, int64_t col, int count) {
-                      int64_t label = checked_index(index, row, site);
-                      store(row_of(&m, row) + col, pack_of([&](int k) { return narrow(col + k == label); }), count);
-                  });
+    fill(dst, 0);
+    for_each_pack<1>(dst->device, 1, dst->nrow, false,
+                     [m = *dst, index = *labels, site] __device__(int64_t, int64_t row, int) {
+                         int64_t label = checked_index(index, row, site);
+                         if (label >= 0) row_of(&m, row)[label] = narrow(1);
+                     });
 }

@@ -43,8 +43,8 @@ void multiply_and_update(const nerv_product_args *args) {
 }
 
 void product(const nerv_product_args *args) {
-#ifdef HOPPER_PRODUCT
-    if (hopper_product(args)) return;
+#ifdef NERV_HOPPER_PRODUCT
+    if (NERV_HOPPER_PRODUCT(args)) return;
 #endif
     if (args->update) return multiply_and_update(args);
     multiply(args);

@@ -10,10 +10,10 @@ void row_sum(const nerv_matrix *dst, const nerv_matrix *src) {
 void row_max(const nerv_matrix *dst, const nerv_matrix *index, const nerv_matrix *src) {
     for_each_row(src, [to = *dst, at = optional(index), from = *src] __device__(const Team &team) {
         Row row(team, from);
-        int64_t position = row.position_of(row.max());
-        if (!team.leads()) return;
-        *real_row_of(&to, team.row) = position < 0 ? -INFINITY : widen(row.data[position]);
-        if (at.data) *real_row_of(&at, team.row) = position;
+        real max = row.max();
+        int64_t position = at.data ? row.position_of(max) : 0;
+        if (team.leads()) *real_row_of(&to, team.row) = max;
+        if (team.leads() && at.data) *real_row_of(&at, team.row) = position;
     });
 }
 

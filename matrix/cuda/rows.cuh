@@ -85,28 +85,25 @@ struct Row {
         return team.sum(total);
     }
 
-    /* The largest value, passing over NaN. */
+    /* The largest value, or NaN if there is one. */
     __device__ __forceinline__ real max() const {
+        auto larger = [](real a, real b) { return map_formula(NERV_MAP_max_elem, a, b, 0, 0); };
         real largest = -INFINITY;
-        each([&](int64_t, real x) { largest = fmax(largest, x); });
-        return team.reduce(largest, [](real a, real b) { return fmax(a, b); });
+        each([&](int64_t, real x) { largest = larger(largest, x); });
+        return team.reduce(largest, larger);
     }
 
-    /* The first NaN if there is one, or else the first place of `largest`; -1 in an empty row. */
+    /* The first place of what `max` gave; -1 in an empty row. */
     __device__ __forceinline__ int64_t position_of(real largest) const {
-        int64_t rank = 2 * team.ncol; /* NaN ranks by column, and `largest` after all of those */
+        uint64_t first = UINT64_MAX;
         each_pack([&](int64_t col, int count, const Pack<elem> &x) {
-            int candidates = 0;
+            int found = PACK;
 #pragma unroll
-            for (int k = 0; k < PACK; k++) candidates |= k < count && !(widen(x.at[k]) < largest);
-            if (!candidates) return;
-#pragma unroll
-            for (int k = 0; k < PACK; k++)
-                if (k < count && !(widen(x.at[k]) < largest))
-                    rank = nerv_min(rank, col + k + (widen(x.at[k]) == largest ? team.ncol : 0));
+            for (int k = PACK - 1; k >= 0; k--)
+                if (widen(x.at[k]) == largest || isnan(widen(x.at[k]))) found = k;
+            if (found < count) first = min(first, uint64_t(col + found));
         });
-        rank = team.reduce(rank, [](int64_t a, int64_t b) { return nerv_min(a, b); });
-        return team.ncol <= 0 ? -1 : rank < team.ncol ? rank : rank - team.ncol;
+        return team.reduce(first, [](uint64_t a, uint64_t b) { return min(a, b); });
     }
 };
 

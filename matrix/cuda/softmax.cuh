@@ -1,4 +1,4 @@
-/* Softmax, its gradient, and cross-entropy: one kernel each. */
+/* Softmax, its gradient, and cross-entropy: one kernel each. Also the books that losses keep. */
 
 __device__ __forceinline__ real exp_sum(const Row &row, real max) {
     return row.sum([&](int64_t, real x) { return exp(x - max); });
@@ -109,4 +109,19 @@ void cross_entropy(const nerv_cross_entropy_args *args) {
                        static_cast<double *>(optional(args->guard).data)};
     if (!args->labels) return target_loss(ce);
     label_loss(ce, nerv_cuda_fault_site(ce.logits.device, args->site, "the label of row", ce.logits.ncol));
+}
+
+void tally_losses(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses) {
+    auto *guard_values = static_cast<double *>(optional(guard).data);
+    for_each_pack<1>(losses->device, 1, losses->nrow, false,
+                     [to = *tally, from = *losses, guard_values] __device__(int64_t, int64_t i, int) {
+                         tally_row(static_cast<double *>(nerv_at(&to, i, 0)), guard_values, widen(*row_of(&from, i)),
+                                   false);
+                     });
+}
+
+void guard_advance(const nerv_matrix *guard) {
+    for_each_pack<1>(
+        guard->device, 1, 1, true,
+        [values = static_cast<double *>(guard->data)] __device__(int64_t, int64_t, int) { advance_guard(values); });
 }

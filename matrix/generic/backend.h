@@ -115,6 +115,21 @@ NERV_INLINE int64_t nerv_inner_size(const nerv_product_args *args) {
     return args->transpose_a ? args->a->nrow : args->a->ncol;
 }
 
+typedef enum { NERV_AXIS_ROWS, NERV_AXIS_COLUMNS, NERV_AXIS_INNER, NERV_AXIS_COUNT } nerv_axis;
+
+NERV_INLINE int64_t nerv_product_extent(const nerv_product_args *args, nerv_axis axis) {
+    return axis == NERV_AXIS_ROWS ? args->c->nrow : axis == NERV_AXIS_COLUMNS ? args->c->ncol : nerv_inner_size(args);
+}
+
+typedef struct {
+    nerv_matrix a, b, c;
+    nerv_product_args args;
+} nerv_product_part;
+
+/* Narrows a, b and c to `count` from `start` along an axis. A later part of the inner axis adds to the first. */
+const nerv_product_args *nerv_slice_product(nerv_product_part *part, const nerv_product_args *whole, nerv_axis axis,
+                                            int64_t start, int64_t count);
+
 /* Whether a product's result needs more than alpha and beta. */
 NERV_INLINE bool nerv_has_epilogue(const nerv_product_args *args) {
     return args->bias || args->activation != NERV_MAP_identity || args->update;

@@ -8,7 +8,9 @@ bool nerv_is_host(const nerv_device *device) { return !device->backend->wait; }
 
 const nerv_device_info *nerv_info(const nerv_device *device) { return &device->info; }
 
-void nerv_set_threads(nerv_device *device, int threads) { device->info.threads = threads; }
+void nerv_set_threads(nerv_device *device, int threads) {
+    device->info.threads = (int)nerv_max(1, nerv_min(threads, NERV_MAX_THREADS));
+}
 
 void nerv_close(nerv_device *device) {
     if (!device) return;

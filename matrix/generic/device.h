@@ -35,6 +35,8 @@ typedef struct {
 
 const nerv_device_info *nerv_info(const nerv_device *device);
 
+enum { NERV_MAX_THREADS = 1024 };
+
 void nerv_set_threads(nerv_device *device, int threads);
 
 /* Waits for queued work, and reports any fault that it met, such as a label out of range. */

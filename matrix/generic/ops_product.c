@@ -46,3 +46,19 @@ bool nerv_product(const nerv_product_args *args, nerv_error *err) {
     if (!nerv_is_empty(c)) nerv_kernels_for(a)->product(args);
     return nerv_finish(a->device, err);
 }
+
+static nerv_matrix slice(const nerv_matrix *m, bool columns, int64_t start, int64_t count) {
+    return columns ? nerv_block(m, 0, m->nrow, start, count) : nerv_rows(m, start, count);
+}
+
+const nerv_product_args *nerv_slice_product(nerv_product_part *part, const nerv_product_args *whole, nerv_axis axis,
+                                            int64_t start, int64_t count) {
+    bool inner = axis == NERV_AXIS_INNER;
+    part->a = axis == NERV_AXIS_COLUMNS ? *whole->a : slice(whole->a, whole->transpose_a != inner, start, count);
+    part->b = axis == NERV_AXIS_ROWS ? *whole->b : slice(whole->b, whole->transpose_b == inner, start, count);
+    part->c = inner ? *whole->c : slice(whole->c, axis == NERV_AXIS_COLUMNS, start, count);
+    part->args = *whole;
+    part->args.a = &part->a, part->args.b = &part->b, part->args.c = &part->c;
+    if (inner && start > 0) part->args.beta = 1;
+    return &part->args;
+}

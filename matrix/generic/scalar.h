@@ -19,9 +19,9 @@ NERV_INLINE float nerv_from_bf16(nerv_bf16 x) {
 /* Rounds to nearest, ties to even. */
 NERV_INLINE nerv_bf16 nerv_to_bf16(float x) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    nerv_bf16 rounded;
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded) : "f"(x));
-    return rounded;
+    uint32_t pair; /* the instruction for two is four times as fast as that for one */
+    asm("cvt.rn.bf16x2.f32 %0, %1, %1;" : "=r"(pair) : "f"(x));
+    return (nerv_bf16)pair;
 #else
     uint32_t bits;
     memcpy(&bits, &x, sizeof bits);

@@ -72,7 +72,8 @@ bool nerv_open_host(nerv_device **device, nerv_error *err) {
     nerv_host *host = calloc(1, sizeof *host);
     if (!host) return nerv_fail_memory(err, "out of memory while opening the CPU");
     host->base.backend = &backend;
-    host->base.info = (nerv_device_info){.name = "cpu", .threads = omp_get_max_threads()};
+    host->base.info = (nerv_device_info){.name = "cpu"};
+    nerv_set_threads(&host->base, omp_get_max_threads());
     pick_kernels(&host->base);
     nerv_gemm_open(host);
     *device = &host->base;

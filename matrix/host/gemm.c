@@ -1,14 +1,15 @@
-/* Single-threaded products through CBLAS and oneDNN. Our own pool spreads a product's tiles over the cores. */
+/* Single-threaded products. Our own pool spreads a product's tiles over the cores. */
 #include "matrix/host/host.h"
 
 #include <cblas.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 static void cblas_gemm(const nerv_product_args *args) {
     const nerv_matrix *a = args->a, *b = args->b, *c = args->c;
     enum CBLAS_TRANSPOSE op_a = args->transpose_a ? CblasTrans : CblasNoTrans;
     enum CBLAS_TRANSPOSE op_b = args->transpose_b ? CblasTrans : CblasNoTrans;
-    int m = (int)c->nrow, n = (int)c->ncol, k = (int)(args->transpose_a ? a->nrow : a->ncol);
+    int m = (int)c->nrow, n = (int)c->ncol, k = (int)nerv_inner_size(args);
     if (a->type == NERV_DOUBLE)
         cblas_dgemm(CblasRowMajor, op_a, op_b, m, n, k, args->alpha, a->data, (int)a->stride, b->data, (int)b->stride,
                     args->beta, c->data, (int)c->stride);
@@ -17,17 +18,29 @@ static void cblas_gemm(const nerv_product_args *args) {
                     (int)b->stride, (float)args->beta, c->data, (int)c->stride);
 }
 
-static void open_cblas(nerv_device_info *info) {
-    openblas_set_num_threads(1);
-    snprintf(info->libraries, sizeof info->libraries, "OpenBLAS (%s)", openblas_get_corename());
-}
-
 bool nerv_host_gemm(const nerv_product_args *args, int thread) {
+#ifdef NERV_ONEDNN
+    static int blas = -1;                          // TUNE
+    if (blas < 0) blas = getenv("T_BLAS") != NULL; // TUNE
+    if (args->a->type == NERV_BF16 || (args->a->type == NERV_FLOAT && !blas)) return nerv_onednn_gemm(args, thread);
+#endif
     (void)thread;
     cblas_gemm(args);
     return true;
 }
 
-void nerv_gemm_open(nerv_host *host) { open_cblas(&host->base.info); }
+void nerv_gemm_open(nerv_host *host) {
+    nerv_device_info *info = &host->base.info;
+    openblas_set_num_threads(1);
+    snprintf(info->libraries, sizeof info->libraries, "OpenBLAS (%s)", openblas_get_corename());
+#ifdef NERV_ONEDNN
+    nerv_onednn_describe(info);
+#endif
+}
 
-void nerv_gemm_close(nerv_host *host) { (void)host; }
+void nerv_gemm_close(nerv_host *host) {
+#ifdef NERV_ONEDNN
+    nerv_onednn_close(host);
+#endif
+    (void)host;
+}

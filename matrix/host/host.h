@@ -4,11 +4,11 @@
 
 #include "matrix/generic/backend.h"
 
-typedef struct nerv_gemm_cache nerv_gemm_cache;
+typedef struct nerv_onednn_thread nerv_onednn_thread;
 
 typedef struct {
     nerv_device base;
-    nerv_gemm_cache *gemm_cache;
+    nerv_onednn_thread *onednn[NERV_MAX_THREADS]; /* each made on first use */
 } nerv_host;
 
 /* Does part of a job: items [begin, end), on thread number `thread`. */
@@ -24,5 +24,9 @@ bool nerv_host_gemm(const nerv_product_args *args, int thread);
 
 void nerv_gemm_open(nerv_host *host);
 void nerv_gemm_close(nerv_host *host);
+
+bool nerv_onednn_gemm(const nerv_product_args *args, int thread);
+void nerv_onednn_describe(nerv_device_info *info);
+void nerv_onednn_close(nerv_host *host);
 
 #endif

@@ -1,0 +1,163 @@
+/* Which products the Hopper kernel takes, and in what tiles; the choice follows from the shapes alone.
+ * This file is compiled once for bf16 and once for float, which it multiplies as tf32. */
+#include "matrix/cuda/template.h"
+
+namespace {
+
+#include "matrix/cuda/launch.cuh"
+#include "matrix/generic/formulas.h"
+
+#include "matrix/cuda/weights.cuh"
+
+#include "matrix/cuda/hopper_ptx.cuh"
+
+#include "matrix/cuda/hopper_kernel.cuh"
+
+bool is_aligned(const nerv_matrix *m) {
+    return !m || (reinterpret_cast<uintptr_t>(m->data) % 16 == 0 && m->stride * nerv_type_size(m->type) % 16 == 0);
+}
+
+/* Describes `m` to the copy engine, in boxes of one line by `box_rows`. It rounds floats to tf32 on the way. */
+bool encode(CUtensorMap *map, const nerv_matrix *m, unsigned box_rows) {
+    cuuint64_t size[] = {cuuint64_t(m->ncol), cuuint64_t(m->nrow)}, row_bytes = m->stride * sizeof(elem);
+    cuuint32_t box[] = {LINE, box_rows}, steps[] = {1, 1};
+    CUresult status = gpu_of(m->device)->encode_tensor_map(
+        map, ELEM_TYPE == NERV_FLOAT ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, m->data,
+        size, &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    if (status != CUDA_SUCCESS) nerv_device_fail(m->device, "CUDA refused a tensor map, with error %d", status);
+    return status == CUDA_SUCCESS;
+}
+
+constexpr int SHARED_BYTES = 224 << 10; /* of a multiprocessor, less what the system and the barriers take */
+
+/* How a product is spread over the GPU with one size of tile. */
+struct Spread {
+    int64_t blocks, lines; /* in all, and of the inner dimension for each */
+    int log_splits;
+};
+
+template <class T>
+Spread spread_of(const nerv_product_args *args, int log_splits) {
+    int64_t tiles = nerv_ceil_div(args->c->nrow, T::ROWS) * nerv_ceil_div(args->c->ncol, T::COLS);
+    return {tiles << log_splits, nerv_ceil_div(nerv_inner_size(args), LINE << log_splits), log_splits};
+}
+
+/* A block that has its multiprocessor to itself takes all the shared memory, unless it is over so soon that leaving
+ * room for the next kernel's start matters more. A short update is bound by its epilogue, and leaves more. */
+template <class T>
+int stages_for(Spread spread, int multiprocessors) {
+    int sharing = spread.blocks > multiprocessors ? T::PER_MULTIPROCESSOR
+                  : spread.lines > 16             ? 1
+                                                  : std::min(2, T::PER_MULTIPROCESSOR);
+    int room = (SHARED_BYTES / sharing - SWIZZLE_ALIGNMENT) / T::STAGE_BYTES;
+    if (T::UPDATES && spread.lines <= 4 && T::SUMS_BYTES >= 2 * T::STAGE_BYTES) room = T::SUMS_BYTES / T::STAGE_BYTES;
+    return nerv_max(2, nerv_min(std::min(room, MAX_STAGES), spread.lines));
+}
+
+template <class T>
+void launch_tiles(const nerv_product_args *args, Spread spread) {
+    nerv_device *device = args->c->device;
+    nerv_matrix a = T::SWAPPED ? *args->b : *args->a, b = T::SWAPPED ? *args->a : *args->b;
+    if (T::UPDATES && !T::B_ACROSS) {
+        b = nerv_wrap(device, ELEM_TYPE, nullptr, args->b->ncol, args->b->nrow);
+        b.stride = nerv_round_up(b.ncol, LINE);
+        b.data = nerv_scratch(device, b.nrow * b.stride * sizeof(elem));
+        if (!b.data) return;
+        device->kernels[ELEM_TYPE]->transpose(&b, args->b);
+    }
+    HopperJob job = {};
+    if (!encode(&job.a, &a, T::A_ACROSS ? LINE : T::M) || !encode(&job.b, &b, T::B_ACROSS ? LINE : T::N)) return;
+    job.depth = nerv_ceil_div(nerv_inner_size(args), LINE);
+    job.stages = stages_for<T>(spread, gpu_of(device)->multiprocessors);
+    job.log_splits = spread.log_splits;
+    job.c = *args->c, job.bias = optional(args->bias), job.aux = optional(args->aux), job.activation = args->activation;
+    if (args->update) job.target = target_of(args->update);
+
+    auto kernel = hopper_kernel<T>;
+    unsigned splits = 1 << spread.log_splits;
+    size_t bytes = nerv_max(job.stages * T::STAGE_BYTES, T::SUMS_BYTES) + SWIZZLE_ALIGNMENT;
+    dim3 grid(nerv_ceil_div(job.c.ncol, T::COLS), nerv_ceil_div(job.c.nrow, T::ROWS), splits);
+    if (nerv_cuda_ok(device, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES)))
+        launch(device, kernel, {grid, T::THREADS, bytes, splits}, job);
+}
+
+/* Microseconds that a block takes, as measured on an H200: for each line, and besides. */
+struct Pace {
+    double per_line, per_tile;
+};
+
+/* Keeps the quickest of the ways that it is shown. */
+struct Choice {
+    const nerv_product_args *args;
+    double cost = INFINITY;
+    Spread spread = {};
+    void (*run)(const nerv_product_args *, Spread) = nullptr;
+
+    template <class T>
+    void consider(Pace pace) {
+        constexpr double SPLIT = 1.3, THROUGH_REGISTERS = 0.08; /* per block, and per line in the narrower tiles */
+        int multiprocessors = gpu_of(args->c->device)->multiprocessors;
+        for (int log_splits = 0; 1 << log_splits <= (T::UPDATES ? 1 : MAX_SPLITS); log_splits++) {
+            Spread way = spread_of<T>(args, log_splits);
+            /* Clusters have to fit the chip's groups of multiprocessors, which the wider ones do badly. */
+            if (log_splits > 0 && (way.lines < 4 || way.blocks * log_splits > multiprocessors)) break;
+            double per_line = pace.per_line + (T::TF32 && T::A_ACROSS && T::N == 64 ? THROUGH_REGISTERS : 0);
+            double block = pace.per_tile + way.lines * per_line + (log_splits > 0 ? SPLIT : 0);
+            double time = block * nerv_ceil_div(way.blocks, multiprocessors);
+            /* The backward pass runs beside the updates, which gain from any multiprocessors that it leaves. */
+            if (T::PASS == Pass::backward) time *= 1 + 0.6 * std::min(1.0, double(way.blocks) / multiprocessors);
+            if (time < cost) cost = time, spread = way, run = launch_tiles<T>;
+        }
+    }
+};
+
+template <Pass PASS>
+void launch_pass(const nerv_product_args *args) {
+    Choice choice = {args};
+    if constexpr (Tile<PASS, 64,
+                       64>::UPDATES) { /* their epilogues are long, and hide only beside another block's product */
+        choice.consider<Tile<PASS, 64, 64>>({0.175, 2.6});
+        choice.consider<Tile<PASS, 128, 64>>({0.24, 5.2});
+        choice.consider<Tile<PASS, 128, 128>>({0.36, 10.2});
+        choice.consider<Tile<PASS, 128, 256>>({0.62, 21.5});
+    } else {
+        choice.consider<Tile<PASS, 64, 64>>({0.175, 2.2});
+        choice.consider<Tile<PASS, 128, 64>>({0.21, 2.7});
+        choice.consider<Tile<PASS, 128, 128>>({0.36, 3.1});
+        choice.consider<Tile<PASS, 128, 256>>({0.66, 4.6});
+    }
+    choice.run(args, choice.spread);
+}
+
+} // namespace
+
+bool NERV_HOPPER_PRODUCT(const nerv_product_args *given) {
+    const nerv_update *update = given->update;
+    nerv_product_args args = *given;
+    if (update) args.c = update->weight;
+    constexpr int64_t MAX_ROWS = 65535 * 64; /* of the grid */
+    bool aligned =
+        is_aligned(args.a) && is_aligned(args.b) && is_aligned(args.c) && is_aligned(args.aux) &&
+        (!update || (is_aligned(update->first) && is_aligned(update->second) && is_aligned(update->rounded)));
+    if (!gpu_of(args.c->device)->encode_tensor_map || (ELEM_TYPE == NERV_FLOAT && !args.tf32) || !aligned ||
+        nerv_inner_size(&args) == 0 || args.c->nrow > MAX_ROWS)
+        return false;
+
+    /* Without an epilogue, cuBLAS is as fast. */
+    bool forward = args.bias && args.activation == NERV_MAP_identity, backward = false;
+#define MATCH(name)                                                                                                    \
+    forward |= args.activation == NERV_MAP_##name, backward |= args.activation == NERV_MAP_##name##_grad;
+    FUSED_ACTIVATIONS(MATCH)
+#undef MATCH
+    bool overwrites = !update && !args.transpose_a && args.alpha == 1 && args.beta == 0;
+    if (update && args.transpose_a && !args.transpose_b)
+        update->second ? launch_pass<Pass::adamw>(&args) : launch_pass<Pass::sgd>(&args);
+    else if (overwrites && forward && !args.transpose_b)
+        launch_pass<Pass::forward>(&args);
+    else if (overwrites && backward && args.transpose_b && !args.bias)
+        launch_pass<Pass::backward>(&args);
+    else
+        return false;
+    return true;
+}

@@ -1,0 +1,219 @@
+-- The fused ops of training, against the plain ops in double on the host (which ops_spec holds to its oracles)
+-- and against the optimizers' formulas written out.
+local core = require("nerv.core")
+local support = require("tests.support")
+
+local Double = nerv.MMatrixDouble
+
+local KINDS = {
+    { name = "double", type = "double", tolerance = 1e-12 },
+    { name = "float", type = "float", tolerance = 2e-5 },
+    { name = "tf32", type = "float", tf32 = true, tolerance = 3e-3 },
+    { name = "bf16", type = "bf16", tolerance = 1e-2 },
+}
+
+-- Rows, inputs and outputs: single elements, ragged edges, and enough for each size of tile and for split sums.
+local SHAPES = {
+    { 1, 1, 1 },
+    { 7, 5, 3 },
+    { 100, 120, 12 },
+    { 65, 429, 131 },
+    { 256, 512, 256 },
+    { 250, 1100, 1001 },
+}
+local GPU_SHAPES = { { 256, 2048, 3001 }, { 384, 1536, 1536 }, { 2100, 1030, 2050 } }
+
+local seed = 0
+
+-- Returns the matrix, and what it holds in double on the host.
+local function sample(class, nrow, ncol, deviation, mean)
+    local m = class(nrow, ncol)
+    seed = seed + 1
+    m:fill_normal(mean, deviation, seed)
+    return m, m:to("cpu", "double")
+end
+
+-- The largest difference, as a share of the largest expected value.
+local function assert_near(expected, actual, tolerance, what)
+    local function largest(m)
+        m:abs(m)
+        return m:rowmax():trans():rowmax()[0][0]
+    end
+    local deviation = largest(actual:to("cpu", "double") - expected) / math.max(largest(expected:clone()), 1e-30)
+    assert(deviation <= tolerance, ("%s is off by %g, beyond %g"):format(what, deviation, tolerance))
+end
+
+-- Large references are computed on the device under test, by its plain double product.
+local function product(device, a, b)
+    return (a:to(device) * b:to(device)):to("cpu")
+end
+
+local function each_shape(device, check)
+    for _, shapes in ipairs({ SHAPES, device == "cuda" and GPU_SHAPES or nil }) do
+        for _, shape in ipairs(shapes) do
+            check(shape[1], shape[2], shape[3], table.concat(shape, "x"))
+        end
+    end
+end
+
+local function elementwise(op, a, b)
+    local result = a:create()
+    result[op](result, a, b)
+    return result
+end
+
+-- The weight and moments after step number t.
+local function expected_step(rule, w, m, v, g, t)
+    local lrate, momentum, wcost, beta2, epsilon = unpack(rule)
+    if not v then
+        m = momentum * m + g
+        return (w - lrate * (1 - momentum) * m) * (1 - lrate * wcost), m
+    end
+    m, v = momentum * m + (1 - momentum) * g, beta2 * v + (1 - beta2) * elementwise("mul_elem", g, g)
+    local step = elementwise("div_elem", m / (1 - momentum ^ t), elementwise("sqrt", v / (1 - beta2 ^ t)) + epsilon)
+    return w * (1 - lrate * wcost) - lrate * step, m, v
+end
+
+support.each_device(function(device)
+    local double = support.class(device, "double")
+
+    for _, kind in ipairs(KINDS) do
+        local class = support.class(device, kind.type)
+        local real = support.class(device, kind.type == "double" and "double" or "float")
+
+        -- Applies `gradient` through `apply`, and checks all that the update writes.
+        local function check_update(adamw, gradient, apply, what)
+            local rule, nrow, ncol = { 0.3, 0.8, 0.1, 0.9, 1e-3 }, gradient:nrow(), gradient:ncol()
+            local weight, w = sample(real, nrow, ncol, 0.1)
+            local first, m = sample(real, nrow, ncol, 0.1)
+            local second, v
+            if adamw then
+                second, v = sample(real, nrow, ncol, 0.01, 1)
+            end
+            local update = { weight = weight, first = first, second = second, scale = 0.5, steps = 2, decays = true }
+            update.settings, update.guard = double.from_table(rule), double.from_table({ 1, 3, 0, 0 })
+            update.rounded = kind.type == "bf16" and class(nrow, ncol) or nil
+            apply(update)
+            assert_near(w, weight, 0, what .. " behind a tripped guard")
+            update.guard:set_elem(0, 0)
+            apply(update)
+            w, m, v = expected_step(rule, w, m, v, 0.5 * gradient, 6)
+            local tolerance = kind.type == "bf16" and 2e-5 or kind.tolerance -- the inputs were exact, and sums are float
+            assert_near(w, weight, tolerance, what .. " weight")
+            assert_near(m, first, tolerance, what .. " first moment")
+            if adamw then
+                assert_near(v, second, tolerance, what .. " second moment")
+            end
+            if update.rounded then
+                assert_near(weight:to(nil, "bf16"):to("cpu", "double"), update.rounded, 0, what .. " rounded weight")
+            end
+        end
+
+        describe("in " .. kind.name, function()
+            it("adds a bias and an activation to a product", function()
+                each_shape(device, function(rows, inputs, outputs, shape)
+                    local a, x = sample(class, rows, inputs)
+                    local b, w = sample(class, inputs, outputs, inputs ^ -0.5)
+                    local bias, shift = sample(real, 1, outputs)
+                    local sums, around = product(device, x, w), class(rows + 1, outputs + 8)
+                    sums:add_row(shift)
+                    for _, op in ipairs({ "identity", "sigmoid", "tanh", "relu", "abs" }) do
+                        local c = around:rows(0, rows):cols(0, outputs)
+                        core.mul({ c = c, a = a, b = b, bias = bias, activation = op, tf32 = kind.tf32 })
+                        assert_near(elementwise(op, sums), c, 2 * kind.tolerance, shape .. " " .. op)
+                    end
+                    assert.equal(0, around:rows(rows):norm() + around:cols(outputs):norm())
+                end)
+            end)
+
+            it("applies an activation's gradient to a product", function()
+                each_shape(device, function(rows, inputs, outputs, shape)
+                    local a, dy = sample(class, rows, outputs)
+                    local b, w = sample(class, inputs, outputs, outputs ^ -0.5)
+                    local aux, y = sample(class, rows, inputs, 0.5)
+                    local sums, c = product(device, dy, w:trans()), class(rows, inputs)
+                    for _, op in ipairs({ "sigmoid_grad", "tanh_grad", "relu_grad" }) do
+                        core.mul({
+                            c = c,
+                            a = a,
+                            b = b,
+                            transpose_b = true,
+                            activation = op,
+                            aux = aux,
+                            tf32 = kind.tf32,
+                        })
+                        assert_near(elementwise(op, sums, y), c, kind.tolerance, shape .. " " .. op)
+                    end
+                end)
+            end)
+
+            for _, rule in ipairs({ "SGD", "AdamW" }) do
+                it("applies a product as a gradient with " .. rule, function()
+                    each_shape(device, function(rows, inputs, outputs, shape)
+                        local a, x = sample(class, rows, inputs)
+                        local b, dy = sample(class, rows, outputs, rows ^ -0.5)
+                        check_update(rule == "AdamW", product(device, x:trans(), dy), function(update)
+                            core.mul({ a = a, b = b, transpose_a = true, update = update, tf32 = kind.tf32 })
+                        end, shape)
+                    end)
+                end)
+
+                it("applies a gradient, and the column sums of one, with " .. rule, function()
+                    for _, shape in ipairs({ { 1, 1 }, { 7, 5 }, { 256, 3001 }, { 5000, 70 } }) do
+                        local gradient, g = sample(class, shape[1], shape[2], shape[1] ^ -0.5)
+                        for _, expected in ipairs({ g, g:colsum() }) do
+                            check_update(rule == "AdamW", expected, function(update)
+                                core.apply_gradient(update, gradient)
+                            end, table.concat(shape, "x"))
+                        end
+                    end
+                end)
+            end
+
+            for _, truth in ipairs({ "labels", "targets" }) do
+                it("gives cross-entropy, its gradient and its tally from " .. truth, function()
+                    for _, shape in ipairs({ { 1, 1 }, { 9, 10 }, { 300, 3001 }, { 70000, 3 }, { 3, 70000 } }) do
+                        local rows, classes, what = shape[1], shape[2], table.concat(shape, "x")
+                        local logits, x = sample(class, rows, classes, 40, -300)
+                        local weights, w = sample(real, rows, 1)
+                        local labels = Double(rows, 1)
+                        labels:fill_uniform(0, classes, rows)
+                        labels = labels:to(nil, "int")
+                        local t = labels:decompress(classes):to(nil, "double")
+                        if truth == "targets" then
+                            t = (0.75 * t + 0.25 / classes):to(nil, real.element_type):to(nil, "double")
+                        end
+                        local args = { logits = logits, weights = weights, tally = double(rows, 3) }
+                        args[truth] = truth == "labels" and labels:to(device) or t:to(device, real.element_type)
+                        args.gradient, args.log_likelihood = class(rows, classes), real(rows, 1)
+                        core.cross_entropy(args)
+
+                        local log_p = elementwise("log_softmax", x)
+                        local likelihood = elementwise("mul_elem", log_p, t):rowsum()
+                        local gradient = elementwise("exp", log_p) - t
+                        gradient:scale_rows_by_col(w)
+                        local tolerance = kind.type == "double" and 1e-11 or 2e-5
+                        assert_near(likelihood, args.log_likelihood, tolerance, what .. " log-likelihood")
+                        assert_near(gradient, args.gradient, math.max(tolerance, kind.tolerance), what .. " gradient")
+                        assert_near(-likelihood, args.tally:cols(0, 1), tolerance, what .. " losses")
+                        local correct = select(2, x:rowmax_idx()):colsame(labels:to(nil, "double"))[0][0]
+                        assert.same({ { correct, rows } }, args.tally:cols(1):colsum():to_table())
+                    end
+                end)
+            end
+        end)
+    end
+
+    it("trips the guard on a loss that is not finite, and counts the steps", function()
+        local Float = support.class(device, "float")
+        local guard, tally, labels = double(1, 4), double(2, 3), Float(2, 1)
+        for _, logit in ipairs({ 0, 0 / 0, 1 / 0, 0 }) do
+            local logits = Float.from_table({ { 0, 0 }, { 0, logit } })
+            core.cross_entropy({ logits = logits, labels = labels, tally = tally, guard = guard })
+            assert.equal(logit == 0 and 0 or 1, guard[0][0])
+            core.guard_advance(guard)
+        end
+        assert.same({ { 0, 2, 2, 0 } }, guard:to_table())
+        support.assert_close({ { 4 * math.log(2), 4, 4 }, { 2 * math.log(2), 2, 2 } }, tally, 1e-6)
+    end)
+end)
