@@ -82,6 +82,13 @@ static int l_apply_gradient(lua_State *L) {
     return 0;
 }
 
+/* spread_labels(dst, labels [, shares]) */
+static int l_spread_labels(lua_State *L) {
+    const nerv_matrix *dst = nerv_lua_matrix(L, 1, "the output"), *labels = nerv_lua_matrix(L, 2, "the labels");
+    NERV_TRY(L, nerv_spread_labels(dst, labels, nerv_lua_opt_matrix(L, 3, "the shares"), &err));
+    return 0;
+}
+
 /* cross_entropy{logits, labels | targets, ...} */
 static int l_cross_entropy(lua_State *L) {
     check_table(L, 1, "the argument");
@@ -94,6 +101,7 @@ static int l_cross_entropy(lua_State *L) {
     args.gradient = opt_matrix_field(L, 1, "gradient");
     args.tally = opt_matrix_field(L, 1, "tally");
     args.guard = opt_matrix_field(L, 1, "guard");
+    args.weighs_tally = lua_toboolean(L, field(L, 1, "weighs_tally"));
     args.site = lua_tostring(L, field(L, 1, "site"));
     NERV_TRY(L, nerv_cross_entropy(&args, &err));
     return 0;
@@ -126,6 +134,7 @@ void nerv_lua_open_training(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"mul", l_product},
         {"apply_gradient", l_apply_gradient},
+        {"spread_labels", l_spread_labels},
         {"cross_entropy", l_cross_entropy},
         {"tally", l_tally},
         {"row_sum", l_row_sum},

@@ -106,14 +106,7 @@ function Loader:gather(inputs, buffer, index)
             picked[name] = reuse(self.batch, name, getmetatable(part), rows, rows, part:ncol())
             picked[name]:gather_rows(part, index)
         end
-        targets:fill(0)
-        for slot = 1, picked.labels:ncol() do
-            local term = picked.labels:cols(slot - 1, slot):to(nil, "float"):decompress(targets:ncol())
-            if picked.shares then
-                term:scale_rows_by_col(picked.shares:cols(slot - 1, slot))
-            end
-            targets:add(targets, term, 1, 1)
-        end
+        core.spread_labels(targets, picked.labels, picked.shares)
     end
     if weights and buffer.weights then
         weights:gather_rows(buffer.weights, index)

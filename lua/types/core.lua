@@ -36,6 +36,7 @@
 ---@field tally? nerv.Matrix
 ---@field guard? nerv.Matrix
 ---@field site? string
+---@field weighs_tally? boolean
 
 ---@alias nerv.Allocator fun(place: nerv.Place, type: nerv.ElementType, nrow: integer, ncol: integer): nerv.Matrix
 
@@ -74,6 +75,7 @@
 ---training.c
 ---@field mul fun(args: nerv.ProductArgs)
 ---@field apply_gradient fun(update: nerv.UpdateArgs, gradient: nerv.Matrix)
+---@field spread_labels fun(dst: nerv.Matrix, labels: nerv.Matrix, shares?: nerv.Matrix)
 ---@field cross_entropy fun(args: nerv.CrossEntropyArgs)
 ---@field tally fun(tally: nerv.Matrix, losses: nerv.Matrix, guard?: nerv.Matrix)
 ---@field row_sum nerv.UnaryOp

@@ -64,6 +64,38 @@ void download(nerv_device *device, void *dst, const void *src, int64_t bytes) {
     nerv_cuda_ok(device, cudaStreamSynchronize(stream_of(device)));
 }
 
+void *allocate_pinned(nerv_device *, int64_t bytes) {
+    void *data;
+    if (cudaMallocHost(&data, nerv_max(bytes, sizeof(void *))) == cudaSuccess) return data;
+    cudaGetLastError();
+    return nullptr;
+}
+
+void free_spent_pinned(nerv_gpu *gpu) {
+    while (void *block = gpu->spent_pinned) {
+        gpu->spent_pinned = *static_cast<void **>(block);
+        cudaFreeHost(block);
+    }
+}
+
+/* Freeing waits for the whole GPU, which would spoil a capture that a finalizer has interrupted. */
+void release_pinned(nerv_device *device, void *data) {
+    nerv_gpu *gpu = gpu_of(device);
+    cudaStreamSynchronize(gpu->sends);
+    *static_cast<void **>(data) = gpu->spent_pinned;
+    gpu->spent_pinned = data;
+    if (!device->recording) free_spent_pinned(gpu);
+}
+
+void send_pinned(nerv_device *device, void *dst, const void *pinned, int64_t bytes) {
+    nerv_gpu *gpu = gpu_of(device);
+    nerv_cuda_ok(device, cudaEventRecord(gpu->lanes[0].reached, gpu->lanes[0].stream));
+    nerv_cuda_ok(device, cudaStreamWaitEvent(gpu->sends, gpu->lanes[0].reached));
+    nerv_cuda_ok(device, cudaMemcpyAsync(dst, pinned, bytes, cudaMemcpyHostToDevice, gpu->sends));
+}
+
+void await_sent(nerv_device *device) { nerv_cuda_ok(device, cudaStreamSynchronize(gpu_of(device)->sends)); }
+
 void mark_range(const char *name) { name ? nvtxRangePushA(name) : nvtxRangePop(); }
 
 void order_lanes(nerv_device *device, int first, int then) {
@@ -101,6 +133,8 @@ void close_gpu(nerv_device *device) {
         if (lane.stream) cudaStreamDestroy(lane.stream);
         cudaFree(lane.workspace);
     }
+    if (gpu->sends) cudaStreamDestroy(gpu->sends);
+    free_spent_pinned(gpu);
     cudaFree(gpu->claimed);
     cudaFreeHost(gpu->fault);
     free(gpu);
@@ -113,6 +147,10 @@ const nerv_backend backend = {
     .stride = stride,
     .upload = upload,
     .download = download,
+    .allocate_pinned = allocate_pinned,
+    .release_pinned = release_pinned,
+    .send = send_pinned,
+    .await_sent = await_sent,
     .wait = wait,
     .poll = poll,
     .mark_range = mark_range,
@@ -158,6 +196,7 @@ bool create_queues(nerv_gpu *gpu) {
             !nerv_cuda_ok(device, cudaEventCreateWithFlags(&lane.reached, cudaEventDisableTiming)))
             return false;
     }
+    if (!nerv_cuda_ok(device, cudaStreamCreateWithFlags(&gpu->sends, cudaStreamNonBlocking))) return false;
     if (!nerv_cuda_ok(device, cudaHostAlloc(&gpu->fault, sizeof *gpu->fault, cudaHostAllocMapped))) return false;
     gpu->fault->raised = 0;
     return nerv_cuda_ok(device, cudaMalloc(&gpu->claimed, sizeof(int))) &&

@@ -33,6 +33,8 @@ struct nerv_lane {
 struct nerv_gpu {
     nerv_device base;
     nerv_lane lanes[NERV_LANE_COUNT];
+    cudaStream_t sends; /* uploads that run beside the lanes */
+    void *spent_pinned; /* blocks that wait to be freed, each starting with the address of the next */
     nerv_fault *fault;
     int *claimed;
     struct nerv_cusparse *cusparse; /* loaded on first use */

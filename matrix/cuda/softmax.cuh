@@ -41,17 +41,33 @@ void softmax_grad(const nerv_matrix *dx_, const nerv_matrix *dy_, const nerv_mat
     });
 }
 
+void spread_labels(const nerv_matrix *dst, const nerv_matrix *labels_, const nerv_matrix *shares_) {
+    nerv_matrix m = *dst, labels = *labels_, shares = optional(shares_);
+    for_each_pack(m.device, m.nrow, m.ncol, false, [=] __device__(int64_t row, int64_t col, int count) {
+        const int64_t *label = static_cast<const int64_t *>(labels.data) + row * labels.stride;
+        auto sums = pack_of([&](int k) {
+            real sum = 0;
+            for (int64_t slot = 0; slot < labels.ncol; slot++)
+                if (label[slot] == col + k) sum += shares.data ? real_row_of(&shares, row)[slot] : 1;
+            return narrow(sum);
+        });
+        store(row_of(&m, row) + col, sums, count);
+    });
+}
+
 /* A nerv_cross_entropy_args by value. */
 struct CrossEntropy {
     nerv_matrix logits, truth, weights, log_likelihood, gradient, tally;
     double *guard;
+    bool weighs_tally;
 
     __device__ real weight(const Team &team) const { return weights.data ? *real_row_of(&weights, team.row) : 1; }
 
     __device__ void book(const Team &team, real loss, bool correct) const {
         if (!team.leads()) return;
         if (log_likelihood.data) *real_row_of(&log_likelihood, team.row) = -loss;
-        tally_row(tally.data ? static_cast<double *>(nerv_at(&tally, team.row, 0)) : nullptr, guard, loss, correct);
+        tally_row(tally.data ? static_cast<double *>(nerv_at(&tally, team.row, 0)) : nullptr, guard, loss, correct,
+                  weighs_tally ? weight(team) : 1);
     }
 };
 
@@ -106,7 +122,8 @@ void cross_entropy(const nerv_cross_entropy_args *args) {
                        optional(args->log_likelihood),
                        optional(args->gradient),
                        optional(args->tally),
-                       static_cast<double *>(optional(args->guard).data)};
+                       static_cast<double *>(optional(args->guard).data),
+                       args->weighs_tally};
     if (!args->labels) return target_loss(ce);
     label_loss(ce, nerv_cuda_fault_site(ce.logits.device, args->site, "the label of row", ce.logits.ncol));
 }
@@ -116,7 +133,7 @@ void tally_losses(const nerv_matrix *tally, const nerv_matrix *guard, const nerv
     for_each_pack<1>(losses->device, 1, losses->nrow, false,
                      [to = *tally, from = *losses, guard_values] __device__(int64_t, int64_t i, int) {
                          tally_row(static_cast<double *>(nerv_at(&to, i, 0)), guard_values, widen(*row_of(&from, i)),
-                                   false);
+                                   false, 1);
                      });
 }
 

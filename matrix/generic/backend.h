@@ -31,6 +31,7 @@ typedef struct {
     void (*total)(const nerv_matrix *dst, const nerv_matrix *src, bool squares);
     void (*softmax)(const nerv_softmax_args *args);
     void (*softmax_grad)(const nerv_matrix *dx, const nerv_matrix *dy, const nerv_matrix *y);
+    void (*spread_labels)(const nerv_matrix *dst, const nerv_matrix *labels, const nerv_matrix *shares);
     void (*cross_entropy)(const nerv_cross_entropy_args *args);
     void (*tally)(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses);
     void (*guard_advance)(const nerv_matrix *guard);
@@ -49,6 +50,10 @@ typedef struct {
     int64_t (*stride)(nerv_type type, int64_t ncol);
     void (*upload)(nerv_device *device, void *dst, const void *src, int64_t bytes);
     void (*download)(nerv_device *device, void *dst, const void *src, int64_t bytes); /* waits */
+    void *(*allocate_pinned)(nerv_device *device, int64_t bytes);
+    void (*release_pinned)(nerv_device *device, void *data);                         /* waits for what has been sent */
+    void (*send)(nerv_device *device, void *dst, const void *pinned, int64_t bytes); /* see transfer.h */
+    void (*await_sent)(nerv_device *device);
     void (*wait)(nerv_device *device);
     void (*poll)(nerv_device *device); /* reports a fault that finished work has met */
     void (*mark_range)(const char *name);

@@ -55,13 +55,13 @@ NERV_INLINE void advance_guard(double *guard) {
 }
 
 /* Books one row's loss; `tally` is that row's, and either it or `guard` may be NULL. */
-NERV_INLINE void tally_row(double *tally, double *guard, real loss, bool correct) {
+NERV_INLINE void tally_row(double *tally, double *guard, real loss, bool correct, double weight) {
     if (guard && loss - loss != 0) {
         guard[NERV_GUARD_TRIPPED] = 1;
     } else if (tally) {
-        tally[0] += loss;
-        tally[1] += correct;
-        tally[2] += 1;
+        tally[0] += weight * loss;
+        tally[1] += weight * correct;
+        tally[2] += weight;
     }
 }
 

@@ -17,6 +17,7 @@ const nerv_kernels NERV_KERNELS = {
     .total = total,
     .softmax = softmax,
     .softmax_grad = softmax_grad,
+    .spread_labels = spread_labels,
     .cross_entropy = cross_entropy,
     .tally = tally_losses,
     .guard_advance = guard_advance,

@@ -138,6 +138,10 @@ bool nerv_guard_advance(const nerv_matrix *guard, nerv_error *err);
 /* Books a real column of losses as nerv_cross_entropy does its own, none as correct. The guard is optional. */
 bool nerv_tally(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses, nerv_error *err);
 
+/* Distributions from sparse posteriors: dst[i][j] is the sum of shares[i][k] over the k with labels[i][k] = j. Labels
+ * are integers, and those outside dst add nothing. Without `shares`, each counts 1. */
+bool nerv_spread_labels(const nerv_matrix *dst, const nerv_matrix *labels, const nerv_matrix *shares, nerv_error *err);
+
 /* Softmax and cross-entropy by row, with any of its results. */
 typedef struct {
     const nerv_matrix *logits;
@@ -149,6 +153,7 @@ typedef struct {
     const nerv_matrix *tally;          /* optional double nrow x 3; row i gains its loss, 1 if correct, and 1 */
     const nerv_matrix *guard;          /* optional; a row that trips it is not tallied */
     const char *site;                  /* names the caller in the message about a bad label */
+    bool weighs_tally;                 /* the weights also scale what each row adds to the tally */
 } nerv_cross_entropy_args;
 bool nerv_cross_entropy(const nerv_cross_entropy_args *args, nerv_error *err);
 

@@ -23,6 +23,17 @@ bool nerv_tally(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_m
     return nerv_finish(losses->device, err);
 }
 
+bool nerv_spread_labels(const nerv_matrix *dst, const nerv_matrix *labels, const nerv_matrix *shares, nerv_error *err) {
+    const nerv_operand operands[] = {
+        {"the output", dst, NERV_WRITE, NERV_REALS, dst->nrow, dst->ncol, NULL},
+        {"the label matrix", labels, NERV_READ, NERV_ONLY(NERV_INT), dst->nrow, labels->ncol, "a row per output row"},
+        {"the share matrix", shares, NERV_READ, NERV_ONLY(dst->type), dst->nrow, labels->ncol, "like the labels"},
+    };
+    if (!NERV_ADMIT(err, operands)) return false;
+    if (!nerv_is_empty(dst)) nerv_kernels_for(dst)->spread_labels(dst, labels, shares);
+    return nerv_finish(dst->device, err);
+}
+
 bool nerv_cross_entropy(const nerv_cross_entropy_args *args, nerv_error *err) {
     const nerv_matrix *logits = args->logits;
     int64_t nrow = logits->nrow;

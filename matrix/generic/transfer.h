@@ -1,4 +1,4 @@
-/* Uploads from memory that other threads fill. */
+/* Uploads that overlap a device's work: they start from pinned memory and run on a queue of their own. */
 #ifndef NERV_TRANSFER_H
 #define NERV_TRANSFER_H
 
@@ -14,7 +14,7 @@ typedef struct {
 bool nerv_transfer_open(nerv_transfer *transfer, nerv_device *device, nerv_type type, int64_t nrow, int64_t ncol,
                         nerv_error *err);
 
-/* Queues a copy of the first rows. It follows the ops issued so far. */
+/* Queues a copy of the first rows. It follows the ops issued so far, and runs beside later ones. */
 bool nerv_transfer_send(const nerv_transfer *transfer, int64_t nrow, nerv_error *err);
 
 /* Waits for all that has been sent, and not for later ops. */

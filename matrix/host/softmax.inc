@@ -72,6 +72,15 @@ static void softmax_grad(const nerv_matrix *dx, const nerv_matrix *dy, const ner
     nerv_parallel(dx->device, softmax_grad_rows, &(operands){.dst = dx, .src = dy, .other = y}, dx->nrow, 2 * dx->ncol);
 }
 
+static void spread_labels(const nerv_matrix *dst, const nerv_matrix *labels, const nerv_matrix *shares) {
+    fill(dst, 0);
+    for (int64_t i = 0; i < dst->nrow; i++)
+        for (int64_t k = 0; k < labels->ncol; k++) {
+            int64_t label = *(const int64_t *)nerv_at(labels, i, k);
+            if (label >= 0 && label < dst->ncol) real_row_of(dst, i)[label] += shares ? real_row_of(shares, i)[k] : 1;
+        }
+}
+
 /* Each of these returns a row's loss and writes its gradient, unless that is NULL. */
 static real label_loss(elem *gradient, const elem *x, int64_t count, real max, int64_t label, real weight) {
     real margin = widen(x[label]) - max;
@@ -115,7 +124,8 @@ static void cross_entropy_rows(const void *job, int64_t begin, int64_t end, int 
         real loss = target ? target_loss(gradient, x, count, max, target, weight)
                            : label_loss(gradient, x, count, max, label, weight);
         if (args->log_likelihood) *real_row_of(args->log_likelihood, i) = -loss;
-        tally_row(args->tally ? nerv_at(args->tally, i, 0) : NULL, args->guard ? guard : NULL, loss, correct);
+        tally_row(args->tally ? nerv_at(args->tally, i, 0) : NULL, args->guard ? guard : NULL, loss, correct,
+                  args->weighs_tally ? weight : 1);
     }
     if (args->guard && guard[NERV_GUARD_TRIPPED] != 0) {
 #pragma omp atomic write

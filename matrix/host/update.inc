@@ -2,7 +2,7 @@
 
 static void tally_losses(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses) {
     for (int64_t i = 0; i < losses->nrow; i++)
-        tally_row(nerv_at(tally, i, 0), optional(guard).data, widen(*row_of(losses, i)), false);
+        tally_row(nerv_at(tally, i, 0), optional(guard).data, widen(*row_of(losses, i)), false, 1);
 }
 
 static void guard_advance(const nerv_matrix *guard) { advance_guard(guard->data); }

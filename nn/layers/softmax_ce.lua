@@ -5,7 +5,7 @@ local core = require("nerv.core")
 local matrix = require("nerv.matrix")
 
 ---Softmax of port 1 and its cross-entropy against port 2: a column of labels if `compressed`, else distributions.
----The output is each frame's log-likelihood. An optional port 3 weighs the frames.
+---The output is each frame's log-likelihood. An optional port 3 weighs the frames, in that and in the totals.
 ---@class nerv.SoftmaxCELayer: nerv.LossLayer
 ---@field compressed boolean
 ---@field total_ce number
@@ -32,6 +32,7 @@ function SoftmaxCE:compute(input, args)
     args.logits, args.site = input[1], ('layer "%s"'):format(self.id)
     args[self.compressed and "labels" or "targets"] = matrix.check(input[2], "input[2]")
     args.weights = self.dim_in[3] and matrix.check(input[3], "input[3]") or args.weights
+    args.weighs_tally = self.dim_in[3] ~= nil
     core.cross_entropy(args)
     if self.dim_in[3] and args.log_likelihood then
         args.log_likelihood:scale_rows_by_col(input[3])

@@ -11,12 +11,14 @@ local safetensors = require("nerv.safetensors")
 
 local MAX_SKIPPED_IN_A_ROW = 10
 
+---@alias nerv.Batches fun(): integer? writes the next batch into the step, and gives its rows
+
 ---What a config comes to.
 ---@class nerv.Job
 ---@field gconf table the settings, as layers and parameters see them
 ---@field network nerv.DAGLayer ends in the loss
 ---@field model nerv.Model what is saved
----@field open fun(set: string, step: nerv.Step): (fun(): integer?), integer? batches, and their frames
+---@field open fun(set: string, step: nerv.Step): (nerv.Batches, integer?) the second is their frames
 ---@field accuracy? fun(): number in percent, after a pass; by default that of the losses
 ---@field accepted? fun(run: nerv.Run, epoch: integer)
 ---@field finish? fun(run: nerv.Run, evaluate: fun(set: string): nerv.PassResult): table<string, number>? test results

@@ -225,7 +225,7 @@ support.each_device(function(device)
         support.assert_close({ { -3, 3 }, { -0.25, 0.25 } }, gradients[1], 1e-12)
     end)
 
-    it("weighs a frame as if it were repeated, in the update", function()
+    it("weighs a frame as if it were repeated, in the update and the totals", function()
         local function train(rows, weights)
             nerv.seed(1)
             local gconf = { cumat_type = support.class(device, "double"), lrate = 0.1 * #rows, momentum = 0, wcost = 0 }
@@ -246,5 +246,6 @@ support.each_device(function(device)
         end
         local repeated, weighted = { train({ 1, 1, 1, 4 }) }, { train({ 1, 2, 4 }, { 3, 0, 1 }) }
         support.assert_close(repeated[1], weighted[1], 1e-12)
+        support.assert_close(repeated[2], weighted[2], 1e-12)
     end)
 end)
