@@ -3,7 +3,6 @@
 
 #include <cblas.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 static void cblas_gemm(const nerv_product_args *args) {
     const nerv_matrix *a = args->a, *b = args->b, *c = args->c;
@@ -20,9 +19,9 @@ static void cblas_gemm(const nerv_product_args *args) {
 
 bool nerv_host_gemm(const nerv_product_args *args, int thread) {
 #ifdef NERV_ONEDNN
-    static int blas = -1;                          // TUNE
-    if (blas < 0) blas = getenv("T_BLAS") != NULL; // TUNE
-    if (args->a->type == NERV_BF16 || (args->a->type == NERV_FLOAT && !blas)) return nerv_onednn_gemm(args, thread);
+    bool floats_too = ((const nerv_host *)args->a->device)->onednn_for_float;
+    if (args->a->type == NERV_BF16 || (args->a->type == NERV_FLOAT && floats_too))
+        return nerv_onednn_gemm(args, thread);
 #endif
     (void)thread;
     cblas_gemm(args);
@@ -34,7 +33,7 @@ void nerv_gemm_open(nerv_host *host) {
     openblas_set_num_threads(1);
     snprintf(info->libraries, sizeof info->libraries, "OpenBLAS (%s)", openblas_get_corename());
 #ifdef NERV_ONEDNN
-    nerv_onednn_describe(info);
+    nerv_onednn_open(host);
 #endif
 }
 

@@ -8,6 +8,7 @@ typedef struct nerv_onednn_thread nerv_onednn_thread;
 
 typedef struct {
     nerv_device base;
+    bool onednn_for_float;
     nerv_onednn_thread *onednn[NERV_MAX_THREADS]; /* each made on first use */
 } nerv_host;
 
@@ -26,7 +27,7 @@ void nerv_gemm_open(nerv_host *host);
 void nerv_gemm_close(nerv_host *host);
 
 bool nerv_onednn_gemm(const nerv_product_args *args, int thread);
-void nerv_onednn_describe(nerv_device_info *info);
+void nerv_onednn_open(nerv_host *host);
 void nerv_onednn_close(nerv_host *host);
 
 #endif

@@ -158,7 +158,8 @@ bool nerv_onednn_gemm(const nerv_product_args *args, int thread) {
     return ok;
 }
 
-void nerv_onednn_describe(nerv_device_info *info) {
+void nerv_onednn_open(nerv_host *host) {
+    nerv_device_info *info = &host->base.info;
     size_t length = strlen(info->libraries);
     snprintf(info->libraries + length, sizeof info->libraries - length, ", oneDNN %d.%d", dnnl_version()->major,
              dnnl_version()->minor);
@@ -166,6 +167,8 @@ void nerv_onednn_describe(nerv_device_info *info) {
     /* Without these instructions it has no bf16 products, or emulates them more slowly than float. */
     dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
     info->fast_bf16 = (isa & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
+    /* Its float products beat OpenBLAS's with AVX-512, and take far longer without. */
+    host->onednn_for_float = (isa & dnnl_cpu_isa_avx512_core) == dnnl_cpu_isa_avx512_core;
 #endif
 }
 

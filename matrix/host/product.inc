@@ -11,7 +11,7 @@ enum {
 typedef struct {
     nerv_product_args args; /* with `c` set, to the weight for an update */
     int64_t tile_rows, tile_cols, tiles_across;
-    real *buffers; /* a tile per thread, where the library cannot write to c itself */
+    real *buffers; /* a tile per thread, for results that need finishing */
     update_job update;
     bool *failed;
 } product_job;
@@ -59,11 +59,6 @@ static void finish_span(const product_job *job, int64_t row, int64_t col, real *
     }
 }
 
-/* The part of an operand that `count` rows (or columns) of the result, from `start`, depend on. */
-static nerv_matrix panel(const nerv_matrix *m, bool by_columns, int64_t start, int64_t count) {
-    return by_columns ? nerv_block(m, 0, m->nrow, start, count) : nerv_rows(m, start, count);
-}
-
 static void product_tiles(const void *context, int64_t begin, int64_t end, int thread) {
     const product_job *job = context;
     const nerv_product_args *args = &job->args;
@@ -71,28 +66,30 @@ static void product_tiles(const void *context, int64_t begin, int64_t end, int t
         int64_t row = t / job->tiles_across * job->tile_rows, col = t % job->tiles_across * job->tile_cols;
         int64_t nrow = nerv_min(job->tile_rows, args->c->nrow - row),
                 ncol = nerv_min(job->tile_cols, args->c->ncol - col);
-        nerv_matrix a = panel(args->a, args->transpose_a, row, nrow), b = panel(args->b, !args->transpose_b, col, ncol);
-        nerv_matrix c = nerv_block(args->c, row, nrow, col, ncol), sums = c;
+        nerv_product_part rows, tile;
+        nerv_slice_product(&rows, args, NERV_AXIS_ROWS, row, nrow);
+        nerv_slice_product(&tile, &rows.args, NERV_AXIS_COLUMNS, col, ncol);
         if (job->buffers) {
-            sums = nerv_wrap(c.device, REAL_TYPE, job->buffers + thread * job->tile_rows * job->tile_cols, nrow, ncol);
+            real *buffer = job->buffers + thread * job->tile_rows * job->tile_cols;
+            nerv_matrix sums = nerv_wrap(tile.c.device, REAL_TYPE, buffer, nrow, ncol);
             for (int64_t i = 0; i < nrow && args->beta != 0; i++)
-                for (int64_t j = 0; j < ncol; j++) real_row_of(&sums, i)[j] = widen(row_of(&c, i)[j]);
+                for (int64_t j = 0; j < ncol; j++) real_row_of(&sums, i)[j] = widen(row_of(&tile.c, i)[j]);
+            tile.c = sums;
         }
-        nerv_product_args tile = *args;
-        tile.a = &a, tile.b = &b, tile.c = &sums;
-        if (a.type == ELEM_TYPE && (double)(nrow * ncol) * (double)nerv_inner_size(args) <= TINY_PRODUCT) {
-            tiny_gemm(&tile);
-        } else if (!nerv_host_gemm(&tile, thread)) {
+        if (tile.a.type == ELEM_TYPE && (double)(nrow * ncol) * (double)nerv_inner_size(args) <= TINY_PRODUCT) {
+            tiny_gemm(&tile.args);
+        } else if (!nerv_host_gemm(&tile.args, thread)) {
 #pragma omp atomic write
             *job->failed = true;
         }
-        for (int64_t i = 0; i < nrow && (job->buffers || nerv_has_epilogue(args)); i++)
-            finish_span(job, row + i, col, real_row_of(&sums, i), ncol);
+        for (int64_t i = 0; i < nrow && job->buffers; i++)
+            finish_span(job, row + i, col, real_row_of(&tile.c, i), ncol);
     }
 }
 
-/* Picks the squarest tiles that give each thread the same number: the libraries repack a panel of each operand
- * for every tile. Returns the number of tiles. */
+/* Picks tiles so that each thread gets the same number, and returns how many there are. They are near square,
+ * because the libraries repack a panel of each operand for every tile; but rather wide than tall, so that a thread
+ * tends to meet the same frames from one layer to the next. */
 static int64_t cut_into_tiles(product_job *job, bool cached) {
     const nerv_matrix *c = job->args.c;
     double worthwhile = (double)(c->nrow * c->ncol) * (double)nerv_inner_size(&job->args) / THREADED_PRODUCT;
@@ -104,7 +101,7 @@ static int64_t cut_into_tiles(product_job *job, bool cached) {
         if (tiles % down != 0) continue;
         int64_t nrow = nerv_min(c->nrow, nerv_round_up(nerv_ceil_div(c->nrow, down), TILE_ALIGNMENT));
         int64_t ncol = nerv_min(c->ncol, nerv_round_up(nerv_ceil_div(c->ncol, tiles / down), TILE_ALIGNMENT));
-        if (nrow + ncol < job->tile_rows + job->tile_cols) job->tile_rows = nrow, job->tile_cols = ncol;
+        if (3 * nrow + ncol < 3 * job->tile_rows + job->tile_cols) job->tile_rows = nrow, job->tile_cols = ncol;
     }
     job->tiles_across = nerv_ceil_div(c->ncol, job->tile_cols);
     return nerv_ceil_div(c->nrow, job->tile_rows) * job->tiles_across;
@@ -127,8 +124,8 @@ static void product(const nerv_product_args *args) {
         if (is_skipped(&job.update.target)) return;
         job.args.c = args->update->weight, job.args.alpha = 1, job.args.beta = 0;
     }
-    bool buffered = args->update || args->c->type != REAL_TYPE;
-    int64_t tiles = cut_into_tiles(&job, buffered || nerv_has_epilogue(args));
+    bool buffered = nerv_has_epilogue(args) || args->c->type != REAL_TYPE;
+    int64_t tiles = cut_into_tiles(&job, buffered);
 
     /* A CPU without bf16 products multiplies float copies. */
     bool widens = ELEM_TYPE == NERV_BF16 && !device->info.fast_bf16 && nerv_inner_size(args) > 0;
