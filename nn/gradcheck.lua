@@ -14,10 +14,11 @@ local STEP, MAX_PROBES, ROWS = 1e-6, 64, 5
 ---@field constant? table<integer, boolean> ports that have no gradient, besides those of cross-entropy targets
 ---@field tolerance? number 1e-6 by default, relative to the largest gradient in a matrix
 
+---Whether a wire goes to a cross-entropy as its targets or weights, which have no gradient.
 ---@param wire nerv.Wire
 ---@return boolean
-local function is_target(wire)
-    return wire.to ~= nil and wire.to.inputs[2] == wire and class.is_type(wire.to.layer, "nerv.SoftmaxCELayer")
+local function is_constant(wire)
+    return wire.to ~= nil and wire.to.inputs[1] ~= wire and class.is_type(wire.to.layer, "nerv.SoftmaxCELayer")
 end
 
 ---@param wire nerv.Wire
@@ -31,8 +32,10 @@ local function sample(wire, double, rows, seed)
     if graphs.carries_labels(wire) then
         m:fill_uniform(0, wire.to.inputs[1].width, seed)
         return m:to(nil, "int"):to(nil, "double")
-    elseif is_target(wire) then
+    elseif is_constant(wire) and wire.to.inputs[2] == wire then
         m:softmax(m)
+    elseif is_constant(wire) then
+        m:abs(m)
     end
     return m
 end
@@ -123,7 +126,7 @@ local function run(layer, double, options)
         end
     end)
     for port, wire in ipairs(graph.inputs) do
-        if not (is_target(wire) or options.constant and options.constant[port]) then
+        if not (is_constant(wire) or options.constant and options.constant[port]) then
             subjects[#subjects + 1] = { "input " .. port, input[port], next_bp_err[port] }
         end
     end

@@ -171,6 +171,17 @@ local CASES = {
             end)
         end,
     },
+    {
+        "SoftmaxCELayer",
+        { 5, 1, 1 },
+        { 1 },
+        { compressed = true },
+        second = label,
+        expect = function(x)
+            return x[3][1] * math.log(softmax(x[1], x[2][1] + 1))
+        end,
+    },
+    { "SoftmaxCELayer", { 5, 5, 1 }, {} },
     { "SoftmaxCELayer", { 5, 1 }, {}, { compressed = true } },
     { "SoftmaxCELayer", { 5, 5 }, {} },
     {
