@@ -41,6 +41,15 @@ local function script_step(network, batches, labels)
     end
 end
 
+-- The values in play decide how much power a GPU draws, and so its clock; both sides must start alike.
+local function initialize_as_pytorch(network)
+    local params = network:get_params().params
+    for _, param in ipairs(network:get_params():sorted()) do
+        local bound = params[param.id:gsub("bias$", "weight")].trans:nrow() ^ -0.5
+        param.trans:fill_uniform(-bound, bound)
+    end
+end
+
 local function build_step(workload, precision, mode)
     local inputs, width, depth, classes, activation, rows = (NAMED[workload] or workload):match(
         "^(%d+)%-(%d+)x(%d+)%-(%d+):(%a+):(%d+)$"
@@ -61,6 +70,7 @@ local function build_step(workload, precision, mode)
     end
     labels:fill_uniform(0, classes - 0.5)
     local network = nerv.with_loss(nerv.network(gconf, tonumber(inputs), blocks))
+    initialize_as_pytorch(network)
     return (mode == "trainer" and trainer_step or script_step)(network, batches, labels:to(nil, "int"))
 end
 
