@@ -112,6 +112,11 @@ const nerv_matrix *nerv_lua_opt_matrix(lua_State *L, int index, const char *name
     return lua_isnoneornil(L, index) ? NULL : nerv_lua_matrix(L, index, name);
 }
 
+bool nerv_lua_transposed(lua_State *L, int index, const char *name) {
+    static const char *const letters[] = {"N", "T", NULL};
+    return nerv_lua_choice(L, index, name, letters, 0);
+}
+
 int nerv_lua_choice(lua_State *L, int index, const char *name, const char *const *choices, int fallback) {
     if (fallback >= 0 && lua_isnoneornil(L, index)) return fallback;
     const char *text = lua_type(L, index) == LUA_TSTRING ? lua_tostring(L, index) : "";

@@ -37,6 +37,9 @@ const nerv_matrix *nerv_lua_opt_matrix(lua_State *L, int index, const char *name
 /* The position of a string argument in `choices`, which ends in NULL. Nil gives `fallback` unless that is -1. */
 int nerv_lua_choice(lua_State *L, int index, const char *name, const char *const *choices, int fallback);
 
+/* Whether a product's flag is "T" rather than "N" or nil. */
+bool nerv_lua_transposed(lua_State *L, int index, const char *name);
+
 /* Raises "NAME is FOUND; it needs to be NEEDED". */
 __attribute__((noreturn)) void nerv_lua_reject(lua_State *L, int index, const char *name, const char *needed);
 

@@ -13,6 +13,7 @@ for name, method in pairs(core.matrix_methods) do
 end
 
 local FAMILIES = { host = "nerv.MMatrix", compute = "nerv.CuMatrix" }
+local TYPE_NAMES = { "float", "double", "bf16", "int" }
 local TYPES = {
     float = { suffix = "Float", pointer = "float *" },
     double = { suffix = "Double", pointer = "double *" },
@@ -22,6 +23,9 @@ local TYPES = {
 
 ---@type table<nerv.Place, table<nerv.ElementType, nerv.MatrixClass>>
 local classes = {}
+
+---@type table<table, true> the same classes, as a set
+local concrete = {}
 
 local matrix = {}
 
@@ -36,17 +40,19 @@ end
 ---@param name string
 ---@return nerv.Matrix
 function matrix.check(value, name)
-    return check.that(type(value) == "userdata" and class.is_type(value, "nerv.Matrix"), value, name, "a matrix")
+    return check.that(type(value) == "userdata" and concrete[getmetatable(value)], value, name, "a matrix")
 end
 
----A matrix of `like`'s class whose elements the caller must set.
+---A matrix of `like`'s class whose elements the caller must set. Its shape defaults to that of a matrix `like`.
 ---@param like nerv.Matrix|nerv.MatrixClass
 ---@param nrow? integer
 ---@param ncol? integer
 ---@return nerv.Matrix
 local function blank(like, nrow, ncol)
-    ---@cast like nerv.Matrix
-    return core.allocate(like.place, like.element_type, nrow or like:nrow(), ncol or like:ncol())
+    if type(like) == "userdata" then
+        return core.allocate_like(like --[[@as nerv.Matrix]], nrow, ncol)
+    end
+    return core.allocate(like.place, like.element_type, nrow --[[@as integer]], ncol --[[@as integer]])
 end
 matrix.blank = blank
 
@@ -78,8 +84,16 @@ for place, family in pairs(FAMILIES) do
     for element_type, traits in pairs(TYPES) do
         local cls = class(family .. traits.suffix, family)
         cls.place, cls.element_type = place, element_type
-        classes[place][element_type] = cls
+        classes[place][element_type], concrete[cls] = cls, true
         core.bind_class(place, element_type, cls)
+
+        -- In Lua, so that the compiler can fold the look-up of a method away.
+        function cls.__index(self, key)
+            if type(key) == "number" then
+                return core.__index(self, key)
+            end
+            return cls[key]
+        end
 
         function cls.__new(nrow, ncol)
             return core.new_matrix(place, element_type, nrow, ncol)
@@ -110,7 +124,9 @@ end
 
 ---@return nerv.Matrix zeros of the same class and shape
 function Matrix:create()
-    return core.new_matrix(self.place, self.element_type, self:nrow(), self:ncol())
+    local zeros = core.allocate_like(self)
+    zeros:fill(0)
+    return zeros
 end
 
 ---A copy, by default on the same device and of the same type.
@@ -126,7 +142,7 @@ function Matrix:to(device, element_type)
         check.that(device == "cuda" or device == current, device, "to: the device", '"cpu" or "cuda"')
         place = "compute"
     end
-    element_type = check.choice(element_type or self.element_type, "to: the type", { "float", "double", "bf16", "int" })
+    element_type = check.choice(element_type or self.element_type, "to: the type", TYPE_NAMES)
     return copy_as(self, classes[place][element_type])
 end
 
@@ -249,7 +265,9 @@ function matrix.concat(parts, along)
     local size = first[breadth](first)
     for i = 1, #parts do
         local part = parts[i]
-        check.that(getmetatable(part) == getmetatable(first), part, "concat: part " .. i, "a " .. first.__typename)
+        if getmetatable(part) ~= getmetatable(first) then
+            check.that(false, part, "concat: part " .. i, "a " .. first.__typename)
+        end
         if part[breadth](part) ~= size then
             local unit = stacked and "columns" or "rows"
             check.fail("concat: part %d has %d %s; it needs %d, like the first", i, part[breadth](part), unit, size)

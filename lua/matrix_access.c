@@ -64,13 +64,8 @@ static int l_set_elem(lua_State *L) {
     return set_element(L, m, k / m->ncol, k % m->ncol);
 }
 
-/* The class is the third upvalue. */
+/* __index(m, i) -> a view of row i or, of such a view, element i */
 static int l_index(lua_State *L) {
-    if (lua_type(L, 2) != LUA_TNUMBER) {
-        lua_settop(L, 2);
-        lua_gettable(L, lua_upvalueindex(3));
-        return 1;
-    }
     const nerv_lua_object *object = nerv_lua_self(L);
     const nerv_matrix *m = &object->m;
     if (object->is_row) return push_element(L, m, 0, position(L, m, "the column", m->ncol));
@@ -192,15 +187,16 @@ static int l_pointer(lua_State *L) {
 static int l_version_of(lua_State *L) { return push_number(L, (double)nerv_version(&nerv_lua_self(L)->m)); }
 
 void nerv_lua_open_access(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"from_table", l_from_table}, {"pointer", l_pointer}, {"version_of", l_version_of}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"__index", l_index},
+                                         {"from_table", l_from_table},
+                                         {"pointer", l_pointer},
+                                         {"version_of", l_version_of},
+                                         {NULL, NULL}};
     nerv_lua_set_functions(L, functions);
 }
 
-void nerv_lua_add_index_methods(lua_State *L) {
+void nerv_lua_add_assignment(lua_State *L) {
     nerv_lua_set_functions(L, (const luaL_Reg[]){{"__newindex", l_newindex}, {NULL, NULL}});
-    lua_pushvalue(L, -1);
-    nerv_lua_set_closure(L, "__index", l_index);
 }
 
 void nerv_lua_add_access_methods(lua_State *L) {

@@ -3,9 +3,11 @@
 
 #include <math.h>
 
-/* Garbage that may gather between collections. A GPU's ops take less time than a collection, so it needs more:
- * room for a few dozen matrices of the size at hand, within bounds. */
-static const double HOST_GARBAGE_BYTES = 64 << 20, GPU_GARBAGE_BYTES = 256 << 20, GPU_GARBAGE_LIMIT = 2e9;
+/* Bounds on the garbage that may gather between collections. The host's stays in the cache if Lua's heap is small
+ * enough for frequent collections to be cheap. A GPU's ops take less time than a collection, so it needs room for a
+ * few dozen matrices of the size at hand. */
+static const double HOST_GARBAGE_BYTES = 16 << 20, HOST_GARBAGE_LIMIT = 64 << 20;
+static const double GPU_GARBAGE_BYTES = 256 << 20, GPU_GARBAGE_LIMIT = 2e9;
 
 static nerv_lua_place *place_of(lua_State *L, const nerv_device *device) {
     nerv_lua_place *places = nerv_lua_state_of(L)->places;
@@ -20,9 +22,11 @@ void nerv_lua_collect_if_due(lua_State *L, const nerv_device *device, double wan
     place->settled_bytes = nerv_min(place->settled_bytes, *live);
     double grown = (double)(*live - place->settled_bytes) + wanted_bytes;
     if (grown <= HOST_GARBAGE_BYTES) return;
-    double allowance =
-        nerv_is_host(place->device) ? 0 : fmax(GPU_GARBAGE_BYTES, fmin(32 * wanted_bytes, GPU_GARBAGE_LIMIT));
-    if (grown <= fmax(allowance, fmax((double)place->settled_bytes / 2, 4096.0 * lua_gc(L, LUA_GCCOUNT, 0)))) return;
+    double heap_bytes = 1024.0 * lua_gc(L, LUA_GCCOUNT, 0);
+    double allowance = nerv_is_host(place->device)
+                           ? fmin(16 * heap_bytes, HOST_GARBAGE_LIMIT)
+                           : fmax(GPU_GARBAGE_BYTES, fmin(32 * wanted_bytes, GPU_GARBAGE_LIMIT));
+    if (grown <= fmax(allowance, fmax((double)place->settled_bytes / 2, 4 * heap_bytes))) return;
     lua_gc(L, LUA_GCCOLLECT, 0);
     place->settled_bytes = *live;
 }
@@ -69,6 +73,15 @@ static int l_allocate(lua_State *L) {
     return 1;
 }
 
+/* allocate_like(m [, nrow [, ncol]]) -> the same, of m's class and by default of its shape */
+static int l_allocate_like(lua_State *L) {
+    const nerv_matrix *m = &nerv_lua_self(L)->m;
+    int64_t nrow = nerv_lua_opt_integer(L, 2, "the number of rows", m->nrow);
+    int64_t ncol = nerv_lua_opt_integer(L, 3, "the number of columns", m->ncol);
+    nerv_lua_push_matrix(L, m->device, m->type, nrow, ncol);
+    return 1;
+}
+
 /* new_matrix(place, type, nrow, ncol) -> a matrix of zeros */
 static int l_new_matrix(lua_State *L) {
     l_allocate(L);
@@ -83,14 +96,17 @@ static int l_bind_class(lua_State *L) {
     if (!lua_istable(L, 3)) nerv_lua_reject(L, 3, "the class", "a table");
     lua_settop(L, 3);
     nerv_lua_set_functions(L, (const luaL_Reg[]){{"__gc", l_gc}, {NULL, NULL}});
-    nerv_lua_add_index_methods(L);
+    nerv_lua_add_assignment(L);
     nerv_lua_state_of(L)->places[place].classes[type] = luaL_ref(L, LUA_REGISTRYINDEX);
     return 0;
 }
 
 void nerv_lua_open_matrices(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"allocate", l_allocate}, {"new_matrix", l_new_matrix}, {"bind_class", l_bind_class}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"allocate", l_allocate},
+                                         {"allocate_like", l_allocate_like},
+                                         {"new_matrix", l_new_matrix},
+                                         {"bind_class", l_bind_class},
+                                         {NULL, NULL}};
     nerv_lua_set_functions(L, functions);
     nerv_lua_open_access(L);
     nerv_lua_open_ops(L);

@@ -54,12 +54,11 @@ static int l_fill(lua_State *L) {
 /* ---- Products ---- */
 
 static int l_mul(lua_State *L) {
-    static const char *const transposes[] = {"N", "T", NULL};
     nerv_product_args args = {.c = self(L), .a = nerv_lua_matrix(L, 2, "a"), .b = nerv_lua_matrix(L, 3, "b")};
     args.alpha = nerv_lua_opt_number(L, 4, "alpha", 1);
     args.beta = nerv_lua_opt_number(L, 5, "beta", 0);
-    args.transpose_a = nerv_lua_choice(L, 6, "ta", transposes, 0);
-    args.transpose_b = nerv_lua_choice(L, 7, "tb", transposes, 0);
+    args.transpose_a = nerv_lua_transposed(L, 6, "ta");
+    args.transpose_b = nerv_lua_transposed(L, 7, "tb");
     NERV_TRY(L, nerv_product(&args, &err));
     return 0;
 }

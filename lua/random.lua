@@ -5,12 +5,13 @@ local core = require("nerv.core")
 
 local random = {}
 
-local seed, drawn = 1, 0
+-- The keys of a seed's sequence derive from this.
+local sequence, drawn = core.derive_key(1, -2), 0
 
 ---Restarts the sequence of keys, and `math.random` with it.
 ---@param value integer
 function random.seed(value)
-    seed, drawn = check.integer(value, "the seed", 0), 0
+    sequence, drawn = core.derive_key(check.integer(value, "the seed", 0), -2), 0
     math.randomseed(value)
 end
 
@@ -22,7 +23,7 @@ function random.key(own_seed)
         return core.derive_key(check.integer(own_seed, "the seed", 0), -1)
     end
     drawn = drawn + 1
-    return core.derive_key(core.derive_key(seed, -2), drawn)
+    return core.derive_key(sequence, drawn)
 end
 
 return random

@@ -67,14 +67,13 @@ static int l_times_sparse(lua_State *L) {
 
 /* mul_sparse(c, a, b [, alpha [, beta [, ta [, tb]]]]) */
 static int l_mul_sparse(lua_State *L) {
-    static const char *const transposes[] = {"N", "T", NULL};
     nerv_sparse_product_args args = {.c = &nerv_lua_self(L)->m};
     args.a = sparse_argument(L, 2, "a");
     args.b = nerv_lua_matrix(L, 3, "b");
     args.alpha = nerv_lua_opt_number(L, 4, "alpha", 1);
     args.beta = nerv_lua_opt_number(L, 5, "beta", 0);
-    args.transpose_a = nerv_lua_choice(L, 6, "ta", transposes, 0);
-    args.transpose_b = nerv_lua_choice(L, 7, "tb", transposes, 0);
+    args.transpose_a = nerv_lua_transposed(L, 6, "ta");
+    args.transpose_b = nerv_lua_transposed(L, 7, "tb");
     NERV_TRY(L, nerv_sparse_times_dense(&args, &err));
     return 0;
 }

@@ -62,7 +62,7 @@ void nerv_lua_open_files(lua_State *L);
 void nerv_lua_open_sparse(lua_State *L);
 void nerv_lua_open_access(lua_State *L);
 void nerv_lua_open_ops(lua_State *L);
-void nerv_lua_add_index_methods(lua_State *L);
+void nerv_lua_add_assignment(lua_State *L);
 void nerv_lua_add_access_methods(lua_State *L);
 void nerv_lua_add_op_methods(lua_State *L);
 

@@ -62,8 +62,10 @@
 ---@field matrix_methods table<string, function>
 ---@field map_ops table<string, {inputs: integer, scalars: integer}>
 ---@field allocate nerv.Allocator
+---@field allocate_like fun(m: nerv.Matrix, nrow?: integer, ncol?: integer): nerv.Matrix
 ---@field new_matrix nerv.Allocator
 ---@field bind_class fun(place: nerv.Place, type: nerv.ElementType, class: table)
+---@field __index fun(m: nerv.Matrix, position: integer): nerv.Matrix|number
 ---@field from_table fun(type: nerv.ElementType, rows: table): nerv.Matrix
 ---@field pointer fun(m: nerv.Matrix): lightuserdata, integer
 ---@field version_of fun(m: nerv.Matrix): number

@@ -53,6 +53,13 @@ end
 
 -- ---- Element-wise ops: formula(a, b) ----
 
+local function pointwise(n, m, formula, a, b)
+    local function at(i, j)
+        return formula(a(i, j), b and b(i, j))
+    end
+    return { n, m, at }
+end
+
 local function elementwise(name, case)
     local signature, formula = core.map_ops[name], case.formula
     case.inputs, case.output, case.in_place = alike(signature.inputs, case.values or ANY), overwritten, true
@@ -64,10 +71,7 @@ local function elementwise(name, case)
         end
     end
     function case.expect(n, m, _, a, b)
-        local function at(i, j)
-            return formula(a(i, j), b and b(i, j))
-        end
-        return { n, m, at }
+        return pointwise(n, m, formula, a, b)
     end
     cases[name] = case
 end
@@ -160,10 +164,7 @@ with_vector("scale_rows_by_col", "column", times)
 local function simple(name, case, run, formula)
     case.run = run
     function case.expect(n, m, a, b)
-        local function at(i, j)
-            return formula(a(i, j), b and b(i, j))
-        end
-        return { n, m, at }
+        return pointwise(n, m, formula, a, b)
     end
     cases[name] = case
 end
