@@ -98,7 +98,7 @@ support.each_device(function(device)
             update.guard:set_elem(0, 0)
             apply(update)
             w, m, v = expected_step(rule, w, m, v, 0.5 * gradient, 6)
-            local tolerance = kind.type == "bf16" and 2e-5 or kind.tolerance -- the inputs were exact, and sums are float
+            local tolerance = kind.type == "bf16" and 2e-5 or kind.tolerance -- inputs are exact, and sums are float
             assert_near(w, weight, tolerance, what .. " weight")
             assert_near(m, first, tolerance, what .. " first moment")
             if adamw then
