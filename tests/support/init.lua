@@ -126,6 +126,9 @@ end
 function support.assert_error(action, ...)
     local ok, message = pcall(action)
     assert.is_false(ok, "no error was raised")
+    if (getmetatable(message) or {}).__type == "pending" then -- a skip, not the error that is wanted
+        error(message)
+    end
     for _, piece in ipairs({ ... }) do
         assert.matches(piece, tostring(message), 1, true)
     end
@@ -193,7 +196,9 @@ end
 -- The path of a file under NERV_TEST_DATA; skips the running spec if it is not there.
 function support.data(name)
     local root = os.getenv("NERV_TEST_DATA")
-    if not (root and fs.exists(root .. "/" .. name)) then
+    if not root then
+        support.skip("needs NERV_TEST_DATA")
+    elseif not fs.exists(root .. "/" .. name) then
         support.skip("needs " .. name .. " under NERV_TEST_DATA")
     end
     return root .. "/" .. name
