@@ -82,7 +82,10 @@ end
 ---@param root? string
 ---@return table<string, nerv.List>
 local function read_manifest(path, root)
-    local lists = empty_lists(path)
+    local lists, kind = empty_lists(path), path:match("%.(ark)$") or path:match("%.(scp)$")
+    if kind then
+        check.fail("%s is not a data directory or a manifest; it needs a specifier such as %s:%s", path, kind, path)
+    end
     root = root or path:match("^(.*)/") or "."
     for line, number in List.lines(path) do
         local ok, record = pcall(json.decode, line, "the line")
@@ -106,6 +109,7 @@ function Corpus:__init(path, options)
     if not fs.is_directory(path) then
         self.lists = read_manifest(path, options.root)
         self.index = self.lists["wav.scp"].index
+        self:complete_segments()
         return
     end
     if fs.exists(path .. "/feats.scp") and not options.ignore_features then
@@ -124,6 +128,21 @@ end
 function Corpus.empty(name)
     local lists = empty_lists(name)
     return setmetatable({ name = name, lists = lists, index = lists["wav.scp"].index }, Corpus --[[@as table]])
+end
+
+---Ends the filling of lists in which only some utterances may have segments: as in a data directory, all or none do.
+function Corpus:complete_segments()
+    local segments = self.lists.segments --[[@as nerv.List]]
+    if segments:count() == 0 then
+        self.lists.segments = false
+        return
+    end
+    for number = 1, self:count() do
+        local key = self:key(number)
+        if not segments:find(key) then
+            segments:add(key, key .. " 0 -1")
+        end
+    end
 end
 
 ---@param name "wav.scp"|"segments"|"text"|"utt2spk"|"utt2dur"
@@ -150,10 +169,10 @@ end
 ---@return number? start
 ---@return number? stop -1 for the end
 local function segment_of(segments, key)
-    local line = lookup(segments, key)
-    if not (segments and line) then
+    if not segments then
         return key
     end
+    local line = segments:get(key)
     local fields = List.words(line)
     local start, stop = tonumber(fields[2]), tonumber(fields[3])
     if not (#fields == 3 and start and stop and start >= 0 and (stop > start or stop == -1)) then

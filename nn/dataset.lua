@@ -132,6 +132,7 @@ function Dataset:__init(given, name, options)
         for i, recording in ipairs(given) do
             add_recording(self.corpus, ("%s[%d]"):format(name, i), recording)
         end
+        self.corpus:complete_segments()
     else
         self:open_tables(given, options or {})
     end

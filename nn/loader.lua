@@ -1,5 +1,6 @@
 ---Cuts batches from a surveyed data set. C threads fill and upload the next buffer of frames while this one is in
----use; the device normalises each buffer, and splices each batch. A set that fits one buffer stays there.
+---use; the device normalises each buffer, and splices each batch. A set that fits one buffer stays there,
+---unless each shuffled pass needs a new dither.
 local class = require("nerv.class")
 local core = require("nerv.core")
 local matrix = require("nerv.matrix")
@@ -11,6 +12,7 @@ local matrix = require("nerv.matrix")
 ---@field handle any
 ---@field frontend nerv.Frontend
 ---@field frames integer in the set
+---@field dithers boolean
 ---@field capacity? integer frames in a buffer, once the set is open
 ---@field storage table<string, nerv.Matrix> the working copy of a buffer, at full capacity
 ---@field resident? nerv.FrameBuffer the whole set
@@ -25,6 +27,7 @@ local CORES_PER_READER = 4
 ---@param frontend nerv.Frontend
 function Loader:__init(set, frontend)
     self.handle, self.frames, self.frontend, self.storage, self.batch = set.handle, set.found.frames, frontend, {}, {}
+    self.dithers = not set.features and frontend.features.options.dither ~= 0
 end
 
 ---The first rows of a matrix that `cache` keeps.
@@ -66,9 +69,13 @@ end
 ---@param key? integer
 ---@return fun(): nerv.FrameBuffer?
 function Loader:buffers(Input, key)
-    if not (self.resident and getmetatable(self.resident.features) == Input) then
+    local redraws = key and self.dithers
+    if redraws and not self.capacity then
+        self.handle:close() -- the utterances that the survey has kept have its dither
+    end
+    if redraws or not (self.resident and getmetatable(self.resident.features) == Input) then
         self.capacity = self.capacity or self.handle:open(Input.place)
-        local cores, streams = core.device_info("host").threads, self.frames > self.capacity
+        local cores, streams = core.device_info("host").threads, redraws or self.frames > self.capacity
         local threads = core.device_info(Input.place).is_gpu and cores - 1 or math.floor(cores / CORES_PER_READER)
         self.handle:rewind(math.max(1, threads), streams and key or nil)
         if streams then

@@ -5,6 +5,7 @@ local Frontend = require("nerv.frontend")
 local Loader = require("nerv.loader")
 local Model = require("nerv.model")
 local Newbob = require("nerv.train.newbob")
+local chain = require("nerv.model.chain")
 local check = require("nerv.check")
 local config = require("nerv.train.config")
 local matrix = require("nerv.matrix")
@@ -85,6 +86,9 @@ local function assemble(settings)
     local body = network.build(gconf, frontend:dim(), settings.network, { output_width = tokens and #tokens })
     local outputs = select(2, body:get_dim())
     check.that(#outputs == 1, #outputs, "the number of the network's outputs", "1")
+    if select(2, chain.behead(body)) then
+        check.fail("the network ends in a softmax; it needs to end in logits, since the loss has its own")
+    end
     local survey = { frontend = frontend, tokens = tokens, classes = tokens and #tokens or outputs[1] }
     survey.buffer_size, survey.seed = settings.buffer_size, settings.seed
     return sets, survey, body
@@ -133,7 +137,7 @@ end
 function recipe.job(settings)
     local sets, survey, body = assemble(settings)
     local frontend, train, test = survey.frontend, sets[1], sets[3]
-    local model = Model({ network = body, frontend = frontend, tokens = survey.tokens })
+    local model = Model({ network = body, frontend = frontend, tokens = survey.tokens, logits = true })
     local loaders, loss = {}, {}
     for _, set in ipairs(sets) do -- the test set too: its faults should not wait until training has ended
         set:survey(survey)

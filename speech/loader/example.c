@@ -51,7 +51,8 @@ static nerv_flaw read_entry(nerv_matrix *m, nerv_buffer *buffer, nerv_type type,
 static nerv_flaw locate_audio(nerv_audio_source *source, const nerv_sources *s, const char *key, nerv_error *err) {
     char recording[4096];
     int64_t segment = find(&s->segments, key);
-    if (segment >= 0) {
+    if (s->segments.index) {
+        if (segment < 0) return missing(&s->segments, err);
         const char *line = nerv_index_value(s->segments.index, segment);
         int end = 0;
         /* NOLINTNEXTLINE(cert-err34-c): a number out of range fails the checks on it */

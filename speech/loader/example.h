@@ -19,7 +19,7 @@ typedef enum { NERV_CMVN_NONE, NERV_CMVN_SPEAKER, NERV_CMVN_UTTERANCE } nerv_cmv
 typedef struct {
     const nerv_names *keys;
     nerv_table features;             /* an archive; without one, `extractor` works on ... */
-    nerv_table recordings, segments; /* ... these; an utterance that has no segment is a whole recording */
+    nerv_table recordings, segments; /* ... these; without segments, each utterance is a whole recording */
     const nerv_features *extractor;
     nerv_table targets; /* alignments or posteriors; without them, every frame's label is ... */
     nerv_table words;   /* ... the number that the utterance's entry here has in `tokens` */

@@ -202,14 +202,18 @@ support.each_device(function(device)
         support.assert_close(expected, port(frames, 1))
         assert.same({ { 0 }, { 1 } }, { frames[1][2], frames[#frames][2] })
 
-        pass = open({ data = folder, root = folder }, 1, frontend(100))
-        local function sorted(key)
-            local values = port(port(pass(key), 1), 1)
-            table.sort(values)
-            return values
+        for _, buffer_size in ipairs({ 1, 1000 }) do
+            pass = open({ data = folder, root = folder }, buffer_size, frontend(100))
+            local function sorted(key)
+                local values = port(port(pass(key), 1), 1)
+                table.sort(values)
+                return values
+            end
+            assert.same(sorted(1), sorted(1))
+            assert.not_same(sorted(1), sorted(2))
+            assert.same(sorted(), sorted())
+            assert.not_same(sorted(3), sorted(4))
         end
-        assert.same(sorted(1), sorted(1))
-        assert.not_same(sorted(1), sorted(2))
     end)
 
     it("scales a frame's output and gradient by its weight, and by bp_err too", function()

@@ -52,6 +52,23 @@ describe("nerv train", function()
         )
     end)
 
+    it("saves a model that gives posteriors, here and as nnet1", function()
+        local set = helpers.set(10)
+        local out = helpers.train(helpers.config({ train = set, valid = set })).out
+        speech.output(out, "nerv convert final.safetensors final.nnet")
+        for _, model in ipairs({ "final.safetensors", "checkpoint.safetensors", "final.nnet" }) do
+            local printed = speech.output(out, ("nerv forward %s %s ark,t:-"):format(model, set.features))
+            local rows = speech.parse(printed)[1].rows
+            support.assert_close(nerv.MMatrixFloat(#rows, 1) + 1, nerv.MMatrixFloat.from_table(rows):rowsum(), 1e-5)
+        end
+    end)
+
+    it("refuses a network that would take its softmax twice", function()
+        local set = helpers.set(10)
+        local config = helpers.config({ train = set, valid = set }, "network = { nn.affine(7), nn.softmax() }")
+        assert_refused(helpers.train(config), "ends in a softmax")
+    end)
+
     it("trains the same model from alignments and from their posteriors, with any threads or test set", function()
         local set = helpers.set(40)
         local as_posteriors = { features = set.features }
@@ -164,6 +181,18 @@ describe("nerv train", function()
 end)
 
 describe("nerv check", function()
+    it("does not take a whole recording for a segment that is missing", function()
+        local folder = speech.folder({
+            ["a.wav"] = speech.wav(speech.noise(8000), { rate = 16000 }),
+            ["wav.scp"] = "a a.wav\nb a.wav\n",
+            segments = "a a 0 0.3\n",
+            text = "a yes\nb no\n",
+        })
+        local set = { data = folder, root = folder, keys = folder .. "/text" }
+        local result = support.nerv("check", helpers.config({ train = set, valid = set }))
+        assert_has(result.stdout, ("train\tb\t%s/segments has no entry for it"):format(folder))
+    end)
+
     it("lists every faulty utterance of every set, and fails", function()
         local valid = helpers.set(3)
         valid.weights = helpers.archive(3, "vector", function(u, frames)
