@@ -12,6 +12,7 @@
 #include <string.h>
 
 enum { HEAD_BYTES = 4096, DECODE_STEP = 8192 };
+enum { STREAMED_SIZE = 0x7fff0000 }; /* programs that stream WAV claim at least this many bytes, or none */
 
 static const double MAX_OVERSHOOT = 0.5; /* seconds by which a segment may pass the end, as in Kaldi */
 static const double MAX_UPSAMPLING = 64;
@@ -60,6 +61,45 @@ static void mend_streamed_wav(encoded_audio *encoded) {
     if (encoded->head.size < (int64_t)sizeof *header || memcmp(header->tag, "RIFF", 4) != 0) return;
     char *chunk = memmem(head, nerv_min(encoded->head.size, HEAD_BYTES), "data\0\0\0\0", 8);
     if (chunk && header->size != encoded->size - (int64_t)sizeof *header) memset(chunk + 4, 0xff, 4);
+}
+
+static bool check_wav_length(encoded_audio *encoded, nerv_error *err) {
+    riff_header chunk;
+    encoded->position = sizeof chunk + strlen("WAVE");
+    while (encoded_read(&chunk, sizeof chunk, encoded) == sizeof chunk) {
+        int64_t left = encoded->size - encoded->position;
+        if (memcmp(chunk.tag, "data", 4) == 0)
+            return chunk.size <= left || chunk.size >= STREAMED_SIZE ||
+                   nerv_fail(err, "the audio is cut short: it has %" PRId64 " of its %" PRIu32 " bytes", left,
+                             chunk.size);
+        encoded->position += (int64_t)chunk.size + chunk.size % 2;
+    }
+    return true;
+}
+
+static bool fail_few_samples(int64_t found, int64_t needed, nerv_error *err) {
+    return nerv_fail(err, "the audio is cut short: it has %" PRId64 " of its %" PRId64 " samples", found, needed);
+}
+
+static bool check_sphere_length(const encoded_audio *encoded, int64_t frames, nerv_error *err) {
+    static const char field[] = "\nsample_count -i ";
+    char header[1024 + 1] = {0};
+    memcpy(header, encoded->head.data, nerv_min(encoded->head.size, sizeof header - 1));
+    const char *found = strstr(header, field);
+    int64_t count = found ? strtoll(found + strlen(field), NULL, 10) : 0;
+    return count <= frames || fail_few_samples(frames, count, err);
+}
+
+/* libsndfile takes what there is of a WAV or SPHERE file for the whole. That is right only for a stream, whose header
+ * may hold a guess, and whose end a command's exit status vouches for. */
+static bool check_length(encoded_audio *encoded, const SF_INFO *info, const nerv_audio_source *source,
+                         nerv_error *err) {
+    if (nerv_is_command(source->name) || strcmp(source->name, "-") == 0) return true;
+    if ((info->format & SF_FORMAT_TYPEMASK) == SF_FORMAT_NIST) return check_sphere_length(encoded, info->frames, err);
+    int64_t position = encoded->position;
+    bool ok = memcmp(encoded->head.data, "RIFF", 4) != 0 || check_wav_length(encoded, err);
+    encoded->position = position;
+    return ok;
 }
 
 bool nerv_read_riff(nerv_buffer *bytes, nerv_input *in, nerv_error *err) {
@@ -150,8 +190,7 @@ static bool decode(nerv_audio *audio, SNDFILE *decoder, const SF_INFO *info, con
     *audio = (nerv_audio){(float *)samples.data, samples.size / (int64_t)sizeof(float), rate};
     bool length_known = info->frames != SF_COUNT_MAX; /* a streamed FLAC file does not give it */
     if (ok && length_known && first + audio->count < end)
-        return nerv_fail(err, "the audio is cut short: it has %" PRId64 " of its %" PRId64 " samples",
-                         first + audio->count, (int64_t)info->frames);
+        return fail_few_samples(first + audio->count, info->frames, err);
     return ok;
 }
 
@@ -175,7 +214,7 @@ bool nerv_read_audio(nerv_audio *audio, const nerv_audio_source *source, const n
     SNDFILE *decoder = NULL;
     SF_INFO info = {0};
     bool ok = open_encoded(&encoded, source, err) && open_decoder(&decoder, &info, &encoded, err) &&
-              check_format(&info, options, err) &&
+              check_format(&info, options, err) && check_length(&encoded, &info, source, err) &&
               decode(audio, decoder, &info, source, (int)nerv_max(options->channel, 0), err) &&
               resample(audio, options->sample_frequency, err);
     if (decoder) sf_close(decoder);

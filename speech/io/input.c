@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -48,6 +49,15 @@ static int open_descriptor(nerv_input *in) {
     return in->command ? fcntl(fileno(in->command), F_DUPFD_CLOEXEC, 0) : -1;
 }
 
+/* A relative path in a list starts at the current directory, not at the list's, which surprises people. */
+static void explain_failed_open(const char *name, nerv_error *err) {
+    char directory[PATH_MAX];
+    if (errno == ENOENT && name[0] != '/' && getcwd(directory, sizeof directory))
+        nerv_set_error(err, "cannot open: %m; a relative path starts at %s", directory);
+    else
+        nerv_set_error(err, "cannot open: %m");
+}
+
 bool nerv_input_open(nerv_input *in, const char *name, nerv_error *err) {
     *in = (nerv_input){.name = strdup(name), .size = -1};
     int descriptor = in->name ? open_descriptor(in) : -1;
@@ -59,7 +69,7 @@ bool nerv_input_open(nerv_input *in, const char *name, nerv_error *err) {
             in->file = gzdopen(descriptor, "rb");
     }
     if (!in->file) {
-        nerv_set_error(err, "cannot open: %m");
+        explain_failed_open(name, err);
         if (descriptor >= 0) close(descriptor);
         nerv_input_close(in);
         return false;

@@ -32,11 +32,33 @@ describe("read_audio", function()
         end)
     end
 
+    local header = "NIST_1A\n   1024\nchannel_count -i 1\nsample_rate -i 16000\nsample_count -i 3\n"
+        .. "sample_n_bytes -i 2\nsample_byte_format -s2 10\nsample_coding -s3 pcm\nend_head\n"
+    local sphere = header .. (" "):rep(1024 - #header) .. "\0\1\128\0\127\255"
+
     it("reads NIST SPHERE", function()
-        local header = "NIST_1A\n   1024\nchannel_count -i 1\nsample_rate -i 16000\nsample_count -i 3\n"
-            .. "sample_n_bytes -i 2\nsample_byte_format -s2 10\nsample_coding -s3 pcm\nend_head\n"
-        local path = support.temp_file("a.sph", header .. (" "):rep(1024 - #header) .. "\0\1\128\0\127\255")
+        local path = support.temp_file("a.sph", sphere)
         assert.same({ 1, -32768, 32767 }, read(path))
+    end)
+
+    it("refuses a WAV or SPHERE file that is cut short, but takes a command's header as a guess", function()
+        local bytes = helpers.wav(samples, { chunk = "note\3\0\0\0abc\0" }):sub(1, -4001)
+        local path = support.temp_file("cut.wav", bytes)
+        for _, source in ipairs({ path, { name = path, stop = 0.1 }, { name = path, bytes = bytes } }) do
+            support.assert_error(function()
+                read(source)
+            end, path, "6000 of its 10000 bytes")
+        end
+        assert.same({ unpack(samples, 1, 3000) }, read("cat " .. support.quote(path) .. " |"))
+        support.assert_error(function()
+            read(support.temp_file("cut.sph", sphere:sub(1, -3)))
+        end, "cut.sph", "2 of its 3 samples")
+    end)
+
+    it("says where it has looked for a relative path", function()
+        support.assert_error(function()
+            read("lost/a.wav")
+        end, "No such file", "starts at " .. support.shell("pwd -P").stdout:sub(1, -2))
     end)
 
     it("reads FLAC, whole and in part, and refuses half a file", function()
