@@ -11,6 +11,7 @@ local nerv_config = require("nerv.train.nerv_config")
 local nnet1 = require("nerv.model.nnet1")
 local nnet1_file = require("nerv.model.nnet1_file")
 local parse = require("nerv.cli.kaldi_options")
+local refuse_overwrite = require("nerv.cli.overwrite")
 local safetensors = require("nerv.safetensors")
 
 local USAGE = [[nerv convert [options] IN OUT
@@ -108,6 +109,10 @@ return function(arguments)
     end
     local source, target = CONTAINERS[Model.format_of(from)], CONTAINERS[Model.format_of(to)]
     check.that(target or to:find("%.nnet$"), to, "the output", "a name that ends in .safetensors, .nerv or .nnet")
+    refuse_overwrite(
+        { to, options.write_feature_transform, options.write_class_frame_counts },
+        { from, options.feature_transform, options.class_frame_counts, options.network }
+    )
     if target and options.write_feature_transform then
         check.fail("--write-feature-transform does not apply to %s, which is not an nnet1 model", to)
     elseif source and target and not named then -- no layer is built, so this also serves for bare parameters

@@ -1,10 +1,12 @@
 ---`nerv copy`: matrices, vectors, alignments and posteriors between formats.
+local List = require("nerv.list")
 local check = require("nerv.check")
 local fs = require("nerv.fs")
 local htk = require("nerv.htk")
 local kaldi = require("nerv.kaldi")
 local log = require("nerv.log")
 local parse = require("nerv.cli.kaldi_options")
+local refuse_overwrite = require("nerv.cli.overwrite")
 
 local USAGE = [[nerv copy [options] RSPEC WSPEC
 
@@ -29,10 +31,16 @@ local OPTIONS = {
 ---@return table writer
 local function htk_writer(folder, options)
     local kind = tonumber(options.sample_kind) or htk.parse_kind(options.sample_kind)
+    local written = List()
     fs.make_dirs(folder)
     return {
         write = function(_, key, frames)
             check.that(not key:find("/"), key, "the key", "a file's name")
+            check.that(not written:find(key), key, "the key", "unique, since it names a file")
+            written:add(key, "")
+            if frames:ncol() == 0 then
+                return log.warning('skipped "%s": it is empty, and an HTK file needs a width', key)
+            end
             htk.write(("%s/%s.fea"):format(folder, key), frames, kind, options.sample_period)
         end,
     }
@@ -41,6 +49,7 @@ end
 ---@param arguments string[]
 return function(arguments)
     local options, from, to = parse(arguments, USAGE, OPTIONS, 2)
+    refuse_overwrite({ to }, { from })
     local content = check.choice(options.content, "--content", { "matrix", "vector", "alignment", "posterior" })
     check.choice(options.type, "--type", { "float", "double" })
     local reading = {

@@ -4,6 +4,8 @@ local fs = require("nerv.fs")
 local kaldi = require("nerv.kaldi")
 local utterances = require("nerv.utterances")
 
+local LISTS = { json = true, jsonl = true, scp = true, ark = true }
+
 ---@param key string
 ---@param words string
 local function show(key, words)
@@ -13,7 +15,7 @@ end
 ---@param name string
 ---@return boolean
 local function lists_utterances(name)
-    return kaldi.is_specifier(name) or fs.is_directory(name) or name:find("%.jsonl?$") ~= nil
+    return kaldi.is_specifier(name) or fs.is_directory(name) or LISTS[name:match("%.(%w+)$")] == true
 end
 
 ---@param arguments string[]
@@ -27,10 +29,12 @@ return function(arguments)
                 .. "whose keys are their names without folder and extension"
         )
         :args("+")
+    parser:option("--utt2spk", "for a model that normalises by speaker"):argname("FILE")
     parser:flag("--allow-pipes", "run the commands that wav.scp or feats.scp holds")
     parser:epilog("Example: nerv decode runs/digits/final.safetensors seven.wav")
     local options = parser:parse(arguments)
     local model, files = Model.load(options.model), {}
+    local reading = { allow_pipes = options.allow_pipes, utt2spk = options.utt2spk }
     local function decode_files()
         for i, words in ipairs(#files > 0 and model:recognize(files) or {}) do
             show(files[i]:match("[^/]*$"):gsub("%.%w+$", ""):gsub("%s", "_"), words)
@@ -40,7 +44,7 @@ return function(arguments)
     for _, input in ipairs(options.input) do
         if lists_utterances(input) then
             decode_files()
-            for key, words in model:classify(utterances.open(model, input, { allow_pipes = options.allow_pipes })) do
+            for key, words in model:classify(utterances.open(model, input, reading)) do
                 show(key, words)
             end
         else

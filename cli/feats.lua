@@ -5,6 +5,7 @@ local core = require("nerv.core")
 local kaldi = require("nerv.kaldi")
 local log = require("nerv.log")
 local parse = require("nerv.cli.kaldi_options")
+local refuse_overwrite = require("nerv.cli.overwrite")
 local transforms = require("nerv.transforms")
 local utterances = require("nerv.utterances")
 
@@ -36,6 +37,7 @@ return function(arguments)
     local feature_type = arguments[1] == "mfcc" and "mfcc" or "fbank"
     local options, given_type, from, to = parse(arguments, USAGE, options_of(feature_type), 3)
     check.that(given_type == feature_type, given_type, "the first argument", "fbank or mfcc, before any option")
+    refuse_overwrite({ to, options.write_utt2dur }, { from })
     local settings = { type = feature_type }
     for name in pairs(Features.defaults(feature_type)) do
         settings[name] = options[name]

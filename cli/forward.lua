@@ -4,10 +4,12 @@ local Model = require("nerv.model")
 local check = require("nerv.check")
 local core = require("nerv.core")
 local device = require("nerv.device")
+local fs = require("nerv.fs")
 local kaldi = require("nerv.kaldi")
 local log = require("nerv.log")
 local matrix = require("nerv.matrix")
 local parse = require("nerv.cli.kaldi_options")
+local refuse_overwrite = require("nerv.cli.overwrite")
 local precision = require("nerv.precision")
 local utterances = require("nerv.utterances")
 
@@ -36,7 +38,7 @@ local OPTIONS = {
 local DEVICES = { yes = "cuda", wait = "cuda", no = "cpu", optional = "auto" }
 
 ---Kaldi's: what it adds before a logarithm, and the log-prior that rules a class out, the root of the largest float.
-local TINY, RULED_OUT = 1e-20, 2 ^ 64
+local TINY, RULED_OUT = 1e-20, 2 ^ 64 - 2 ^ 40
 
 ---@param counts nerv.Matrix
 ---@param floor number
@@ -100,6 +102,8 @@ local function open(path, from, options)
     local reading = { audio = options.audio, utt2spk = options.utt2spk, allow_pipes = options.allow_pipes }
     if is_nnet1 or not options.feature_transform then
         return model, utterances.open(model, from, reading)
+    elseif model:normalizes_by_speaker() then
+        check.fail("the model normalises by speaker, so --feature-transform needs a nerv forward of its own first")
     end
     local first = Model.load(options.feature_transform)
     local inference = Inference(first)
@@ -120,6 +124,11 @@ return function(arguments)
     elseif options.use_gpu then
         device.select(DEVICES[check.choice(options.use_gpu, "--use-gpu", check.sorted_keys(DEVICES))])
     end
+    local archives = fs.is_directory(from) and ("scp:%s/feats.scp"):format(from) or nil
+    refuse_overwrite(
+        { to },
+        { path, from, archives, options.feature_transform, options.class_frame_counts, options.utt2spk }
+    )
     local started = core.now()
     local model, input = open(path, from, options)
     local inference, count, frames = Inference(model), 0, 0

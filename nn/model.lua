@@ -9,6 +9,7 @@ local class = require("nerv.class")
 local htk = require("nerv.htk")
 local json = require("nerv.json")
 local kaldi = require("nerv.kaldi")
+local log = require("nerv.log")
 local matrix = require("nerv.matrix")
 local nnet1 = require("nerv.model.nnet1")
 local reorder = require("nerv.model.reorder")
@@ -88,6 +89,11 @@ end
 function Model:frame_dim()
     local width, frames = (self.transform or self.network):get_dim()[1], 2 * self:context() + 1
     return check.that(width % frames == 0, width, "the model's input width", "a multiple of " .. frames) / frames
+end
+
+---@return boolean
+function Model:normalizes_by_speaker()
+    return self.frontend ~= nil and self.frontend.cmvn == "speaker"
 end
 
 ---@return nerv.Layer? layer that puts the spliced frames into NERV's order, if they need to be
@@ -241,6 +247,8 @@ function Model:recognize(sources)
     local features = self.frontend and self.frontend.features
     if not features then
         check.fail("the model has no feature options, so it cannot take audio")
+    elseif self:normalizes_by_speaker() then
+        log.warning("the model normalises by speaker; without a data directory, each recording is normalised alone")
     end
     local given, words = 0, {}
     local function recordings()

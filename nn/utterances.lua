@@ -137,8 +137,7 @@ local function speaker_stats(model, from, options)
     local speakers = options.utt2spk and List((options.utt2spk:gsub("^ark[,%l]*:", "")))
         or not is_specifier and Corpus(from, { allow_pipes = options.allow_pipes }):list("utt2spk")
     if not speakers or speakers:count() == 0 then
-        log.warning("the model normalises by speaker, but there is no utt2spk; each utterance is normalised alone")
-        return function() end
+        return check.fail("the model normalises by speaker, but %s gives none; name them with --utt2spk=FILE", from)
     elseif is_specifier and kaldi.parse_specifier(from, "read").name == "-" then
         check.fail("the model normalises by speaker, which reads %s twice; it needs to be a file or a command", from)
     end
@@ -161,11 +160,10 @@ end
 ---@return nerv.Utterances
 function utterances.open(model, from, options)
     options = options or {}
-    local prefix = not kaldi.is_specifier(from) and (from:match("%.(ark)$") or from:match("%.(scp)$"))
-    if prefix then
-        check.fail("%s is a plain name; it needs to be a specifier such as %s:%s", from, prefix, from)
+    local stats_of = model:normalizes_by_speaker() and speaker_stats(model, from, options)
+    if options.utt2spk and not stats_of then
+        log.warning("--utt2spk does nothing: the model does not normalise by speaker")
     end
-    local stats_of = model.frontend and model.frontend.cmvn == "speaker" and speaker_stats(model, from, options)
     return model:prepare(raw_features(model, from, options), stats_of or nil)
 end
 

@@ -25,7 +25,7 @@ end
 ---@return table settings
 function nerv_config.settings(gconf, path, overrides, options)
     local defaults = config.defaults(path)
-    defaults.buffer_size = 81920
+    defaults.buffer_size, defaults.max_skipped = 81920, 5
     defaults.float_labels = true -- as NERV's readers give them; converting would hide a fraction from the loss
     defaults.cumat_type, defaults.mmat_type = matrix.class("compute", "float"), matrix.class("host", "float")
     for key, value in pairs(defaults) do

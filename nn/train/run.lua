@@ -13,18 +13,35 @@ local log = require("nerv.log")
 ---@overload fun(directory: string): nerv.Run
 local Run = class("nerv.train.Run")
 
+local MODELS = { ["final.safetensors"] = true, ["checkpoint.safetensors"] = true, ["final.nerv"] = true }
+local RECORDS = { ["train.log"] = true, ["settings.json"] = true, ["metrics.jsonl"] = true }
+local ADVICE = "remove it, or choose another directory with out=DIR"
+
+---Only the records of a run of ours that saved no model may be replaced.
+---@param directory string
+local function check_unused(directory)
+    if not fs.exists(directory) then
+        return
+    end
+    check.that(fs.is_directory(directory), directory, "out", "a directory, not a file")
+    local train_log = directory .. "/train.log"
+    local is_ours = fs.exists(train_log) and fs.read(train_log):find("nerv %d[%w.]* on ")
+    local names = fs.list(directory)
+    for i = #names, 1, -1 do -- a final model is named before a checkpoint
+        local name = names[i]
+        if MODELS[name] or name:find("^epoch%-%d+%.nerv$") then
+            check.fail("%s/%s is from an earlier run; %s", directory, name, ADVICE)
+        elseif RECORDS[name] and not is_ours then
+            check.fail("%s/%s is not from nerv train, which would replace it; %s", directory, name, ADVICE)
+        end
+    end
+end
+
 ---Nothing is written until `start`, so that a faulty config leaves nothing behind.
 ---@param directory string
 function Run:__init(directory)
     self.directory, self.metrics, self.early = directory, {}, {}
-    for _, name in ipairs({ "final.safetensors", "checkpoint.safetensors" }) do
-        if fs.exists(self:path(name)) then
-            check.fail(
-                "%s is from an earlier run; remove it, or choose another directory with out=DIR",
-                self:path(name)
-            )
-        end
-    end
+    check_unused(directory)
     function log.mirror(line)
         table.insert(self.early, line)
     end

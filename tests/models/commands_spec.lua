@@ -98,6 +98,14 @@ describe("a model", function()
         assert_prints(expected, own, "nerv forward --use-priors m.safetensors .")
         assert_prints(expected, own, "nerv forward --use-priors --utt2spk=ark:utt2spk m.safetensors ark:feats.ark")
         assert_fails(own, "nerv forward --utt2spk=utt2spk m.safetensors ark:- ark:out", "twice")
+        assert.equal(
+            helpers.output(own, "nerv decode m.safetensors ."),
+            helpers.output(own, "nerv decode --utt2spk utt2spk m.safetensors ark:feats.ark")
+        )
+        assert_fails(own, "nerv forward m.safetensors ark:feats.ark ark:out", "--utt2spk")
+        assert_fails(own, "nerv decode m.safetensors data.jsonl", "--utt2spk")
+        assert_fails(own, "nerv forward --feature-transform=t m.safetensors . ark:out", "by speaker")
+        assert.matches("normalised alone", helpers.run(own, "nerv decode m.safetensors a.wav").stderr)
     end)
 
     it("takes a feature transform before its own stages", function()
@@ -180,6 +188,36 @@ describe("a model", function()
         assert.matches("priors from 100 frames", text, 1, true)
     end)
 
+    it("replaces no input, under any name, and writes no file twice", function()
+        local own = new_folder(model)
+        helpers.output(own, "nerv copy ark:feats.ark ark,scp:f.ark,f.scp && nerv convert m.safetensors m.nnet")
+        helpers.output(own, "ln -s f.ark link && nerv copy ark:f.ark htk:h && ls h/* >h.scp")
+        local before = helpers.output(own, "cksum *.* h/*")
+        for _, command in ipairs({
+            "copy ark:f.ark ark:link",
+            "copy ark:- ark:f.ark <f.ark",
+            "copy --compress scp:f.scp ark:./f.ark",
+            "copy scp:f.scp ark,scp:new.ark,f.scp",
+            "copy htk:h.scp htk:h",
+            "feats mfcc . ark,scp:new.ark,wav.scp",
+            "feats mfcc scp:wav.scp ark:e.wav",
+            "forward m.safetensors scp:f.scp ark:f.ark",
+            "forward m.safetensors . ark:m.safetensors",
+            "convert --binary=false m.nnet m.nnet",
+            "convert --write-class-frame-counts=m.safetensors m.safetensors new.nnet",
+        }) do
+            assert_fails(own, "nerv " .. command, "would replace")
+        end
+        assert_fails(own, "nerv copy ark:f.ark ark,scp:new.ark,new.ark", "two outputs")
+        assert_fails(own, "nerv convert --write-feature-transform=new.nnet m.safetensors new.nnet", "two outputs")
+        assert_fails(own, "echo 'u [ 1 ]\nu [ 2 ]' | nerv copy ark:- htk:twice", "unique")
+        assert.equal(before, helpers.output(own, "cksum *.* h/*"))
+        helpers.output(own, "nerv copy ark:feats.ark ark,scp:f.ark,f.scp && nerv copy scp:f.scp ark:feats.ark")
+        local again = "nerv feats mfcc --sample-frequency=8000 . ark,scp:feats.ark,feats.scp"
+        helpers.output(own, again .. " && " .. again)
+        assert_fails(own, "nerv forward m.safetensors . ark:feats.ark", "would replace")
+    end)
+
     it("says what is wrong with a command, and writes nothing", function()
         fs.write(folder .. "/wide.ark", "u [ 1 2 3 4 5 ]\n")
         fs.write(folder .. "/nan.ark", "u [ 1 2 nan 4 ]\n")
@@ -198,6 +236,8 @@ describe("a model", function()
             ["forward --use-priors tanh ark:feats.ark ark:out.nnet"] = "--class-frame-counts",
             ["forward tanh . ark:out.nnet"] = "no feature options",
             ["forward m.safetensors feats.ark ark:out.nnet"] = "such as ark:feats.ark",
+            ["feats mfcc wav.scp ark:out.nnet"] = "such as scp:wav.scp",
+            ["decode m.safetensors wav.scp"] = "such as scp:wav.scp",
             ["forward lost.nnet . ark:out.nnet"] = "lost.nnet",
             ["decode tanh ark:feats.ark"] = "no tokens",
             ["convert m.safetensors out.onnx"] = ".safetensors, .nerv or .nnet",

@@ -125,7 +125,7 @@ describe("htk_io", function()
     end)
 
     it("trains a NERV config, whose model then runs on HTK files", function()
-        helpers.output(folder, "nerv asr_trainer.lua config.lua out=run epochs=6")
+        helpers.output(folder, "nerv asr_trainer.lua config.lua out=run epochs=6 max_skipped=0")
         local accuracy = 0
         for line in io.lines(folder .. "/run/metrics.jsonl") do
             accuracy = math.max(accuracy, json.decode(line).cv_accuracy)

@@ -95,6 +95,19 @@ describe("nerv train", function()
         end
     end)
 
+    it("replaces no file that is not the record of a run without a model", function()
+        local config = helpers.config()
+        for _, name in ipairs({ "train.log", "settings.json", "metrics.jsonl", "final.nerv", "epoch-3.nerv" }) do
+            local path = support.temp_file(name, "mine")
+            assert.matches(path, helpers.train("cpu", config, "out=" .. path:match("^(.*)/")).stderr, 1, true)
+            assert.equal("mine", fs.read(path))
+        end
+        local first = helpers.trained("cpu", config, "epochs=1")
+        os.remove(first.out .. "/final.safetensors")
+        os.remove(first.out .. "/checkpoint.safetensors")
+        assert.equal(0, helpers.train("cpu", config, "epochs=1", "out=" .. first.out).status)
+    end)
+
     describe("gives one message, fails and leaves nothing behind for", function()
         local mistakes = {
             ["an unknown key"] = { "config.epocs = 3", 'config.lua: unknown key "epocs"; did you mean "epochs"?' },
