@@ -31,7 +31,8 @@ void nerv_lua_push_where(lua_State *L) {
     lua_Debug frame;
     for (int level = 1; lua_getstack(L, level, &frame); level++) {
         lua_getinfo(L, "Sl", &frame);
-        if (frame.currentline > 0 && !strstr(frame.source, "/lua/5.1/nerv/")) {
+        if (frame.currentline > 0 && !strstr(frame.source, "/lua/5.1/nerv/") &&
+            !strstr(frame.source, "/lua/5.1/htk_io/")) {
             lua_pushfstring(L, "%s:%d: ", frame.short_src, frame.currentline);
             return;
         }

@@ -135,6 +135,7 @@ end
 ---@param known table<string, any>
 ---@param where string
 function check.known_keys(map, known, where)
+    check.that(type(map) == "table", map, where .. ": the options", "a table")
     for _, key in ipairs(check.sorted_keys(map)) do
         if known[key] == nil then
             check.fail("%s: unknown key %s; %s", where, check.describe(key), check.suggest(key, known))

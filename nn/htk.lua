@@ -108,6 +108,7 @@ end
 ---@param config table<string, string> from read_config
 ---@return nerv.Matrix
 function htk.to_target_kind(frames, kind, config)
+    check.that(type(config) == "table", config, "to_target_kind: config", "a table, as from read_config")
     local target = config.TARGETKIND and htk.parse_kind(config.TARGETKIND)
     if not target or target == htk.parse_kind("ANON") then
         return frames
@@ -143,6 +144,7 @@ end
 ---@param path string
 ---@return nerv.List
 function htk.read_labels(path)
+    check.that(type(path) == "string", path, "read_labels: the path", "a string")
     return List(path, "htk_labels")
 end
 

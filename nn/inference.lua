@@ -38,6 +38,7 @@ end
 
 ---@param model nerv.Model
 function Inference:__init(model)
+    check.that(class.is_type(model, "nerv.Model"), model, "Inference: the argument", "a nerv.Model")
     local body, logits = model:body()
     local layers = { model:rearrangement() }
     self.logits, self.outputs = logits, body.dim_out[1]

@@ -280,6 +280,7 @@ end
 ---@param options? nerv.WriteOptions
 ---@param produce fun(writer: nerv.ArchiveWriter)
 function kaldi.write_with(wspecifier, options, produce)
+    check.that(type(produce) == "function", produce, "write_with: the third argument", "a function")
     close_after(Writer(wspecifier, options), produce)
 end
 

@@ -42,6 +42,7 @@ end
 ---@return nerv.Matrix global
 ---@return table<string, nerv.Matrix> by_speaker empty without `utt2spk`
 function transforms.gather_cmvn(rspecifier, utt2spk, options)
+    check.that(not utt2spk or class.is_type(utt2spk, "nerv.List"), utt2spk, "gather_cmvn: utt2spk", "a nerv.List")
     local global, by_speaker = nil, {}
     for key, frames in kaldi.each(rspecifier, options) do
         if frames:nrow() > 0 then

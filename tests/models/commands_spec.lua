@@ -188,6 +188,12 @@ describe("a model", function()
         assert.matches("priors from 100 frames", text, 1, true)
     end)
 
+    it("rules out a class without frames by Kaldi's very number", function()
+        fs.write(folder .. "/unseen", "[ 0 1 1 ]\n")
+        helpers.output(folder, "nerv forward --class-frame-counts=unseen m.safetensors ark:feats.ark ark:unseen.ark")
+        assert.equal(-2 ^ 64 + 2 ^ 40, nerv.kaldi.Archive("ark:" .. folder .. "/unseen.ark"):get("a"):get_elem(0))
+    end)
+
     it("replaces no input, under any name, and writes no file twice", function()
         local own = new_folder(model)
         helpers.output(own, "nerv copy ark:feats.ark ark,scp:f.ark,f.scp && nerv convert m.safetensors m.nnet")

@@ -124,6 +124,11 @@ describe("htk_io", function()
         end, '"u41"', "make 18", "takes 9")
     end)
 
+    it("blames the line of the config that is wrong", function()
+        local result = support.script('require("htk_io")\nlocal _ = nerv.TNetReader({}, { id = 3 })')
+        assert.matches("lua:2: TNetReader: id", result.stderr, 1, true)
+    end)
+
     it("trains a NERV config, whose model then runs on HTK files", function()
         helpers.output(folder, "nerv asr_trainer.lua config.lua out=run epochs=6 max_skipped=0")
         local accuracy = 0
