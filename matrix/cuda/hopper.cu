@@ -106,7 +106,8 @@ struct Choice {
             double block = pace.per_tile + way.lines * per_line + (log_splits > 0 ? SPLIT : 0);
             double time = block * nerv_ceil_div(way.blocks, multiprocessors);
             /* The backward pass runs beside the updates, which gain from any multiprocessors that it leaves. */
-            if (T::PASS == Pass::backward) time *= 1 + 0.6 * std::min(1.0, double(way.blocks) / multiprocessors);
+            double taken = std::min(1.0, double(way.blocks) / multiprocessors);
+            if (T::PASS == Pass::backward) time *= 1 + 1.2 * taken * taken;
             if (time < cost) cost = time, spread = way, run = launch_tiles<T>;
         }
     }

@@ -17,6 +17,7 @@ namespace {
 #include "matrix/cuda/reduce.cuh"
 #include "matrix/cuda/softmax.cuh"
 
+#include "matrix/cuda/loss.cuh"
 #include "matrix/cuda/product.cuh"
 #endif
 

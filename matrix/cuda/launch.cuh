@@ -58,7 +58,7 @@ struct Words {
 
 /* Moves the first `count` elements: in one access if that is all of them and they are aligned. */
 template <int N = PACK, Rows ROWS = Rows::any, class T>
-__device__ __forceinline__ Pack<T, N> load(const T *src, int count) {
+__device__ __forceinline__ Pack<T, N> load(const T *src, int count, T rest = 0) {
     /* The branches meet as words: taking those apart would wait for the data, and so for each load in turn. */
     Words<Pack<T, N>> words;
     Pack<T, N> pack;
@@ -66,7 +66,7 @@ __device__ __forceinline__ Pack<T, N> load(const T *src, int count) {
         words = *reinterpret_cast<const decltype(words) *>(src);
     } else {
 #pragma unroll
-        for (int k = 0; k < N; k++) pack.at[k] = k < count ? src[k] : T(0);
+        for (int k = 0; k < N; k++) pack.at[k] = k < count ? src[k] : rest;
         memcpy(&words, &pack, sizeof words);
     }
     memcpy(&pack, &words, sizeof pack);

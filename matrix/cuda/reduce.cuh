@@ -2,16 +2,14 @@
 
 void row_sum(const nerv_matrix *dst, const nerv_matrix *src) {
     for_each_row(src, [to = *dst, from = *src] __device__(const Team &team) {
-        real sum = Row(team, from).sum([](int64_t, real x) { return x; });
+        real sum = Row(team, from, 0).sum([](real x) { return x; });
         if (team.leads()) *real_row_of(&to, team.row) = sum;
     });
 }
 
 void row_max(const nerv_matrix *dst, const nerv_matrix *index, const nerv_matrix *src) {
     for_each_row(src, [to = *dst, at = optional(index), from = *src] __device__(const Team &team) {
-        Row row(team, from);
-        real max = row.max();
-        int64_t position = at.data ? row.position_of(max) : 0;
+        auto [max, position] = Row(team, from, -INFINITY).maximum(at.data);
         if (team.leads()) *real_row_of(&to, team.row) = max;
         if (team.leads() && at.data) *real_row_of(&at, team.row) = position;
     });

@@ -1,7 +1,7 @@
-/* Kernels that work on whole rows. A team of 1 to 1024 threads takes a row and holds it in registers, so that
+/* Kernels that work on whole rows. A team of 1 to 512 threads takes a row and holds it in registers, so that
  * several passes read memory once; what does not fit is read again. */
 
-constexpr int MAX_TEAM = 1024, HELD_PACKS = 4;
+constexpr int MAX_TEAM = 512, HELD_PACKS = ELEM_TYPE == NERV_BF16 ? 4 : 8;
 
 struct Team {
     int size, rank;
@@ -32,83 +32,116 @@ struct Team {
     }
 };
 
-/* A thread's share of its team's row. */
+/* The larger, or NaN if either is. */
+__device__ __forceinline__ real larger(real a, real b) {
+#if __CUDA_ARCH__ >= 800 && !defined(NERV_ELEMENT_double)
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+#else
+    return map_formula(NERV_MAP_max_elem, a, b, 0, 0);
+#endif
+}
+
+/* A thread's share of its team's row. The last pack is filled up with `neutral`, so that passes need no test per
+ * element. */
 struct Row {
     const Team &team;
     const elem *data;
+    elem neutral;
+    int held_columns;
     Pack<elem> held[HELD_PACKS];
 
-    __device__ __forceinline__ Row(const Team &team_, const nerv_matrix &m) : team(team_), data(row_of(&m, team.row)) {
+    __device__ __forceinline__ Row(const Team &team_, const nerv_matrix &m, real neutral_)
+        : team(team_), data(row_of(&m, team.row)), neutral(narrow(neutral_)),
+          held_columns(nerv_min(team.ncol, HELD_PACKS * PACK * team.size)) {
 #pragma unroll
         for (int p = 0; p < HELD_PACKS; p++)
-            if (column(p) < team.ncol) held[p] = load(data + column(p), count_at(column(p)));
+            if (column(p) < held_columns) held[p] = load(data + column(p), held_columns - column(p), neutral);
     }
 
     __device__ int column(int p) const { return (p * team.size + team.rank) * PACK; }
-    __device__ int count_at(int64_t col) const { return int(nerv_min(PACK, team.ncol - col)); }
 
-    /* Calls f(col, count, pack). */
+    /* Calls f(col, count, pack) on the packs that are held, whose counts may exceed PACK ... */
     template <class F>
-    __device__ __forceinline__ void each_pack(F f) const {
+    __device__ __forceinline__ void each_held(F f) {
 #pragma unroll
         for (int p = 0; p < HELD_PACKS; p++)
-            if (column(p) < team.ncol) f(int64_t(column(p)), count_at(column(p)), held[p]);
-#pragma unroll 2
-        for (int64_t col = column(HELD_PACKS); col < team.ncol; col += team.size * PACK)
-            f(col, count_at(col), load(data + col, count_at(col)));
+            if (column(p) < held_columns) f(column(p), held_columns - column(p), held[p]);
     }
 
-    /* Calls f(col, value). */
+    /* ... or on those that are not. */
     template <class F>
-    __device__ __forceinline__ void each(F f) const {
-        each_pack([&](int64_t col, int count, const Pack<elem> &x) {
+    __device__ __forceinline__ void each_beyond(F f) const {
+#pragma unroll 1
+        for (int64_t col = column(HELD_PACKS); col < team.ncol; col += team.size * PACK) {
+            int count = nerv_min(PACK, team.ncol - col);
+            Pack<elem> x = load(data + col, count, neutral);
+            f(col, count, x);
+        }
+    }
+
+    template <class F>
+    __device__ __forceinline__ void each_pack(F f) {
+        each_held(f), each_beyond(f);
+    }
+
+    /* Calls f(value), on neutral ones too. */
+    template <class F>
+    __device__ __forceinline__ void each(F f) {
+        each_pack([&](auto, int, const Pack<elem> &x) {
 #pragma unroll
-            for (int k = 0; k < PACK; k++)
-                if (k < count) f(col + k, widen(x.at[k]));
+            for (int k = 0; k < PACK; k++) f(widen(x.at[k]));
         });
     }
 
-    /* Writes f(col, value) to the same row of `dst`, which may be this matrix. */
+    /* Writes f(value) to the same row of `dst`, which may be this matrix. */
     template <class F>
-    __device__ __forceinline__ void write(const nerv_matrix &dst, F f) const {
-        each_pack([&](int64_t col, int count, const Pack<elem> &x) {
-            auto y = pack_of([&](int k) { return k < count ? narrow(f(col + k, widen(x.at[k]))) : elem(0); });
-            store(row_of(&dst, team.row) + col, y, count);
+    __device__ __forceinline__ void write(const nerv_matrix &dst, F f) {
+        each_pack([&, to = row_of(&dst, team.row)](auto col, int count, const Pack<elem> &x) {
+            store(to + col, pack_of([&](int k) { return narrow(f(widen(x.at[k]))); }), count);
         });
     }
 
-    /* The team's sum of f(col, value). */
+    /* The team's sum of f(value). */
     template <class F>
-    __device__ __forceinline__ real sum(F f) const {
+    __device__ __forceinline__ real sum(F f) {
         real total = 0;
-        each([&](int64_t col, real x) { total += f(col, x); });
+        each([&](real x) { total += f(x); });
         return team.sum(total);
     }
 
-    /* The largest value, or NaN if there is one. */
-    __device__ __forceinline__ real max() const {
-        auto larger = [](real a, real b) { return map_formula(NERV_MAP_max_elem, a, b, 0, 0); };
-        real largest = -INFINITY;
-        each([&](int64_t, real x) { largest = larger(largest, x); });
-        return team.reduce(largest, larger);
-    }
+    struct Maximum {
+        real value;       /* NaN if there is one */
+        int64_t position; /* its first place; -1 in an empty row */
+    };
 
-    /* The first place of what `max` gave; -1 in an empty row. */
-    __device__ __forceinline__ int64_t position_of(real largest) const {
+    __device__ __forceinline__ Maximum maximum(bool with_position) {
+        real own = -INFINITY;
+        int64_t own_col = column(0); /* of the first pack that holds it */
+        each_pack([&](auto col, int, const Pack<elem> &x) {
+            real next = own;
+#pragma unroll
+            for (int k = 0; k < PACK; k++) next = larger(next, widen(x.at[k]));
+            if (next != own && own == own) own_col = col;
+            own = next;
+        });
+        real largest = team.reduce(own, [](real a, real b) { return larger(a, b); });
+        if (!with_position) return {largest, -1};
         uint64_t first = UINT64_MAX;
-        each_pack([&](int64_t col, int count, const Pack<elem> &x) {
-            int found = PACK;
+        auto find = [&](auto col, int, const Pack<elem> &x) {
+            if (col != own_col) return;
 #pragma unroll
             for (int k = PACK - 1; k >= 0; k--)
-                if (widen(x.at[k]) == largest || isnan(widen(x.at[k]))) found = k;
-            if (found < count) first = min(first, uint64_t(col + found));
-        });
-        return team.reduce(first, [](uint64_t a, uint64_t b) { return min(a, b); });
+                if (widen(x.at[k]) == largest || isnan(widen(x.at[k]))) first = col + k;
+        };
+        if (own == largest || isnan(own)) own_col < held_columns ? each_held(find) : each_beyond(find);
+        return {largest, int64_t(team.reduce(first, [](uint64_t a, uint64_t b) { return min(a, b); }))};
     }
 };
 
 template <class F>
-__global__ void __launch_bounds__(MAX_TEAM) row_kernel(int64_t nrow, int64_t ncol, int log_size, F f) {
+__global__ void __launch_bounds__(MAX_TEAM, ELEM_TYPE == NERV_DOUBLE ? 1 : 2)
+    row_kernel(int64_t nrow, int64_t ncol, int log_size, F f) {
     int64_t row = (int64_t(blockIdx.x) * blockDim.x + threadIdx.x) >> log_size;
     int size = 1 << log_size;
     await_inputs();

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CACHED_PRODUCTS = 64 };
+enum { CACHED_PRODUCTS = 64, COPIED_BYTES = 1 << 20 };
 enum { A, B, C, SCRATCH, OPERAND_COUNT };
 
 /* All that a primitive depends on. It has no padding, so that it compares as bytes. */
@@ -25,11 +25,15 @@ typedef struct {
     size_t scratch_bytes;
 } prepared_product;
 
+typedef struct {
+    void *data;
+    int64_t bytes;
+} buffer;
+
 struct nerv_onednn_thread {
     dnnl_engine_t engine;
     dnnl_stream_t stream;
-    void *scratch;
-    size_t scratch_bytes;
+    buffer buffers[OPERAND_COUNT]; /* for dense copies of A and B, and for SCRATCH */
     prepared_product products[CACHED_PRODUCTS];
     unsigned next; /* to be replaced */
 };
@@ -127,18 +131,35 @@ static const prepared_product *find_or_prepare(nerv_onednn_thread *own, const pr
     return prepare(product, shape, own->engine) ? product : NULL;
 }
 
-static bool multiply(nerv_onednn_thread *own, const nerv_product_args *args) {
-    static const int roles[] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD};
-    product_shape shape = shape_of(args);
-    const prepared_product *product = find_or_prepare(own, &shape);
-    if (!product) return false;
-    if (product->scratch_bytes > own->scratch_bytes) {
-        free(own->scratch);
-        own->scratch = aligned_alloc(4096, (size_t)nerv_round_up((int64_t)product->scratch_bytes, 4096));
-        own->scratch_bytes = own->scratch ? product->scratch_bytes : 0;
-        if (!own->scratch) return false;
+/* NULL when memory is short. */
+static void *reserve(buffer *held, int64_t bytes) {
+    enum { PAGE = 4096 };
+    if (!held->data || bytes > held->bytes) {
+        free(held->data);
+        held->bytes = nerv_round_up(bytes + 1, PAGE);
+        held->data = aligned_alloc(PAGE, (size_t)held->bytes);
     }
-    void *data[] = {args->a->data, args->b->data, args->c->data, own->scratch};
+    return held->data;
+}
+
+/* oneDNN 2 keeps its fastest kernels for dense operands, so a view that fits the cache is worth copying. */
+static nerv_matrix dense_if_small(const nerv_matrix *m, buffer *held) {
+    int64_t row_bytes = m->ncol * nerv_type_size(m->type), bytes = m->nrow * row_bytes;
+    if (nerv_is_dense(m) || bytes > COPIED_BYTES || !reserve(held, bytes)) return *m;
+    nerv_matrix copy = nerv_wrap(m->device, m->type, held->data, m->nrow, m->ncol);
+    for (int64_t i = 0; i < m->nrow; i++) memcpy(nerv_at(&copy, i, 0), nerv_at(m, i, 0), (size_t)row_bytes);
+    return copy;
+}
+
+static bool multiply(nerv_onednn_thread *own, const nerv_product_args *given) {
+    static const int roles[] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST, DNNL_ARG_SCRATCHPAD};
+    nerv_matrix a = dense_if_small(given->a, &own->buffers[A]), b = dense_if_small(given->b, &own->buffers[B]);
+    nerv_product_args args = *given;
+    args.a = &a, args.b = &b;
+    product_shape shape = shape_of(&args);
+    const prepared_product *product = find_or_prepare(own, &shape);
+    if (!product || !reserve(&own->buffers[SCRATCH], (int64_t)product->scratch_bytes)) return false;
+    void *data[] = {a.data, b.data, args.c->data, own->buffers[SCRATCH].data};
     dnnl_exec_arg_t operands[OPERAND_COUNT];
     for (int operand = 0; operand < OPERAND_COUNT; operand++) {
         operands[operand] = (dnnl_exec_arg_t){roles[operand], product->operands[operand]};
@@ -179,7 +200,7 @@ void nerv_onednn_close(nerv_host *host) {
         for (int i = 0; i < CACHED_PRODUCTS; i++) discard(&own->products[i]);
         dnnl_stream_destroy(own->stream);
         dnnl_engine_destroy(own->engine);
-        free(own->scratch);
+        for (int operand = 0; operand < OPERAND_COUNT; operand++) free(own->buffers[operand].data);
         free(own);
     }
 }
