@@ -2,16 +2,10 @@
 -- each workload and precision. Four random batches, already on the device, take turns; the loss is never read.
 --   nerv [--device cpu] bench/train.lua --workloads dnn 440-1536x5-5999:relu:384 --precisions bf16
 local json = require("nerv.json")
-local nn = nerv.nn
-
-local NAMED = {
-    ["dnn-small"] = "429-512x3-256:sigmoid:256",
-    dnn = "429-2048x7-3001:sigmoid:256",
-    ["dnn-4096"] = "429-2048x7-3001:sigmoid:4096",
-}
+local workloads = nerv.include("workloads.lua")
 
 local parser = require("argparse")("bench/train.lua")
-parser:option("--workloads", "names, or INPUTS-WIDTHxDEPTH-CLASSES:ACTIVATION:BATCH"):args("+")
+parser:option("--workloads", "names, or " .. workloads.usage()):args("+")
 parser:option("--precisions"):args("+"):choices({ "fp32", "tf32", "bf16" })
 parser
     :option("--modes", "trainer, or script: NERV's three calls with new outputs for each batch")
@@ -20,58 +14,38 @@ parser
 parser:option("--seconds", "timed seconds per line", "1"):convert(tonumber)
 local options = parser:parse(arg)
 
-local function trainer_step(network, batches, labels)
-    local rows = labels:nrow()
-    local step = nerv.Step(network, "train", rows)
-    step:inputs(rows)[2]:convert(labels)
+local function trainer_step(network, size, batches, targets)
+    local step = nerv.Step(network, "train", batches[1]:nrow())
+    step:inputs(size)[2]:convert(targets)
     return function(i)
-        step:inputs(rows)[1]:convert(batches[i % 4 + 1])
-        step:run(rows)
+        step:inputs(size)[1]:convert(batches[i % 4 + 1])
+        step:run(size)
     end, step
 end
 
-local function script_step(network, batches, labels)
-    network:init(labels:nrow())
+local function script_step(network, size, batches, targets)
+    local batch = type(size) == "table" and { lengths = size } or nil
+    network:init(batches[1]:nrow())
     return function(i)
-        local input, output = { batches[i % 4 + 1], labels }, {}
+        local input, output = { batches[i % 4 + 1], targets }, {}
         local next_bp_err = { input[1]:create() }
-        network:propagate(input, output)
-        network:back_propagate({}, next_bp_err, input, output)
-        network:update({}, input, output)
-    end
-end
-
--- The values in play decide how much power a GPU draws, and so its clock; both sides must start alike.
-local function initialize_as_pytorch(network)
-    local params = network:get_params().params
-    for _, param in ipairs(network:get_params():sorted()) do
-        local bound = params[param.id:gsub("bias$", "weight")].trans:nrow() ^ -0.5
-        param.trans:fill_uniform(-bound, bound)
+        network:propagate(input, output, batch)
+        network:back_propagate({}, next_bp_err, input, output, batch)
+        network:update({}, input, output, batch)
     end
 end
 
 local function build_step(workload, precision, mode)
-    local inputs, width, depth, classes, activation, rows = (NAMED[workload] or workload):match(
-        "^(%d+)%-(%d+)x(%d+)%-(%d+):(%a+):(%d+)$"
-    )
-    if not (inputs and nn[activation]) then
-        parser:error("unknown workload " .. workload)
+    local network, size, targets = workloads.build(workload, precision)
+    local batches, rows = {}, 0
+    for _, length in ipairs(type(size) == "table" and size or { size }) do
+        rows = rows + length
     end
-    -- PyTorch's SGD at 0.01 with momentum 0.9 and weight decay 1e-6.
-    local gconf = { lrate = 0.1, momentum = 0.9, wcost = 1e-6, precision = precision }
-    local blocks, batches, labels = {}, {}, nerv.CuMatrixFloat(rows, 1)
-    for i = 1, depth do
-        blocks[i] = { nn.affine(tonumber(width)), nn[activation]() }
-    end
-    table.insert(blocks, nn.affine(tonumber(classes)))
     for i = 1, 4 do
-        batches[i] = nerv.CuMatrixFloat(rows, inputs)
+        batches[i] = nerv.CuMatrixFloat(rows, network.dim_in[1])
         batches[i]:fill_normal()
     end
-    labels:fill_uniform(0, classes - 0.5)
-    local network = nerv.with_loss(nerv.network(gconf, tonumber(inputs), blocks))
-    initialize_as_pytorch(network)
-    return (mode == "trainer" and trainer_step or script_step)(network, batches, labels:to(nil, "int"))
+    return (mode == "trainer" and trainer_step or script_step)(network, size, batches, targets)
 end
 
 local function median_ms(step)

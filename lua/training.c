@@ -1,47 +1,27 @@
 /* The fused ops that layers and optimizers are built on. Each takes a table named after its struct in ops.h. */
+#include "lua/fields.h"
 #include "lua/state.h"
 
 #include <string.h>
 
-static void check_table(lua_State *L, int index, const char *name) {
-    if (!lua_istable(L, index)) nerv_lua_reject(L, index, name, "a table");
-    luaL_checkstack(L, 32, NULL);
-}
-
-/* Pushes a field and returns its index. It stays on the stack, and so alive, for the rest of the call. */
-static int field(lua_State *L, int table, const char *name) {
-    lua_pushstring(L, name);
-    lua_rawget(L, table);
-    return lua_gettop(L);
-}
-
-static const nerv_matrix *matrix_field(lua_State *L, int table, const char *name) {
-    return nerv_lua_matrix(L, field(L, table, name), name);
-}
-
-static const nerv_matrix *opt_matrix_field(lua_State *L, int table, const char *name) {
-    return nerv_lua_opt_matrix(L, field(L, table, name), name);
-}
-
-static bool flag_field(lua_State *L, int table, const char *name) { return lua_toboolean(L, field(L, table, name)); }
-
 static nerv_update read_update(lua_State *L, int table) {
-    check_table(L, table, "the update");
+    nerv_lua_check_table(L, table, "the update");
     nerv_update update;
-    update.weight = matrix_field(L, table, "weight");
-    update.first = matrix_field(L, table, "first");
-    update.second = opt_matrix_field(L, table, "second");
-    update.rounded = opt_matrix_field(L, table, "rounded");
-    update.settings = matrix_field(L, table, "settings");
-    update.guard = opt_matrix_field(L, table, "guard");
-    update.scale = nerv_lua_number(L, field(L, table, "scale"), "scale");
-    update.steps = nerv_lua_opt_integer(L, field(L, table, "steps"), "steps", 0);
-    update.decays = flag_field(L, table, "decays");
+    update.weight = nerv_lua_matrix_field(L, table, "weight");
+    update.first = nerv_lua_matrix_field(L, table, "first");
+    update.second = nerv_lua_opt_matrix_field(L, table, "second");
+    update.rounded = nerv_lua_opt_matrix_field(L, table, "rounded");
+    update.settings = nerv_lua_matrix_field(L, table, "settings");
+    update.guard = nerv_lua_opt_matrix_field(L, table, "guard");
+    update.factor = nerv_lua_opt_matrix_field(L, table, "factor");
+    update.scale = nerv_lua_number(L, nerv_lua_field(L, table, "scale"), "scale");
+    update.steps = nerv_lua_opt_integer(L, nerv_lua_field(L, table, "steps"), "steps", 0);
+    update.decays = nerv_lua_flag_field(L, table, "decays");
     return update;
 }
 
 static nerv_map_op activation_field(lua_State *L, int table) {
-    int index = field(L, table, "activation");
+    int index = nerv_lua_field(L, table, "activation");
     if (lua_isnil(L, index)) return NERV_MAP_identity;
     for (int op = 0; op < NERV_MAP_COUNT && lua_type(L, index) == LUA_TSTRING; op++)
         if (strcmp(lua_tostring(L, index), nerv_map_signatures[op].name) == 0) return (nerv_map_op)op;
@@ -50,26 +30,26 @@ static nerv_map_op activation_field(lua_State *L, int table) {
 
 /* mul{a, b, c | update, ...} */
 static int l_product(lua_State *L) {
-    check_table(L, 1, "the argument");
+    nerv_lua_check_table(L, 1, "the argument");
     nerv_product_args args = {0};
     nerv_update update;
-    int update_index = field(L, 1, "update");
+    int update_index = nerv_lua_field(L, 1, "update");
     if (lua_isnil(L, update_index)) {
-        args.c = matrix_field(L, 1, "c");
+        args.c = nerv_lua_matrix_field(L, 1, "c");
     } else {
         update = read_update(L, update_index);
         args.update = &update;
     }
-    args.a = matrix_field(L, 1, "a");
-    args.b = matrix_field(L, 1, "b");
-    args.transpose_a = flag_field(L, 1, "transpose_a");
-    args.transpose_b = flag_field(L, 1, "transpose_b");
+    args.a = nerv_lua_matrix_field(L, 1, "a");
+    args.b = nerv_lua_matrix_field(L, 1, "b");
+    args.transpose_a = nerv_lua_flag_field(L, 1, "transpose_a");
+    args.transpose_b = nerv_lua_flag_field(L, 1, "transpose_b");
     args.alpha = 1;
-    args.beta = nerv_lua_opt_number(L, field(L, 1, "beta"), "beta", 0);
-    args.bias = opt_matrix_field(L, 1, "bias");
+    args.beta = nerv_lua_opt_number(L, nerv_lua_field(L, 1, "beta"), "beta", 0);
+    args.bias = nerv_lua_opt_matrix_field(L, 1, "bias");
     args.activation = activation_field(L, 1);
-    args.aux = opt_matrix_field(L, 1, "aux");
-    args.tf32 = flag_field(L, 1, "tf32");
+    args.aux = nerv_lua_opt_matrix_field(L, 1, "aux");
+    args.tf32 = nerv_lua_flag_field(L, 1, "tf32");
     NERV_TRY(L, nerv_product(&args, &err));
     return 0;
 }
@@ -91,26 +71,27 @@ static int l_spread_labels(lua_State *L) {
 
 /* cross_entropy{logits, labels | targets, ...} */
 static int l_cross_entropy(lua_State *L) {
-    check_table(L, 1, "the argument");
+    nerv_lua_check_table(L, 1, "the argument");
     nerv_cross_entropy_args args;
-    args.logits = matrix_field(L, 1, "logits");
-    args.labels = opt_matrix_field(L, 1, "labels");
-    args.targets = opt_matrix_field(L, 1, "targets");
-    args.weights = opt_matrix_field(L, 1, "weights");
-    args.log_likelihood = opt_matrix_field(L, 1, "log_likelihood");
-    args.gradient = opt_matrix_field(L, 1, "gradient");
-    args.tally = opt_matrix_field(L, 1, "tally");
-    args.guard = opt_matrix_field(L, 1, "guard");
-    args.weighs_tally = lua_toboolean(L, field(L, 1, "weighs_tally"));
-    args.site = lua_tostring(L, field(L, 1, "site"));
+    args.logits = nerv_lua_matrix_field(L, 1, "logits");
+    args.labels = nerv_lua_opt_matrix_field(L, 1, "labels");
+    args.targets = nerv_lua_opt_matrix_field(L, 1, "targets");
+    args.weights = nerv_lua_opt_matrix_field(L, 1, "weights");
+    args.log_likelihood = nerv_lua_opt_matrix_field(L, 1, "log_likelihood");
+    args.gradient = nerv_lua_opt_matrix_field(L, 1, "gradient");
+    args.tally = nerv_lua_opt_matrix_field(L, 1, "tally");
+    args.guard = nerv_lua_opt_matrix_field(L, 1, "guard");
+    args.weighs_tally = lua_toboolean(L, nerv_lua_field(L, 1, "weighs_tally"));
+    args.site = lua_tostring(L, nerv_lua_field(L, 1, "site"));
     NERV_TRY(L, nerv_cross_entropy(&args, &err));
     return 0;
 }
 
-/* tally(tally, losses [, guard]) */
+/* tally(tally, losses [, guard [, weights]]) */
 static int l_tally(lua_State *L) {
     const nerv_matrix *tally = nerv_lua_matrix(L, 1, "the tally"), *losses = nerv_lua_matrix(L, 2, "the losses");
-    NERV_TRY(L, nerv_tally(tally, nerv_lua_opt_matrix(L, 3, "the guard"), losses, &err));
+    const nerv_matrix *guard = nerv_lua_opt_matrix(L, 3, "the guard");
+    NERV_TRY(L, nerv_tally(tally, guard, losses, nerv_lua_opt_matrix(L, 4, "the weights"), &err));
     return 0;
 }
 

@@ -1,5 +1,6 @@
 ---Checks a layer's back_propagate and update against finite differences of its propagate, in double.
 local Layer = require("nerv.layer")
+local Shape = require("nerv.plan.shape")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local graphs = require("nerv.plan.graph")
@@ -10,6 +11,7 @@ local STEP, MAX_PROBES, ROWS = 1e-6, 64, 5
 
 ---@class nerv.GradcheckOptions
 ---@field rows? integer 5 by default
+---@field lengths? integer[] of utterances, in place of `rows`
 ---@field input? table<integer, nerv.Matrix> by port; random by default, with valid labels and targets for losses
 ---@field constant? table<integer, boolean> ports that have no gradient, besides those of cross-entropy targets
 ---@field tolerance? number 1e-6 by default, relative to the largest gradient in a matrix
@@ -18,7 +20,9 @@ local STEP, MAX_PROBES, ROWS = 1e-6, 64, 5
 ---@param wire nerv.Wire
 ---@return boolean
 local function is_constant(wire)
-    return wire.to ~= nil and wire.to.inputs[1] ~= wire and class.is_type(wire.to.layer, "nerv.SoftmaxCELayer")
+    return wire.to ~= nil
+        and wire.to.inputs[1] ~= wire
+        and (graphs.carries_labels(wire) or class.is_type(wire.to.layer, "nerv.SoftmaxCELayer"))
 end
 
 ---@param wire nerv.Wire
@@ -85,16 +89,19 @@ end
 ---@return number
 local function run(layer, double, options)
     local given, graph = options.input or {}, graphs.flatten(layer)
-    local rows = given[1] and given[1]:nrow() or options.rows or ROWS
+    local lengths = options.lengths or { given[1] and given[1]:nrow() or options.rows or ROWS }
+    local rows = Shape.check_lengths(lengths)
     local input, output, bp_err, next_bp_err = {}, {}, {}, {}
     for port, wire in ipairs(graph.inputs) do
-        input[port] = given[port] and matrix.copy_as(given[port], double) or sample(wire, double, rows, port)
-        next_bp_err[port] = double(rows, wire.width)
+        local height = Shape.measure(lengths, wire.stride or 1)
+        input[port] = given[port] and matrix.copy_as(given[port], double) or sample(wire, double, height, port)
+        next_bp_err[port] = double(height, wire.width)
     end
     for port, wire in ipairs(graph.outputs) do
-        output[port], bp_err[port] = double(rows, wire.width), sample(wire, double, rows, 1000 + port)
+        local height = Shape.measure(lengths, wire.stride or 1)
+        output[port], bp_err[port] = double(height, wire.width), sample(wire, double, height, 1000 + port)
     end
-    local batch = { rows = rows, training = true, same_noise = true }
+    local batch = { rows = rows, lengths = lengths, training = true, same_noise = true }
 
     ---The outputs weighted by bp_err, and the losses that have no output.
     local function objective()
@@ -144,7 +151,7 @@ end
 ---@return number error the largest, relative
 return function(layer, options)
     check.that(class.is_type(layer, "nerv.Layer"), layer, "gradcheck: the argument", "a layer")
-    check.known_keys(options or {}, { rows = 1, input = 1, constant = 1, tolerance = 1 }, "gradcheck")
+    check.known_keys(options or {}, { rows = 1, lengths = 1, input = 1, constant = 1, tolerance = 1 }, "gradcheck")
     local gconf, originals = layer.gconf or {}, {}
     local own_class, batch_size = gconf.cumat_type, layer.__batch_size or gconf.batch_size or ROWS
     local double = matrix.class(own_class and own_class.place or "compute", "double")

@@ -7,22 +7,33 @@ local matrix = require("nerv.matrix")
 ---What a layer's methods may take last. Without it, a layer behaves as in training.
 ---@class nerv.Batch
 ---@field rows? integer
+---@field lengths? integer[] the frames of each utterance, which lie end to end; by default all rows are one utterance
 ---@field training? boolean
 ---@field guard? nerv.Matrix tripped by a loss that is not finite; see ops.h
 ---@field same_noise? boolean asks random layers to draw what they drew last
+---@field layout? nerv.Layout for built-in layers of a plan whose matrices are padded: that of the first input ...
+---@field output_layout? nerv.Layout ... and that of the outputs
+---@field kept? table<string, nerv.Matrix> the buffers that the layer's `keeps` asks for
+---@field layouts? table<number, nerv.Layout> the plan's own, by stride
+
+---Gives the operands of a parameter's `learn`: the error, and unless it is a bias the input.
+---@alias nerv.Lesson fun(layer: any, bp_err: nerv.Matrix[], input: nerv.Matrix[], batch: nerv.Batch): any, any
 
 ---What the planner may assume of a built-in layer. All of them are safe to capture, keep no reference to their
 ---arguments, write all that they should, and skip an absent entry of `next_bp_err`.
 ---@class nerv.Traits
----@field backward_reads? "input"|"output" besides `bp_err`
+---@field backward_reads? "input"|"output"|"both" besides `bp_err`
 ---@field bf16? boolean its first input, and unless it is a loss all of its ports, may be bf16
 ---@field activation? string the element-wise op that it is
 ---@field affine? boolean
+---@field multiplies? boolean it is built on products, so like an affine layer it starts bf16
 ---@field cross_entropy? boolean
 ---@field loss? boolean its output is optional, and an absent `bp_err[1]` stands for ones
----@field trains? table<string, integer|false> parameter fields, each with the input that `learn` takes, if any
+---@field trains? table<string, integer|false|nerv.Lesson> parameter fields, each with the input that `learn` takes
+---@field sequence? boolean it needs `batch.layout`. Padding holds finite values, and its gradient must stay zero
 ---@field graph? boolean
----@field methods? function[]
+---@field own_update? function as the class defined it
+---@field methods? table<string, function>
 
 ---@class nerv.Layer
 ---@field id string
@@ -30,6 +41,12 @@ local matrix = require("nerv.matrix")
 ---@field dim_in integer[]
 ---@field dim_out integer[]
 ---@field capturable? boolean set by a layer whose methods only queue the same matrix ops at every step
+---@field sequence? boolean set by a user's layer that needs `batch.lengths`, and may then set the next two
+---@field stride? number it gives ceil(n / stride) rows for an utterance of n, or one for math.huge
+---@field utterance_ports? table<integer, true> inputs that have a row per utterance
+---@field context? integer the guard rows that a built-in sequence layer needs on each side
+---@field keeps? table<string, {width: integer, real?: boolean}> what such a layer keeps for each row until its update
+---@field plan? nerv.Plan
 ---@field negates_output? boolean it sends back the gradient of minus its output
 ---@field __conf table what it was built from, for model files
 ---@field __traits? nerv.Traits
@@ -133,15 +150,19 @@ end
 ---@param bp_err nerv.Matrix[]
 ---@param input nerv.Matrix[]
 ---@param _output? nerv.Matrix[]
----@param _batch? nerv.Batch
-function Layer:update(bp_err, input, _output, _batch)
+---@param batch? nerv.Batch
+function Layer:update(bp_err, input, _output, batch)
     local trains = self.__traits and self.__traits.trains
     for _, field in ipairs(trains and check.sorted_keys(trains) or {}) do
-        local port = assert(trains)[field]
-        self[field]:learn(
-            matrix.check(bp_err[1], "update: bp_err[1]"),
-            port and matrix.check(input[port], "update: input")
-        )
+        local source = assert(trains)[field]
+        if type(source) == "function" then
+            self[field]:learn(source(self, bp_err, input, assert(batch)))
+        else
+            self[field]:learn(
+                matrix.check(bp_err[1], "update: bp_err[1]"),
+                source and matrix.check(input[source], "update: input")
+            )
+        end
     end
 end
 
@@ -222,21 +243,66 @@ function Layer.prepare(layer, batch_size)
     layer:init(batch_size)
 end
 
+---NERV's three calls, each with the names of the lists that it takes before `batch`.
+local PHASES = {
+    propagate = { "input", "output" },
+    back_propagate = { "bp_err", "next_bp_err", "input", "output" },
+    update = { "bp_err", "input", "output" },
+}
+
+---A method that runs through a plan of the layer's own, unless a plan is calling it.
+---@param phase string
+---@param in_plan? function
+---@return function
+local function planned(phase, in_plan)
+    return function(self, ...)
+        local batch, lists = select(#PHASES[phase] + 1, ...), {}
+        if in_plan and batch and batch.layout then
+            return in_plan(self, ...)
+        end
+        for i, name in ipairs(PHASES[phase]) do
+            lists[name] = (select(i, ...))
+        end
+        require("nerv.plan").of(self, lists.input):call(phase, lists, batch)
+    end
+end
+
 ---Declares a built-in class's traits, once its methods are defined.
 ---@param cls any
 ---@param traits nerv.Traits
 function Layer.declare(cls, traits)
-    traits.methods = { cls.propagate, cls.back_propagate, cls.update }
-    cls.__traits = traits
+    traits.methods, traits.own_update, cls.__traits = {}, cls.update, traits
+    for phase in pairs(PHASES) do
+        if traits.graph or traits.sequence then
+            cls[phase] = planned(phase, traits.sequence and cls[phase] or nil)
+        end
+        traits.methods[phase] = cls[phase]
+    end
+    if traits.sequence then
+        local init = cls.init
+        function cls.init(self, batch_size)
+            self.plan = nil
+            init(self, batch_size)
+        end
+    end
 end
 
 ---A layer's traits, unless a script has replaced or overridden the methods that they describe.
 ---@param layer nerv.Layer
 ---@return nerv.Traits?
 function Layer.traits_of(layer)
-    local methods = layer.__traits and layer.__traits.methods
-    local intact = methods and layer.propagate == methods[1] and layer.back_propagate == methods[2]
-    return intact and layer.update == assert(methods)[3] and layer.__traits or nil
+    local traits = layer.__traits
+    for phase, method in pairs(traits and traits.methods or {}) do
+        traits = layer[phase] == method and traits or nil
+    end
+    return traits
+end
+
+---Whether a layer has to know where utterances begin.
+---@param layer nerv.Layer
+---@return boolean
+function Layer.is_sequential(layer)
+    return layer.sequence == true or layer.__traits ~= nil and layer.__traits.sequence == true
 end
 
 return Layer

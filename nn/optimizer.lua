@@ -56,6 +56,7 @@ end
 ---@class nerv.UpdateScope
 ---@field owner? table who will apply them
 ---@field rows integer by which gradients are divided
+---@field factor? nerv.Matrix double 1 x 1, by which they are multiplied too
 ---@field guard? nerv.Matrix
 ---@field direct table<nerv.Param, true> those with a single gradient, which need not be gathered
 ---@field gathered table the parameters that have gradients to apply, as a list and a set
@@ -167,6 +168,7 @@ function optimizer.step(param, rows, a, b)
         rounded = param.rounded and param:weights_as("bf16"),
         settings = optimizer.settings(gconf, weight.place),
         guard = guard,
+        factor = optimizer.scope and optimizer.scope.factor,
         scale = 1 / rows,
         steps = param.steps,
         decays = param.decays,

@@ -1,8 +1,9 @@
 ---One whole step of training or evaluation, as the trainer takes it. On a GPU the step is captured the second time
----that a batch size comes, and replayed from then on; a user's layer runs as Lua between the captured parts.
+---that a shape of batch comes, and replayed from then on; a user's layer runs as Lua between the captured parts.
 local Layer = require("nerv.layer")
 local Plan = require("nerv.plan")
 local Segment = require("nerv.plan.segment")
+local Shape = require("nerv.plan.shape")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
@@ -37,58 +38,60 @@ function Step:__init(network, mode, batch_size)
     self:init()
 end
 
-function Step:forget_captures()
-    for _, segment in ipairs(self.segments) do
-        segment.captures = {}
-    end
-end
-
 ---Begins a pass: resets the layers' statistics, and picks up any change to their options.
 function Step:init()
     Layer.prepare(self.network, self.plan.capacity)
-    self:forget_captures()
+    for _, segment in ipairs(not self.plan.gaps and self.segments or {}) do
+        segment:forget_captures() -- a user's captured layer may depend on anything
+    end
 end
 
----@param rows integer
----@return nerv.Values
-function Step:bind(rows)
-    local capacity = self.plan.capacity
+---@param size nerv.BatchSize
+---@return nerv.Shape
+---@return integer rows
+---@return integer[]? lengths
+function Step:bind(size)
+    local capacity, lengths = self.plan.capacity, type(size) == "table" and size or nil
+    local rows = lengths and Shape.check_lengths(lengths) or size --[[@as integer]]
     if not (type(rows) == "number" and rows % 1 == 0 and rows >= 1 and rows <= capacity) then
         check.that(false, rows, "the number of rows", "from 1 to " .. capacity)
     end
-    return self.plan:bind(rows)
+    return self.plan:bind(rows, lengths), rows, lengths
 end
 
 ---@param wires nerv.Wire[]
----@param rows integer
+---@param size nerv.BatchSize
 ---@return nerv.Matrix[]
-function Step:ports(wires, rows)
-    local values, list = self:bind(rows), {}
+function Step:ports(wires, size)
+    local shape, list = self:bind(size), {}
     for port, wire in ipairs(wires) do
-        list[port] = values[wire]
+        local m = shape.values[wire]
+        list[port] = m and shape.layouts and m:rows(0, shape.layouts[wire.stride].frames) or m
     end
     return list
 end
 
 ---The matrices to write the next batch into, each of the type that its layer works in.
----@param rows integer
+---@param size nerv.BatchSize
 ---@return nerv.Matrix[]
-function Step:inputs(rows)
-    return self:ports(self.plan.graph.inputs, rows)
+function Step:inputs(size)
+    return self:ports(self.plan.graph.inputs, size)
 end
 
 ---What the last step wrote; the output of a loss is left out.
----@param rows integer
+---@param size nerv.BatchSize
 ---@return nerv.Matrix[]
-function Step:outputs(rows)
-    return self:ports(self.plan.graph.outputs, rows)
+function Step:outputs(size)
+    return self:ports(self.plan.graph.outputs, size)
 end
 
----Runs the step on what has been written to `inputs(rows)`.
----@param rows integer
-function Step:run(rows)
-    local plan = self.plan
-    local values, batch = self:bind(rows), { rows = rows, training = self.training, guard = self.guard }
+---Runs the step on what has been written to `inputs(size)`.
+---@param size nerv.BatchSize
+function Step:run(size)
+    local plan, shape, rows, lengths = self.plan, self:bind(size)
+    local values = assert(shape.values)
+    local batch =
+        { rows = rows, lengths = lengths, layouts = shape.layouts, training = self.training, guard = self.guard }
     local captures = self.captures and not profile.enabled
     if self.unfinished and self.guard then
         self.guard:set_elem(TRIPPED, 0)
@@ -96,7 +99,7 @@ function Step:run(rows)
     local function run_segments()
         for _, segment in ipairs(self.segments) do
             if captures and segment.capturable then
-                segment:replay(values, batch)
+                segment:replay(values, batch, shape.layouts and shape or rows)
             else
                 segment:run(values, batch)
             end

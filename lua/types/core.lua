@@ -9,6 +9,7 @@
 ---@field rounded? nerv.Matrix
 ---@field settings nerv.Matrix
 ---@field guard? nerv.Matrix
+---@field factor? nerv.Matrix
 ---@field scale number
 ---@field steps? integer
 ---@field decays? boolean
@@ -45,6 +46,10 @@
 ---@field version string
 ---@field where fun(): string
 ---@field now fun(): number
+---layout.c
+---@field new_layout fun(place: nerv.Place, ...: integer): userdata, integer, nerv.Matrix
+---@field set_layout fun(layout: userdata, lengths: integer[])
+---@field repack fun(layout: userdata, action: "pad"|"unpad"|"clear", padded: nerv.Matrix, tight?: nerv.Matrix)
 ---device.c
 ---@field lane_count integer
 ---@field on_first_compute fun(open: fun())
@@ -79,7 +84,7 @@
 ---@field apply_gradient fun(update: nerv.UpdateArgs, gradient: nerv.Matrix)
 ---@field spread_labels fun(dst: nerv.Matrix, labels: nerv.Matrix, shares?: nerv.Matrix)
 ---@field cross_entropy fun(args: nerv.CrossEntropyArgs)
----@field tally fun(tally: nerv.Matrix, losses: nerv.Matrix, guard?: nerv.Matrix)
+---@field tally fun(tally: nerv.Matrix, losses: nerv.Matrix, guard?: nerv.Matrix, weights?: nerv.Matrix)
 ---@field row_sum nerv.UnaryOp
 ---@field column_sum nerv.UnaryOp
 ---@field guard_advance fun(guard: nerv.Matrix)

@@ -90,13 +90,15 @@ void cross_entropy(const nerv_cross_entropy_args *args) {
     label_loss(ce, nerv_cuda_fault_site(ce.logits.device, args->site, "the label of row", ce.logits.ncol));
 }
 
-void tally_losses(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses) {
+void tally_losses(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses,
+                  const nerv_matrix *weights) {
     auto *guard_values = static_cast<double *>(optional(guard).data);
-    for_each_pack<1>(losses->device, 1, losses->nrow, false,
-                     [to = *tally, from = *losses, guard_values] __device__(int64_t, int64_t i, int) {
-                         tally_row(static_cast<double *>(nerv_at(&to, i, 0)), guard_values, widen(*row_of(&from, i)),
-                                   false, 1);
-                     });
+    for_each_pack<1>(
+        losses->device, 1, losses->nrow, false,
+        [to = *tally, from = *losses, by = optional(weights), guard_values] __device__(int64_t, int64_t i, int) {
+            tally_row(static_cast<double *>(nerv_at(&to, i, 0)), guard_values, widen(*row_of(&from, i)), false,
+                      by.data ? widen(*row_of(&by, i)) : 1);
+        });
 }
 
 void guard_advance(const nerv_matrix *guard) {

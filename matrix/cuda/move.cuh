@@ -115,3 +115,18 @@ void one_hot(const nerv_matrix *dst, const nerv_matrix *labels) {
                          if (label >= 0) row_of(&m, row)[label] = narrow(1);
                      });
 }
+
+void repack(const nerv_repack_args *args) {
+    for_each_pack(args->padded->device, args->padded->nrow, args->padded->ncol, false,
+                  [layout = *args->layout, action = args->action, padded = *args->padded,
+                   tight = optional(args->tight)] __device__(int64_t row, int64_t col, int count) {
+                      elem *here = row_of(&padded, row) + col;
+                      if (layout.owner[row] < 0) {
+                          if (action != NERV_UNPAD) store(here, Pack<elem>{}, count);
+                      } else if (action != NERV_CLEAR_PADDING) {
+                          elem *there = row_of(&tight, nerv_tight_row(&layout, row)) + col;
+                          bool pads = action == NERV_PAD;
+                          store(pads ? here : there, load(pads ? there : here, count), count);
+                      }
+                  });
+}

@@ -4,6 +4,7 @@
 
 #include "matrix/generic/device.h"
 #include "matrix/generic/filterbank.h"
+#include "matrix/generic/layout.h"
 #include "matrix/generic/ops.h"
 #include "matrix/generic/sparse.h"
 
@@ -21,6 +22,7 @@ typedef struct {
     void (*scatter)(const nerv_matrix *dst, const nerv_matrix *src, const nerv_matrix *index);
     void (*rearrange)(const nerv_matrix *dst, const nerv_matrix *src, int64_t step);
     void (*one_hot)(const nerv_matrix *dst, const nerv_matrix *labels);
+    void (*repack)(const nerv_repack_args *args);
 
     void (*map)(const nerv_map_args *args);
     void (*random)(const nerv_random_args *args);
@@ -33,7 +35,8 @@ typedef struct {
     void (*softmax_grad)(const nerv_matrix *dx, const nerv_matrix *dy, const nerv_matrix *y);
     void (*spread_labels)(const nerv_matrix *dst, const nerv_matrix *labels, const nerv_matrix *shares);
     void (*cross_entropy)(const nerv_cross_entropy_args *args);
-    void (*tally)(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses);
+    void (*tally)(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses,
+                  const nerv_matrix *weights);
     void (*guard_advance)(const nerv_matrix *guard);
     void (*apply_gradient)(const nerv_update *update, const nerv_matrix *gradient);
     void (*product)(const nerv_product_args *args);

@@ -32,6 +32,11 @@ typedef struct {
 #define NERV_LIKE(name, m, role, other, other_name)                                                                    \
     ((nerv_operand){name, m, role, NERV_ONLY((other)->type), (other)->nrow, (other)->ncol, "like " other_name})
 
+/* An operand with a row for each of a layout's, and the layout itself, which such an op must list too. */
+#define NERV_PADDED(name, m, role, types, layout, ncol)                                                                \
+    ((nerv_operand){name, m, role, types, (layout)->rows, ncol, "to fit the layout"})
+#define NERV_LAYOUT(layout) NERV_LEADER("the layout", &(layout)->table, NERV_READ, NERV_ANY_TYPE)
+
 /* Checks that operands lie on the first one's device, have their types and shapes, and that nothing overlaps
  * an output. Then counts the outputs as written, and ties all to the recording in progress. */
 bool nerv_admit_list(const nerv_operand *operands, int count, nerv_error *err);

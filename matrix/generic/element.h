@@ -24,6 +24,11 @@ typedef double real;
 #define ELEM_TYPE NERV_INT
 #endif
 
+/* The name of the table of a family of layers' kernels, such as nerv_avx2_float_ctc. */
+#define NERV_JOIN(a, b) a##_##b
+#define NERV_JOIN_EXPANDED(a, b) NERV_JOIN(a, b)
+#define NERV_FAMILY(name) NERV_JOIN_EXPANDED(NERV_KERNELS, name)
+
 #define REAL_TYPE (sizeof(real) == sizeof(float) ? NERV_FLOAT : NERV_DOUBLE)
 
 #if defined(NERV_ELEMENT_bf16)

@@ -70,7 +70,7 @@ NERV_INLINE void tally_row(double *tally, double *guard, real loss, bool correct
 /* A nerv_update by value, fit to hand to a kernel. Absent matrices have NULL data. */
 typedef struct {
     nerv_matrix weight, first, second, rounded;
-    const double *settings, *guard;
+    const double *settings, *guard, *factor;
     double scale, steps;
     bool decays;
 } update_target;
@@ -82,6 +82,7 @@ NERV_INLINE update_target target_of(const nerv_update *update) {
                             optional(update->rounded),
                             (const double *)update->settings->data,
                             (const double *)optional(update->guard).data,
+                            (const double *)optional(update->factor).data,
                             update->scale,
                             (double)update->steps,
                             update->decays};
@@ -101,7 +102,7 @@ typedef struct {
 NERV_INLINE update_rule rule_of(const update_target *target) {
     const double *settings = target->settings;
     double lrate = settings[NERV_LRATE], momentum = settings[NERV_MOMENTUM], beta2 = settings[NERV_BETA2];
-    update_rule rule = {(real)target->scale,
+    update_rule rule = {(real)(target->scale * (target->factor ? *target->factor : 1)),
                         (real)momentum,
                         (real)(lrate * (1 - momentum)),
                         (real)(target->decays ? lrate * settings[NERV_WCOST] : 0),

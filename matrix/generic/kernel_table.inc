@@ -7,6 +7,7 @@ const nerv_kernels NERV_KERNELS = {
     .scatter = scatter,
     .rearrange = rearrange,
     .one_hot = one_hot,
+    .repack = repack,
 #ifndef NERV_ELEMENT_int
     .map = map,
     .random = fill_random,

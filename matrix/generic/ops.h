@@ -135,8 +135,10 @@ enum {
 /* Counts the step that has ended and resets the guard for the next. */
 bool nerv_guard_advance(const nerv_matrix *guard, nerv_error *err);
 
-/* Books a real column of losses as nerv_cross_entropy does its own, none as correct. The guard is optional. */
-bool nerv_tally(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses, nerv_error *err);
+/* Books a real column of losses as nerv_cross_entropy does its own, none as correct. The guard is optional, as is
+ * a column of weights. */
+bool nerv_tally(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses,
+                const nerv_matrix *weights, nerv_error *err);
 
 /* Distributions from sparse posteriors: dst[i][j] is the sum of shares[i][k] over the k with labels[i][k] = j. Labels
  * are integers, and those outside dst add nothing. Without `shares`, each counts 1. */
@@ -160,14 +162,15 @@ bool nerv_cross_entropy(const nerv_cross_entropy_args *args, nerv_error *err);
 /* Optimizer settings are a double 1 x NERV_SETTING_COUNT matrix on the device, so that replays see changes. */
 enum { NERV_LRATE, NERV_MOMENTUM, NERV_WCOST, NERV_BETA2, NERV_EPSILON, NERV_SETTING_COUNT };
 
-/* One step on one parameter, with g = scale * gradient.
+/* One step on one parameter, with g = scale * factor * gradient.
  *   SGD:   first = momentum first + g;  weight = (weight - lrate (1 - momentum) first) (1 - lrate wcost)
  *   AdamW: where `second` is given; momentum is its beta1. */
 typedef struct {
     const nerv_matrix *weight, *first, *second; /* real */
     const nerv_matrix *rounded;                 /* optional: receives the new weights as bf16 */
     const nerv_matrix *settings;
-    const nerv_matrix *guard; /* optional */
+    const nerv_matrix *guard;  /* optional */
+    const nerv_matrix *factor; /* optional double 1 x 1, for what changes between replays */
     double scale;
     int64_t steps; /* taken before this one, beyond those that the guard has counted */
     bool decays;   /* whether wcost applies */

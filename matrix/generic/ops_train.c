@@ -12,14 +12,16 @@ bool nerv_guard_advance(const nerv_matrix *guard, nerv_error *err) {
     return nerv_finish(guard->device, err);
 }
 
-bool nerv_tally(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses, nerv_error *err) {
+bool nerv_tally(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses,
+                const nerv_matrix *weights, nerv_error *err) {
     const nerv_operand operands[] = {
         {"the loss matrix", losses, NERV_READ, NERV_REALS, losses->nrow, 1, "a loss per row"},
         {"the tally", tally, NERV_WRITE, NERV_ONLY(NERV_DOUBLE), losses->nrow, 3, NULL},
+        NERV_LIKE("the weight matrix", weights, NERV_READ, losses, "the losses"),
         guard_operand(guard, NERV_WRITE),
     };
     if (!NERV_ADMIT(err, operands)) return false;
-    if (losses->nrow > 0) nerv_kernels_for(losses)->tally(tally, guard, losses);
+    if (losses->nrow > 0) nerv_kernels_for(losses)->tally(tally, guard, losses, weights);
     return nerv_finish(losses->device, err);
 }
 
@@ -66,6 +68,7 @@ bool nerv_admit_update(const nerv_update *update, const nerv_matrix *source, con
         NERV_LIKE("the second moment", update->second, NERV_WRITE, weight, "the weight"),
         {"the rounded weight", update->rounded, NERV_WRITE, NERV_ONLY(NERV_BF16), weight->nrow, weight->ncol, NULL},
         {"the setting list", update->settings, NERV_READ, NERV_ONLY(NERV_DOUBLE), 1, NERV_SETTING_COUNT, NULL},
+        {"the factor", update->factor, NERV_READ, NERV_ONLY(NERV_DOUBLE), 1, 1, NULL},
         guard_operand(update->guard, NERV_READ),
     };
     return NERV_ADMIT(err, operands);

@@ -131,3 +131,22 @@ static void one_hot(const nerv_matrix *dst, const nerv_matrix *labels) {
     fill(dst, 0);
     for (int64_t i = 0; i < dst->nrow; i++) row_of(dst, i)[(int64_t)nerv_read(labels, i, 0)] = narrow(1);
 }
+
+static void repack_rows(const void *job, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const nerv_repack_args *args = job;
+    size_t bytes = (size_t)args->padded->ncol * sizeof(elem);
+    for (int64_t row = begin; row < end; row++) {
+        elem *padded = row_of(args->padded, row);
+        if (args->layout->owner[row] < 0) {
+            if (args->action != NERV_UNPAD) memset(padded, 0, bytes);
+        } else if (args->tight) {
+            elem *tight = row_of(args->tight, nerv_tight_row(args->layout, row));
+            args->action == NERV_PAD ? memcpy(padded, tight, bytes) : memcpy(tight, padded, bytes);
+        }
+    }
+}
+
+static void repack(const nerv_repack_args *args) {
+    nerv_parallel(args->padded->device, repack_rows, args, args->layout->rows, args->tight ? args->padded->ncol : 1);
+}

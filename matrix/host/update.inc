@@ -1,8 +1,10 @@
 /* The optimizers' step, and the guard that can cancel it. */
 
-static void tally_losses(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses) {
+static void tally_losses(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses,
+                         const nerv_matrix *weights) {
     for (int64_t i = 0; i < losses->nrow; i++)
-        tally_row(nerv_at(tally, i, 0), optional(guard).data, widen(*row_of(losses, i)), false, 1);
+        tally_row(nerv_at(tally, i, 0), optional(guard).data, widen(*row_of(losses, i)), false,
+                  weights ? widen(*row_of(weights, i)) : 1);
 }
 
 static void guard_advance(const nerv_matrix *guard) { advance_guard(guard->data); }

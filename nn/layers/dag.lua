@@ -1,17 +1,14 @@
 local Layer = require("nerv.layer")
 local LayerRepo = require("nerv.layer_repo")
 local ParamRepo = require("nerv.param_repo")
-local Plan = require("nerv.plan")
 local check = require("nerv.check")
 local class = require("nerv.class")
-local matrix = require("nerv.matrix")
 local wiring = require("nerv.plan.wiring")
 
 ---A graph of layers. Graphs nest, and the outermost one plans and runs the whole.
 ---@class nerv.DAGLayer: nerv.Layer
 ---@field wiring nerv.Wiring
 ---@field batch_size? integer
----@field plan? nerv.Plan
 ---@overload fun(id: string, gconf: table, conf: table): nerv.DAGLayer
 local DAG = class("nerv.DAGLayer", "nerv.Layer")
 
@@ -54,43 +51,6 @@ function DAG:get_params()
         repos[i] = member.layer:get_params()
     end
     return ParamRepo.merge(repos)
-end
-
----@param input nerv.Matrix[]
----@return nerv.Plan
-function DAG:planned_for(input)
-    self:check(type(input) == "table", input, "input", "a list of matrices")
-    local first = matrix.check(input[1], ('layer "%s": input[1]'):format(self.id))
-    local real = matrix.class(first.place, first.element_type == "double" and "double" or "float")
-    if not (self.plan and self.plan:suits(real, first:nrow())) then
-        self.plan = Plan(self, "script", real, math.max(first:nrow(), self.batch_size or 0))
-    end
-    return self.plan
-end
-
----@param input nerv.Matrix[]
----@param output nerv.Matrix[]
----@param batch? nerv.Batch
-function DAG:propagate(input, output, batch)
-    self:planned_for(input):call("propagate", { input = input, output = output }, batch)
-end
-
----@param bp_err nerv.Matrix[]
----@param next_bp_err nerv.Matrix[]
----@param input nerv.Matrix[]
----@param output nerv.Matrix[]
----@param batch? nerv.Batch
-function DAG:back_propagate(bp_err, next_bp_err, input, output, batch)
-    local lists = { bp_err = bp_err, next_bp_err = next_bp_err, input = input, output = output }
-    self:planned_for(input):call("back_propagate", lists, batch)
-end
-
----@param bp_err nerv.Matrix[]
----@param input nerv.Matrix[]
----@param output nerv.Matrix[]
----@param batch? nerv.Batch
-function DAG:update(bp_err, input, output, batch)
-    self:planned_for(input):call("update", { bp_err = bp_err, input = input, output = output }, batch)
 end
 
 Layer.declare(DAG, { graph = true })

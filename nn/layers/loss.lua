@@ -23,7 +23,9 @@ function Loss:__init(id, gconf, conf)
 end
 
 function Loss:init()
-    self.settled = nil
+    for column in pairs(self.settled or {}) do
+        self.settled[column] = 0
+    end
     if self.tally then
         self.tally:fill(0)
     end
@@ -47,6 +49,15 @@ function Loss:tally_for(batch)
         self.tally = tally
     end
     return tally:nrow() == rows and tally or tally:rows(0, rows)
+end
+
+---A column that is 1 on frames and 0 on padding, if the batch has any.
+---@param prediction nerv.Matrix
+---@param batch? nerv.Batch
+---@return nerv.Matrix?
+function Loss.mask(prediction, batch)
+    local real = prediction.element_type == "double" and "double" or "float"
+    return batch and batch.layout and batch.layout:mask(matrix.class(prediction.place, real)) or nil
 end
 
 ---Makes columns of the tally readable and writable as fields.

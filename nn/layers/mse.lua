@@ -33,20 +33,21 @@ function MSE:propagate(input, output, batch)
     squares:mul_elem(squares, squares)
     core.row_sum(means, squares)
     means:div_scalar(means, width)
-    core.tally(self:tally_for(x), means, batch and batch.guard)
+    core.tally(self:tally_for(x), means, batch and batch.guard, Loss.mask(x, batch))
 end
 
 ---@param bp_err nerv.Matrix[] a weight per frame, if given
 ---@param next_bp_err nerv.Matrix[]
 ---@param input nerv.Matrix[]
-function MSE:back_propagate(bp_err, next_bp_err, input)
-    local scale = 2 / self.dim_in[1]
+---@param batch? nerv.Batch
+function MSE:back_propagate(bp_err, next_bp_err, input, _, batch)
+    local scale, weights = 2 / self.dim_in[1], bp_err and bp_err[1] or Loss.mask(input[1], batch)
     for port = 1, 2 do
         local dx = next_bp_err[port]
         if dx then
             dx:add(input[port], input[3 - port], scale, -scale)
-            if bp_err and bp_err[1] then
-                dx:scale_rows_by_col(bp_err[1])
+            if weights then
+                dx:scale_rows_by_col(weights)
             end
         end
     end

@@ -28,11 +28,15 @@ end
 ---Runs the fused op, for the results that `args` asks for.
 ---@param input nerv.Matrix[]
 ---@param args table
-function SoftmaxCE:compute(input, args)
+---@param batch? nerv.Batch
+function SoftmaxCE:compute(input, args, batch)
     args.logits, args.site = input[1], ('layer "%s"'):format(self.id)
     args[self.compressed and "labels" or "targets"] = matrix.check(input[2], "input[2]")
-    args.weights = self.dim_in[3] and matrix.check(input[3], "input[3]") or args.weights
-    args.weighs_tally = self.dim_in[3] ~= nil
+    args.weights = self.dim_in[3] and matrix.check(input[3], "input[3]") or args.weights or Loss.mask(input[1], batch)
+    args.weighs_tally = args.weights ~= nil
+    if self.dim_in[3] and batch and batch.layout then
+        batch.layout:clear_padding(input[3])
+    end
     core.cross_entropy(args)
     if self.dim_in[3] and args.log_likelihood then
         args.log_likelihood:scale_rows_by_col(input[3])
@@ -45,15 +49,20 @@ end
 ---@param gradient? nerv.Matrix the planner asks for this in the same pass
 function SoftmaxCE:propagate(input, output, batch, gradient)
     local tally, guard = self:tally_for(matrix.check(input[1], "input[1]")), batch and batch.guard
-    self:compute(input, { log_likelihood = output and output[1], gradient = gradient, tally = tally, guard = guard })
+    self:compute(
+        input,
+        { log_likelihood = output and output[1], gradient = gradient, tally = tally, guard = guard },
+        batch
+    )
 end
 
 ---@param bp_err nerv.Matrix[] a weight per frame, if given
 ---@param next_bp_err nerv.Matrix[]
 ---@param input nerv.Matrix[]
-function SoftmaxCE:back_propagate(bp_err, next_bp_err, input)
+---@param batch? nerv.Batch
+function SoftmaxCE:back_propagate(bp_err, next_bp_err, input, _, batch)
     if next_bp_err[1] then
-        self:compute(input, { gradient = next_bp_err[1], weights = bp_err and bp_err[1] })
+        self:compute(input, { gradient = next_bp_err[1], weights = bp_err and bp_err[1] }, batch)
         if self.dim_in[3] and bp_err and bp_err[1] then
             next_bp_err[1]:scale_rows_by_col(bp_err[1])
         end

@@ -3,6 +3,7 @@
 ---@class nerv.Buffer
 ---@field width integer
 ---@field storage string
+---@field stride number
 
 ---The index of the instruction after which each wire is dead.
 ---@param instructions nerv.Instruction[]
@@ -38,7 +39,8 @@ end
 local function take(free, wire)
     local best
     for i, buffer in ipairs(free) do
-        local fits = buffer.storage == wire.storage and buffer.width >= wire.width and buffer.width <= 2 * wire.width
+        local alike = buffer.storage == wire.storage and buffer.stride == wire.stride
+        local fits = alike and buffer.width >= wire.width and buffer.width <= 2 * wire.width
         if fits and not (best and free[best].width < buffer.width) then
             best = i
         end
@@ -56,7 +58,8 @@ return function(instructions, reuse, separate_phases)
         for _, wire in ipairs(instruction.uses) do
             if not wire.external and not buffers[wire] then
                 local shares = reuse and not wire.reserved and not (separate_phases and last[wire] == math.huge)
-                buffers[wire] = shares and take(free, wire) or { width = wire.width, storage = wire.storage }
+                buffers[wire] = shares and take(free, wire)
+                    or { width = wire.width, storage = wire.storage, stride = wire.stride }
                 dying[last[wire]] = dying[last[wire]] or {}
                 table.insert(dying[last[wire]], buffers[wire])
             end

@@ -1,11 +1,14 @@
 ---The flat form of a network: nested graphs opened up, every wire with its storage type, and casts between types.
 local Layer = require("nerv.layer")
+local check = require("nerv.check")
 local class = require("nerv.class")
 
 ---A matrix that passes from one layer to another, or its gradient.
 ---@class nerv.Wire
 ---@field width integer
 ---@field storage "real"|"bf16"|"int"
+---@field stride? number input frames per row; math.huge for a row per utterance
+---@field padded? boolean
 ---@field from? nerv.Node
 ---@field to? nerv.Node
 ---@field gradient? nerv.Wire absent where nobody would read it
@@ -18,6 +21,11 @@ local class = require("nerv.class")
 ---@field traits? nerv.Traits absent for a user's layer
 ---@field inputs nerv.Wire[]
 ---@field outputs nerv.Wire[]
+---@field stride number of its inputs
+---@field output_stride number
+---@field kept? table<string, nerv.Wire> for its layer's `keeps`
+---@field sees_lengths? boolean it is a user's layer in a padded plan, so its matrices differ from batch to batch
+---@field inherited? boolean it runs its class's built-in methods, which the layer's own have called
 ---@field params? nerv.MatrixParam[]
 ---@field goes_back? boolean its back_propagate has to run
 
@@ -47,21 +55,53 @@ Layer.declare(Cast, {})
 
 local graph = {}
 
+---@param stride number
+---@return string
+local function describe_stride(stride)
+    return stride == math.huge and "utterance" or stride == 1 and "frame" or stride .. " frames"
+end
+
+---Settles the strides of a node and of those of the graph's inputs that feed it.
+---@param node nerv.Node
+local function assign_strides(node)
+    local layer, sequential = node.layer, Layer.is_sequential(node.layer)
+    local per_utterance = sequential and layer.utterance_ports or {}
+    for port, wire in ipairs(node.inputs) do
+        node.stride = node.stride or not per_utterance[port] and wire.stride or nil
+    end
+    node.stride = node.stride or 1
+    for port, wire in ipairs(node.inputs) do
+        local needed = per_utterance[port] and math.huge or node.stride
+        wire.stride = wire.stride or needed
+        if wire.stride ~= needed then
+            local format = 'layer "%s": input %d has a row per %s; it needs a row per %s'
+            check.fail(format, node.name, port, describe_stride(wire.stride), describe_stride(needed))
+        end
+    end
+    local stride = sequential and layer.stride or 1
+    if stride ~= math.huge then
+        check.integer(stride, ('layer "%s": stride'):format(node.name), 1)
+    end
+    node.output_stride = node.stride * stride
+end
+
 ---Adds a layer's nodes to the list.
 ---@param nodes nerv.Node[]
 ---@param layer nerv.Layer
 ---@param inputs nerv.Wire[]
----@param as_graph? boolean opens a graph even if its class overrides our methods, which have called us
+---@param inherited? boolean takes the layer as built in even if its class overrides our methods, which have called us
 ---@return nerv.Wire[] outputs
-local function expand(nodes, layer, inputs, as_graph)
-    local traits, outputs = Layer.traits_of(layer), {}
-    if not (as_graph or traits and traits.graph) then
+local function expand(nodes, layer, inputs, inherited)
+    local traits, outputs = inherited and layer.__traits or Layer.traits_of(layer), {}
+    if not (traits and traits.graph) then
         local node = { name = tostring(layer.id), layer = layer, traits = traits, inputs = inputs, outputs = outputs }
+        node.inherited = inherited
+        assign_strides(node)
         for _, wire in ipairs(inputs) do
             wire.to = node
         end
         for port, width in ipairs((select(2, layer:get_dim()))) do
-            outputs[port] = { width = width, storage = "real", from = node }
+            outputs[port] = { width = width, storage = "real", stride = node.output_stride, from = node }
         end
         nodes[#nodes + 1] = node
         return outputs
@@ -87,14 +127,14 @@ local function expand(nodes, layer, inputs, as_graph)
 end
 
 ---@param layer nerv.Layer
----@param as_graph? boolean
+---@param inherited? boolean
 ---@return nerv.Graph
-function graph.flatten(layer, as_graph)
+function graph.flatten(layer, inherited)
     local flat = { nodes = {}, inputs = {} }
     for port, width in ipairs((layer:get_dim())) do
-        flat.inputs[port] = { width = width, storage = "real" }
+        flat.inputs[port] = { width = width, storage = "real", stride = port == 1 and 1 or nil }
     end
-    flat.outputs = expand(flat.nodes, layer, { unpack(flat.inputs) }, as_graph)
+    flat.outputs = { unpack(expand(flat.nodes, layer, { unpack(flat.inputs) }, inherited)) }
     return flat
 end
 
@@ -103,7 +143,7 @@ end
 ---@return boolean
 function graph.carries_labels(wire)
     local layer = wire.to and wire.to.inputs[2] == wire and wire.to.layer --[[@as nerv.SoftmaxCELayer]]
-    return layer and layer.compressed == true or false
+    return layer and (layer.compressed == true or wire.stride ~= wire.to.stride) or false
 end
 
 ---Products start bf16, and other layers only keep to it, so labels and losses that pass through one stay exact.
@@ -111,7 +151,7 @@ end
 ---@return boolean
 local function suits_bf16(node)
     local traits = node.traits or {}
-    local fed = traits.affine
+    local fed = traits.affine or traits.multiplies
     for _, wire in ipairs(node.inputs) do
         fed = fed or wire.storage == "bf16"
     end
@@ -146,6 +186,11 @@ function graph.assign_storage(flat, low, labels)
         for _, wire in ipairs(node.outputs) do
             wire.storage = in_bf16 and not traits.loss and "bf16" or "real"
         end
+        for name, kept in pairs(traits.sequence and node.layer.keeps or {}) do
+            local storage = in_bf16 and not kept.real and "bf16" or "real"
+            node.kept = node.kept or {}
+            node.kept[name] = { width = kept.width, storage = storage, stride = node.stride, padded = true }
+        end
     end
     for port, wire in ipairs(flat.outputs) do
         if wire.storage ~= "real" or not wire.from then
@@ -159,7 +204,8 @@ end
 ---@param node nerv.Node
 ---@return boolean
 function graph.is_trained(node)
-    return node.layer.update ~= Layer.update or (node.layer.__traits or {}).trains ~= nil
+    local traits, update = node.traits or {}, node.layer.update
+    return (node.layer.__traits or {}).trains ~= nil or (traits.own_update or update) ~= Layer.update
 end
 
 ---Gives a gradient to each wire behind which something is trained. A user's layer gets one for every input.
@@ -169,7 +215,8 @@ function graph.add_gradients(flat, all)
     local function add(wires)
         for _, wire in ipairs(wires) do
             if wire.storage ~= "int" and not wire.gradient then
-                wire.gradient = { width = wire.width, storage = wire.storage }
+                wire.gradient =
+                    { width = wire.width, storage = wire.storage, stride = wire.stride, padded = wire.padded }
             end
         end
     end
@@ -181,8 +228,8 @@ function graph.add_gradients(flat, all)
         end
         if behind or graph.is_trained(node) then
             add(node.outputs)
-            -- A user's layer may find its own gradients on the way back.
-            node.goes_back = behind or not node.traits
+            -- These layers may find their own gradients on the way back.
+            node.goes_back = behind or not node.traits or node.traits.sequence
         end
         if node.goes_back and not node.traits then
             add(node.inputs)

@@ -3,6 +3,7 @@
 ---  "train"     one step of all three, on inputs and outputs that the plan owns
 ---  "evaluate"  the forward pass alone, likewise
 local Layer = require("nerv.layer")
+local Shape = require("nerv.plan.shape")
 local assign_buffers = require("nerv.plan.buffers")
 local assign_lanes = require("nerv.plan.lanes")
 local check = require("nerv.check")
@@ -11,6 +12,7 @@ local core = require("nerv.core")
 local graphs = require("nerv.plan.graph")
 local matrix = require("nerv.matrix")
 local optimizer = require("nerv.optimizer")
+local padding = require("nerv.plan.padding")
 local precision = require("nerv.precision")
 local profile = require("nerv.profile")
 local program = require("nerv.plan.program")
@@ -30,10 +32,14 @@ local LARGE_BATCH = 1024
 ---@field params nerv.MatrixParam[] all that its layers hold
 ---@field direct table<nerv.Param, true> those that are updated as soon as their one gradient is known
 ---@field phases table<string, nerv.Instruction[]> by method name, or just `step`
----@field buffers nerv.Values at full capacity
----@field values table<integer, nerv.Values> by rows
----@field users nerv.Layer[] the layers that are not built in
----@field reached? table<string, integer> the rows with which each phase last ran
+---@field gaps? table<number, integer> guard rows by stride, if its matrices are padded
+---@field exact boolean its shapes are not rounded up
+---@field assigned table<nerv.Wire, nerv.Buffer>
+---@field heights table<number, integer> of the buffers, by stride
+---@field buffers nerv.Values
+---@field shapes table<integer|string, nerv.Shape>
+---@field users nerv.Node[] those whose layers are not built in
+---@field reached? table<string, nerv.Shape> that with which each phase last ran
 ---@overload fun(network: nerv.Layer, mode: nerv.PlanMode, real: nerv.MatrixClass, capacity: integer): nerv.Plan
 local Plan = class("nerv.plan.Plan")
 Plan.enabled = true
@@ -52,7 +58,7 @@ function Plan:classify_params(instructions)
                 uses[param] = (uses[param] or 0) + 1
             end
         end
-        self.users[#self.users + 1] = not node.traits and node.layer or nil
+        self.users[#self.users + 1] = not node.traits and node or nil
     end
     for _, instruction in ipairs(instructions) do
         local param = instruction.param
@@ -102,18 +108,26 @@ function Plan:append_finish(instructions)
         { name = "optimizer", phase = "update", run = run, uses = {}, capturable = capturable }
 end
 
----@param instructions nerv.Instruction[]
----@param mode nerv.PlanMode
-function Plan:allocate(instructions, mode)
+---Makes the buffers of a stride at least this high. Replacing them ends all shapes.
+---@param stride number
+---@param rows integer
+function Plan:reserve(stride, rows)
+    local before = self.heights[stride]
+    if before and rows <= before then
+        return
+    end
     local matrices = {}
-    self.buffers, self.values = {}, {}
-    for wire, buffer in pairs(assign_buffers(instructions, self.enabled, mode == "script")) do
-        local element_type = buffer.storage == "real" and self.real.element_type or buffer.storage
-        matrices[buffer] = matrices[buffer] or matrix.class(self.real.place, element_type)(self.capacity, buffer.width)
-        self.buffers[wire] = matrices[buffer]:cols(0, wire.width)
+    self.heights[stride], self.shapes = before and math.ceil(1.25 * rows) or rows, {}
+    for wire, buffer in pairs(self.assigned) do
+        if buffer.stride == stride then
+            local element_type = buffer.storage == "real" and self.real.element_type or buffer.storage
+            local cls = matrix.class(self.real.place, element_type)
+            matrices[buffer] = matrices[buffer] or cls(self.heights[stride], buffer.width)
+            self.buffers[wire] = matrices[buffer]:cols(0, wire.width)
+        end
     end
     for _, wire in ipairs(self.graph.outputs) do
-        if self.buffers[wire.gradient] then -- training minimises the sum of the outputs
+        if wire.stride == stride and self.buffers[wire.gradient] then -- training minimises the sum of the outputs
             self.buffers[wire.gradient]:fill(1)
         end
     end
@@ -131,6 +145,10 @@ function Plan:__init(network, mode, real, capacity)
     self.graph = graphs.flatten(network, script)
     local labels = network.gconf.float_labels and "real" or "int"
     graphs.assign_storage(self.graph, precision.resolve(self.precision, real) == "bf16", not script and labels or nil)
+    self.gaps, self.exact = padding.gaps(self.graph), script
+    if self.gaps then
+        padding.insert(self.graph, script)
+    end
     if trains then
         graphs.add_gradients(self.graph, script or not self.enabled)
     end
@@ -158,7 +176,23 @@ function Plan:__init(network, mode, real, capacity)
             in_order[#in_order + 1] = instruction
         end
     end
-    self:allocate(in_order, mode)
+    self.assigned, self.heights, self.buffers = assign_buffers(in_order, self.enabled, script), {}, {}
+    self:reserve(1, capacity)
+end
+
+---The "script" plan of a graph or a sequence layer, made anew unless its last one suits this input.
+---@param layer nerv.Layer
+---@param input nerv.Matrix[]
+---@return nerv.Plan
+function Plan.of(layer, input)
+    layer:check(type(input) == "table", input, "input", "a list of matrices")
+    local first = matrix.check(input[1], ('layer "%s": input[1]'):format(layer.id))
+    local real = matrix.class(first.place, first.element_type == "double" and "double" or "float")
+    if not (layer.plan and layer.plan:suits(real, first:nrow())) then
+        local batch_size = layer --[[@as nerv.DAGLayer]].batch_size
+        layer.plan = Plan(layer, "script", real, math.max(first:nrow(), batch_size or 0))
+    end
+    return layer.plan
 end
 
 ---@param real nerv.MatrixClass
@@ -169,31 +203,65 @@ function Plan:suits(real, rows)
     return unchanged and real == self.real and rows <= self.capacity
 end
 
----Lets the users' layers fit their own buffers to the batch.
----@param rows integer? by default those that `init` was given
-function Plan:resize_layers(rows)
-    for _, layer in ipairs(self.users) do
-        Layer.fit(layer, rows)
-    end
-end
-
+---Gives the users' layers the buffers that `init` made.
 function Plan:restore_layers()
-    self:resize_layers(nil)
+    for _, node in ipairs(self.users) do
+        Layer.fit(node.layer, nil)
+    end
 end
 
----The buffers, cut to a batch's rows.
 ---@param rows integer
----@return nerv.Values
-function Plan:bind(rows)
-    self:resize_layers(rows)
-    if not self.values[rows] then
-        local values = {}
-        for wire, buffer in pairs(self.buffers) do
-            values[wire] = buffer:rows(0, rows)
+---@param lengths? integer[]
+---@return nerv.Shape
+function Plan:shape_for(rows, lengths)
+    if not self.gaps then
+        if not self.shapes[rows] then
+            self.shapes = { [self.capacity] = self.shapes[self.capacity], [rows] = Shape(rows) }
         end
-        self.values = { [self.capacity] = self.values[self.capacity], [rows] = values }
+        return self.shapes[rows]
     end
-    return self.values[rows]
+    lengths = lengths or { rows }
+    local bounds, key = Shape.bounds(lengths, not self.exact and self.capacity or nil)
+    local shape = self.shapes[key]
+    if not shape then
+        shape = Shape.packed(self.real.place, bounds, self.gaps)
+        for stride, layout in pairs(shape.layouts) do
+            self:reserve(stride, layout.rows)
+        end
+        self.shapes = self.exact and {} or self.shapes
+        self.shapes[key] = shape
+    end
+    shape:set(lengths)
+    return shape
+end
+
+---Fits the buffers, the layouts and the users' layers to a batch.
+---@param rows integer
+---@param lengths? integer[]
+---@return nerv.Shape
+function Plan:bind(rows, lengths)
+    local shape = self:shape_for(rows, lengths)
+    for _, node in ipairs(self.users) do
+        Layer.fit(node.layer, shape.layouts and shape.layouts[node.stride].frames or rows)
+    end
+    if not shape.values then
+        shape.values = {}
+        for wire, buffer in pairs(self.buffers) do
+            shape.values[wire] = buffer:rows(0, shape:rows_of(wire))
+        end
+    end
+    return shape
+end
+
+---The stride of the rows by which gradients are divided: those of the first loss, or else of the first output.
+---@return number
+function Plan:loss_stride()
+    for _, node in ipairs(self.graph.nodes) do
+        if node.layer.__traits and node.layer.__traits.loss then
+            return node.stride
+        end
+    end
+    return self.graph.outputs[1] and self.graph.outputs[1].stride or 1
 end
 
 ---Runs instructions, naming the layer in any error.
@@ -238,10 +306,11 @@ function Plan:updating(batch, action)
             synced[param.gconf] = synced[param.gconf] or optimizer.settings(param.gconf, self.real.place)
         end
     end
-    optimizer.within(
-        { owner = self, rows = batch.rows, guard = batch.guard, direct = self.direct, gathered = {} },
-        action
-    )
+    local scope = { owner = self, rows = batch.rows, guard = batch.guard, direct = self.direct, gathered = {} }
+    if batch.layouts then
+        scope.rows, scope.factor = 1, batch.layouts[self:loss_stride()].share
+    end
+    optimizer.within(scope, action)
 end
 
 local PORTS = {
@@ -258,17 +327,23 @@ local PREVIOUS = { back_propagate = "propagate", update = "back_propagate" }
 ---@param batch? nerv.Batch
 function Plan:call(phase, lists, batch)
     local network, rows = self.network, lists.input[1]:nrow()
-    local values = setmetatable({}, { __index = self:bind(rows) })
+    local lengths = batch and batch.lengths
+    if lengths and Shape.check_lengths(lengths) ~= rows then
+        local format = 'layer "%s": the lengths add up to %d; they need to add up to %d, the rows of input[1]'
+        check.fail(format, network.id, Shape.check_lengths(lengths), rows)
+    end
+    local shape = self:bind(rows, lengths)
+    local values = setmetatable({}, { __index = shape.values })
     for name, list in pairs(lists) do
         network:check(type(list) == "table", list, name, "a list of matrices")
         for port, wire in ipairs(self.graph[PORTS[name].side]) do
-            local m, gradient = list[port], PORTS[name].gradient
+            local m, gradient, height = list[port], PORTS[name].gradient, shape:rows_of(wire)
             local optional = gradient or name == "output" and (phase ~= "propagate" or (wire.from.traits or {}).loss)
-            local fits = class.is_type(m, "nerv.Matrix") and m:nrow() == rows and m:ncol() == wire.width
+            local fits = class.is_type(m, "nerv.Matrix") and m:nrow() == height and m:ncol() == wire.width
             if not fits and (m or not optional) then
                 local where = ('layer "%s": %s[%d]'):format(network.id, name, port)
                 matrix.check(m, where)
-                check.fail("%s is %dx%d; it needs to be %dx%d", where, m:nrow(), m:ncol(), rows, wire.width)
+                check.fail("%s is %dx%d; it needs to be %dx%d", where, m:nrow(), m:ncol(), height, wire.width)
             end
             if not gradient or wire.gradient then
                 values[gradient and wire.gradient or wire] = m
@@ -277,10 +352,11 @@ function Plan:call(phase, lists, batch)
     end
 
     self.reached = phase ~= "propagate" and self.reached or {}
-    if PREVIOUS[phase] and self.reached[PREVIOUS[phase]] ~= rows then
+    if PREVIOUS[phase] and self.reached[PREVIOUS[phase]] ~= shape then
         check.fail('layer "%s": %s needs to follow %s on the same batch', network.id, phase, PREVIOUS[phase])
     end
-    batch = setmetatable({ rows = rows }, { __index = batch or { training = true } })
+    local own = { rows = rows, layouts = shape.layouts or false, layout = false }
+    batch = setmetatable(own, { __index = batch or { training = true } })
     if phase == "update" then
         self:updating(batch, function()
             self:run(self.phases.update, values, batch)
@@ -288,7 +364,7 @@ function Plan:call(phase, lists, batch)
     else
         self:run(self.phases[phase], values, batch)
     end
-    self.reached[phase] = rows
+    self.reached[phase] = shape
 end
 
 return Plan

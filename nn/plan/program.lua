@@ -33,21 +33,40 @@ end
 
 ---@param wires nerv.Wire[]
 ---@param values nerv.Values
+---@param layouts? table<number, nerv.Layout> cut the matrices to their real frames
 ---@return nerv.Matrix[]
-local function bound(wires, values)
+local function bound(wires, values, layouts)
     local list = {}
     for port, wire in ipairs(wires) do
-        list[port] = values[wire]
+        local m = values[wire]
+        list[port] = m and layouts and m:rows(0, layouts[wire.stride].frames) or m
     end
     return list
+end
+
+---The batch as one node of a padded plan sees it.
+---@param node nerv.Node
+---@param values nerv.Values
+---@param batch nerv.Batch
+---@return nerv.Batch
+local function batch_at(node, values, batch)
+    local layouts = assert(batch.layouts)
+    local own = { rows = layouts[node.stride].frames, lengths = layouts[node.stride].lengths }
+    if node.traits then
+        own.layout, own.output_layout, own.kept = layouts[node.stride], layouts[node.output_stride], {}
+        for name, wire in pairs(node.kept or {}) do
+            own.kept[name] = values[wire]
+        end
+    end
+    return setmetatable(own, { __index = batch })
 end
 
 ---@param nodes nerv.Node[] one, or those that are fused
 ---@param phase string
 ---@param lists nerv.Wire[][]
----@param run fun(values: nerv.Values, batch: nerv.Batch)
+---@param action fun(values: nerv.Values, batch: nerv.Batch)
 ---@return nerv.Instruction
-local function instruction(nodes, phase, lists, run)
+local function instruction(nodes, phase, lists, action)
     local node, uses = nodes[1], {}
     for _, list in ipairs(lists) do
         for _, wire in ipairs(list) do
@@ -56,8 +75,14 @@ local function instruction(nodes, phase, lists, run)
             wire.reserved = wire.reserved or not node.traits
         end
     end
+    for _, name in ipairs(check.sorted_keys(node.kept or {})) do
+        uses[#uses + 1] = node.kept[name]
+    end
+    local function run(values, batch)
+        action(values, batch.layouts and batch_at(node, values, batch) or batch)
+    end
     local name = ('layer "%s"'):format(node.name) .. (nodes[2] and (' with "%s"'):format(nodes[2].name) or "")
-    local capturable = node.traits ~= nil or node.layer.capturable == true
+    local capturable = node.traits ~= nil or node.layer.capturable == true and not node.sees_lengths
     return { name = name, phase = phase, run = run, uses = uses, capturable = capturable, nodes = nodes }
 end
 
@@ -68,13 +93,14 @@ end
 ---@return nerv.Instruction
 local function plain(node, phase, lists)
     local layer = node.layer
+    local methods = node.inherited and layer.__traits.methods or layer
     return instruction({ node }, phase, lists, function(values, batch)
         local arguments = {}
         for i, list in ipairs(lists) do
-            arguments[i] = bound(list, values)
+            arguments[i] = bound(list, values, node.sees_lengths and batch.layouts or nil)
         end
         arguments[#lists + 1] = batch
-        layer[phase](layer, unpack(arguments))
+        methods[phase](layer, unpack(arguments))
     end)
 end
 
@@ -135,8 +161,8 @@ local function backward(node, fuse, absorbed)
         end)
     end
     local reads = node.traits and (node.traits.backward_reads or "neither")
-    local inputs = (not reads or reads == "input") and node.inputs or {}
-    local outputs = (not reads or reads == "output") and node.outputs or {}
+    local inputs = (not reads or reads == "input" or reads == "both") and node.inputs or {}
+    local outputs = (not reads or reads == "output" or reads == "both") and node.outputs or {}
     return plain(node, "back_propagate", { gradients_of(node.outputs), gradients_of(node.inputs), inputs, outputs })
 end
 
@@ -147,14 +173,18 @@ local function updates(node)
     if not trains then
         return { plain(node, "update", { gradients_of(node.outputs), node.inputs, node.outputs }) }
     end
-    local list, dy = {}, node.outputs[1].gradient
+    local list, dy = {}, gradients_of(node.outputs)
     for i, field in ipairs(check.sorted_keys(trains)) do
-        local param, x = node.layer[field], node.inputs[trains[field]]
-        list[i] = instruction({ node }, "update", { { dy, x } }, function(values)
+        local param, source = node.layer[field], trains[field]
+        local lesson = type(source) == "function" and source
+        local inputs = lesson and node.inputs or { node.inputs[source] }
+        list[i] = instruction({ node }, "update", { dy, inputs }, function(values, batch)
             if node.layer[field] ~= param then
                 check.fail("%s has been replaced; that needs init or, for a nerv.Step, a new one", field)
+            elseif lesson then
+                return param:learn(lesson(node.layer, bound(dy, values), bound(inputs, values), batch))
             end
-            param:learn(check.that(values[dy], values[dy], "bp_err[1]", "a matrix"), values[x])
+            param:learn(check.that(values[dy[1]], values[dy[1]], "bp_err[1]", "a matrix"), values[inputs[1]])
         end)
         list[i].param, list[i].capturable = param, param:updates_as_standard()
     end

@@ -21,7 +21,7 @@ local GCONF_FIELDS = { "optimizer", "precision" }
 ---@field instructions nerv.Instruction[]
 ---@field layers table<nerv.Layer, true>
 ---@field params nerv.MatrixParam[]
----@field captures table<integer, nerv.Capture> by rows
+---@field captures table<integer|nerv.Shape, nerv.Capture> by rows or, in a padded plan, by shape
 ---@overload fun(plan: nerv.Plan, capturable: boolean): nerv.Segment
 local Segment = class("nerv.plan.Segment")
 
@@ -29,7 +29,12 @@ local Segment = class("nerv.plan.Segment")
 ---@param capturable boolean
 function Segment:__init(plan, capturable)
     self.plan, self.capturable = plan, capturable
-    self.instructions, self.layers, self.params, self.captures = {}, {}, {}, {}
+    self.instructions, self.layers, self.params = {}, {}, {}
+    self:forget_captures()
+end
+
+function Segment:forget_captures()
+    self.captures = setmetatable({}, { __mode = "k" })
 end
 
 ---Splits a plan's step wherever a layer needs Lua.
@@ -69,7 +74,11 @@ function Segment:assumptions()
     end
     for layer in pairs(self.layers) do
         for key, value in next, layer do
-            assume(layer, (type(value) ~= "table" or getmetatable(value)) and { key } or {})
+            local is_list = type(value) == "table" and not getmetatable(value)
+            assume(layer, (self.plan.gaps or not is_list) and { key } or {})
+            for i = 1, self.plan.gaps and is_list and #value or 0 do -- such a plan's captures outlive a pass
+                assume(value, { i })
+            end
         end
     end
     for _, param in ipairs(self.params) do
@@ -112,13 +121,13 @@ end
 ---Runs plainly, which creates whatever the layers and optimizers lack; the next time, captures; then replays.
 ---@param values nerv.Values
 ---@param batch nerv.Batch
-function Segment:replay(values, batch)
-    local rows = assert(batch.rows)
-    local capture = self.captures[rows]
+---@param key integer|nerv.Shape
+function Segment:replay(values, batch, key)
+    local capture = self.captures[key]
     if not (capture and hold(capture.assumptions)) then
-        self.captures[rows] = nil
+        self.captures[key] = nil
         self:run(values, batch)
-        self.captures[rows] = { assumptions = self:assumptions() }
+        self.captures[key] = { assumptions = self:assumptions() }
         return
     end
     for _, param in ipairs(self.params) do
@@ -128,7 +137,7 @@ function Segment:replay(values, batch)
     end
     if not capture.recording then
         capture = self:record(values, batch)
-        self.captures[rows] = capture
+        self.captures[key] = capture
     end
     for _, param in ipairs(capture.gathered) do
         optimizer.gathered(param)

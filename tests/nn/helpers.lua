@@ -95,19 +95,20 @@ function helpers.batch(gconf, index, rows, width, classes)
     return { x, (select(2, x:cols(0, math.min(width, classes)):rowmax_idx())) }
 end
 
-function helpers.run_step(step, batch)
-    local rows = batch[1]:nrow()
-    for port, input in ipairs(step:inputs(rows)) do
+function helpers.run_step(step, batch, lengths)
+    local size = lengths or batch[1]:nrow()
+    for port, input in ipairs(step:inputs(size)) do
         input:convert(batch[port])
     end
-    step:run(rows)
+    step:run(size)
 end
 
 -- NERV's three calls, on a network that ends in its losses.
-function helpers.run_calls(network, batch)
-    network:propagate(batch, {})
-    network:back_propagate({}, {}, batch, {})
-    network:update({}, batch, {})
+function helpers.run_calls(network, batch, lengths)
+    local about = lengths and { lengths = lengths }
+    network:propagate(batch, {}, about)
+    network:back_propagate({}, {}, batch, {}, about)
+    network:update({}, batch, {}, about)
 end
 
 -- Every parameter as a list of rows, by id.

@@ -5,7 +5,9 @@ local core = require("nerv.core")
 
 local VIEWS = { nrow = 1, ncol = 1, dim = 1, rows = 1, cols = 1, get_dataref_value = 1 }
 local READS = { get_elem = 1, to_table = 1, sum = 1, norm = 1 }
-local CORE_OPS = "mul apply_gradient cross_entropy tally row_sum column_sum softmax dropout guard_advance"
+local CORE_OPS = [[
+    mul apply_gradient cross_entropy tally row_sum column_sum softmax dropout guard_advance repack
+]]
 
 -- Returns a function that undoes it.
 return function()

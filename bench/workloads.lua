@@ -1,0 +1,74 @@
+-- The networks of bench/train.lua. A workload is a name from NAMED, or a description that one of FAMILIES matches.
+local nn = nerv.nn
+
+local NAMED = {
+    ["dnn-small"] = "429-512x3-256:sigmoid:256",
+    dnn = "429-2048x7-3001:sigmoid:256",
+    ["dnn-4096"] = "429-2048x7-3001:sigmoid:4096",
+}
+
+-- PyTorch's SGD at 0.01 with momentum 0.9 and weight decay 1e-6.
+local function sgd(precision)
+    return { lrate = 0.1, momentum = 0.9, wcost = 1e-6, precision = precision }
+end
+
+-- The values in play decide how much power a GPU draws, and so its clock; both sides must start alike.
+local function initialize_as_pytorch(network)
+    local params = network:get_params().params
+    for _, param in ipairs(network:get_params():sorted()) do
+        local weight = params[param.id:gsub("bias$", "weight")]
+        if weight and weight.decays then
+            local bound = weight.trans:nrow() ^ -0.5
+            param.trans:fill_uniform(-bound, bound)
+        end
+    end
+    return network
+end
+
+local function random_labels(rows, classes)
+    local labels = nerv.CuMatrixFloat(rows, 1)
+    labels:fill_uniform(0, classes - 0.5)
+    return labels:to(nil, "int")
+end
+
+-- Each family's `build` takes the precision and the captures of its `pattern`, with digits as numbers. It returns the
+-- network, the rows or utterance lengths of a batch, and the targets.
+local FAMILIES = {
+    {
+        usage = "INPUTS-WIDTHxDEPTH-CLASSES:ACTIVATION:BATCH",
+        pattern = "^(%d+)%-(%d+)x(%d+)%-(%d+):(%a+):(%d+)$",
+        build = function(precision, inputs, width, depth, classes, activation, rows)
+            local blocks = {}
+            for i = 1, depth do
+                blocks[i] = { nn.affine(width), assert(nn[activation], "unknown activation")() }
+            end
+            local body = nerv.network(sgd(precision), inputs, { blocks, nn.affine(classes) })
+            return nerv.with_loss(initialize_as_pytorch(body)), rows, random_labels(rows, classes)
+        end,
+    },
+}
+
+local workloads = {}
+
+function workloads.usage()
+    local forms = {}
+    for i, family in ipairs(FAMILIES) do
+        forms[i] = family.usage
+    end
+    return table.concat(forms, ", ")
+end
+
+function workloads.build(name, precision)
+    for _, family in ipairs(FAMILIES) do
+        local captures = { (NAMED[name] or name):match(family.pattern) }
+        if captures[1] then
+            for i, text in ipairs(captures) do
+                captures[i] = tonumber(text) or text
+            end
+            return family.build(precision, unpack(captures))
+        end
+    end
+    error("unknown workload " .. name, 0)
+end
+
+return workloads

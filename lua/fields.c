@@ -1,0 +1,24 @@
+#include "lua/fields.h"
+
+void nerv_lua_check_table(lua_State *L, int index, const char *name) {
+    if (!lua_istable(L, index)) nerv_lua_reject(L, index, name, "a table");
+}
+
+int nerv_lua_field(lua_State *L, int table, const char *name) {
+    luaL_checkstack(L, LUA_MINSTACK, name);
+    lua_pushstring(L, name);
+    lua_rawget(L, table);
+    return lua_gettop(L);
+}
+
+const nerv_matrix *nerv_lua_matrix_field(lua_State *L, int table, const char *name) {
+    return nerv_lua_matrix(L, nerv_lua_field(L, table, name), name);
+}
+
+const nerv_matrix *nerv_lua_opt_matrix_field(lua_State *L, int table, const char *name) {
+    return nerv_lua_opt_matrix(L, nerv_lua_field(L, table, name), name);
+}
+
+bool nerv_lua_flag_field(lua_State *L, int table, const char *name) {
+    return lua_toboolean(L, nerv_lua_field(L, table, name));
+}

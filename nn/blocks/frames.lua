@@ -1,0 +1,59 @@
+---The blocks that take each frame by itself.
+local Block = require("nerv.blocks.block")
+local check = require("nerv.check")
+
+local nn = Block.makers
+
+---@param width? integer by default the network's output width, which `nerv train` takes from the labels
+---@param options? {deviation?: number} of the initial weights; by default it suits the activation that follows
+---@return nerv.Block
+function nn.affine(width, options)
+    check.integer(width or 1, "affine: the width", 1)
+    check.known_keys(options or {}, { deviation = true }, "affine")
+    return Block.new("affine", "nerv.AffineLayer", function(self, builder, id, conf, outputs)
+        local size = width or builder.output_width
+        conf.dim_out =
+            { check.that(size, size, id .. ": the width", "given, since the network has no output width to take") }
+        self:add_affine_params(builder, id, conf, outputs, conf.dim_in[1], options and options.deviation)
+    end)
+end
+
+for name, class_name in pairs({ sigmoid = "Sigmoid", tanh = "Tanh", relu = "ReLU", softmax = "Softmax" }) do
+    ---@return nerv.Block
+    nn[name] = function()
+        return nn.layer("nerv." .. class_name .. "Layer")
+    end
+end
+
+---@param rate number
+---@return nerv.Block
+function nn.dropout(rate)
+    return nn.layer("nerv.DropoutLayer", { rate = rate })
+end
+
+---The sum of its inputs.
+---@param weights? number[]
+---@return nerv.Block
+function nn.sum(weights)
+    return Block.new("sum", "nerv.CombinerLayer", function(_, _, _, conf)
+        conf.lambda = weights or {}
+        for port = 1, weights and 0 or #conf.dim_in do
+            conf.lambda[port] = 1
+        end
+    end)
+end
+
+---Takes logits and a column of labels, or distributions as wide as the logits, and perhaps a column of frame weights.
+---It has no output.
+---@return nerv.Block
+function nn.softmax_ce()
+    return Block.new("ce", "nerv.SoftmaxCELayer", function(_, _, _, conf)
+        conf.compressed, conf.dim_out = conf.dim_in[2] == 1, {}
+    end)
+end
+
+---Takes a prediction and a target. It has no output.
+---@return nerv.Block
+function nn.mse()
+    return nn.layer("nerv.MSELayer", { dim_out = {} })
+end
