@@ -39,7 +39,7 @@ NERV_INLINE void activate(nerv_map_op op, elem *dst, const real *sums, const ele
 static void finish_span(const product_job *job, int64_t row, int64_t col, real *sums, int64_t count) {
     const nerv_product_args *args = &job->args;
     if (args->update) {
-        update_weights(&job->update, row, col, sums, count);
+        update_tile_row(&job->update, row, col, sums, count);
         return;
     }
     if (args->bias) {

@@ -41,6 +41,25 @@ static void update_weights(const update_job *job, int64_t row, int64_t col, cons
     }
 }
 
+NERV_INLINE void prefetch_below(const nerv_matrix *m, int64_t row, int64_t col, int64_t count) {
+    if (!m->data || row + 1 >= m->nrow) return;
+    const char *start = nerv_at(m, row + 1, col);
+    for (int64_t at = 0; at < count * nerv_type_size(m->type); at += 64) __builtin_prefetch(start + at, 1);
+}
+
+/* As update_weights. A tile's rows are too short for the CPU to learn their pattern, so each fetches the next. */
+static void update_tile_row(const update_job *job, int64_t row, int64_t col, const real *gradient, int64_t count) {
+    enum { PIECE = 64 };
+    for (int64_t j = 0; j < count; j += PIECE) {
+        int64_t piece = nerv_min(PIECE, count - j);
+        prefetch_below(&job->target.weight, row, col + j, piece);
+        prefetch_below(&job->target.first, row, col + j, piece);
+        prefetch_below(&job->target.second, row, col + j, piece);
+        prefetch_below(&job->target.rounded, row, col + j, piece);
+        update_weights(job, row, col + j, gradient + j, piece);
+    }
+}
+
 static void update_span(const void *job, int64_t row, int64_t col, int64_t count) {
     const update_job *update = job;
     if (update->gradient->nrow == update->target.weight.nrow && ELEM_TYPE == REAL_TYPE) {
