@@ -40,6 +40,8 @@ struct Tile {
      * are free from the start, so that the reads overlap the product. */
     static constexpr int READ_REGISTERS = PER_MULTIPROCESSOR == 1 || M == 64 ? 64 : 32;
     static constexpr bool READS_EARLY = M + N <= 192;
+    /* Through a long backward product, the next one's waiting blocks would hold room that the updates can use. */
+    static constexpr bool RELEASES_LATE = TF32 && PASS == Pass::backward;
 };
 
 struct HopperJob {
@@ -306,12 +308,13 @@ __global__ void __launch_bounds__(T::THREADS, T::PER_MULTIPROCESSOR)
     }
     Epilogue<T> epilogue(job, ring.stages, row, col);
     __syncthreads();
-    await_inputs();
+    await_inputs(!T::RELEASES_LATE);
 
     auto sync_sums = [&] { job.log_splits > 0 ? sync_cluster() : sync_all(); };
     if (works) {
         epilogue.begin();
         multiply_ring<T>(ring, end - begin);
+        if (T::RELEASES_LATE) release_next();
         if (!T::READS_EARLY) epilogue.read_batch(0);
         sync_sums();
         if (!T::UPDATES || !skipped) epilogue.finish(update_rule(rule));

@@ -2,12 +2,19 @@
 
 constexpr int BLOCK = 256, WARP = 32;
 
-/* Every kernel calls this before it touches memory. From Hopper on, a kernel is launched while the one before it
- * still runs, which hides the gap between them; here it waits for that one's results and lets the next launch. */
-__device__ __forceinline__ void await_inputs() {
+/* From Hopper on, a kernel can be launched while the one before it still runs, which hides the gap between them. */
+__device__ __forceinline__ void release_next() {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
+}
+
+/* Every kernel calls this before it touches memory, to wait for the results of the one before it. */
+__device__ __forceinline__ void await_inputs(bool releases_next = true) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+    if (releases_next) release_next();
 }
 
 struct Shape {
