@@ -17,6 +17,7 @@ end
 require("nerv.corpus")
 require("nerv.error_rate")
 require("nerv.sparse")
+require("nerv.tokens")
 
 ---@class nerv
 ---@field [string] any a class, by the name that follows "nerv."

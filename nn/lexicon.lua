@@ -1,0 +1,89 @@
+---A pronouncing dictionary in the style of CMU's or Kaldi's: lines of a word and its phones (docs/decoding.md).
+local List = require("nerv.list")
+local check = require("nerv.check")
+local class = require("nerv.class")
+
+---@class nerv.Lexicon
+---@field name string what messages call it
+---@field words string[] in the order of the file
+---@field pronunciations table<string, string[]> each word's, in that order, as phones with spaces between
+---@overload fun(path: string): nerv.Lexicon
+local Lexicon = class("nerv.Lexicon")
+
+---@private
+---@param word string
+---@param phones string
+function Lexicon:add(word, phones)
+    local known = self.pronunciations[word]
+    if not known then
+        self.words[#self.words + 1], self.pronunciations[word] = word, { phones }
+        return
+    end
+    for _, other in ipairs(known) do
+        if other == phones then
+            return
+        end
+    end
+    known[#known + 1] = phones
+end
+
+---@param line string
+---@return string word without CMU's "(2)"
+---@return string phones without the probability of a lexiconp.txt, a comment, or disambiguation symbols such as "#1"
+local function parse(line)
+    local word, phones = line:gsub("[ \t]+", " "):match("^([^ ]+)(.*)$")
+    phones = phones:gsub(" #.*", ""):gsub("^ %d*%.%d+ ", " "):gsub("^ %d[.%d]*e%-%d+ ", " ")
+    return word:match("^(.+)%(%d+%)$") or word, phones:sub(2)
+end
+
+---@param path string
+function Lexicon:__init(path)
+    self.name = check.that(type(path) == "string", path, "Lexicon: the path", "a string")
+    self.words, self.pronunciations = {}, {}
+    for line, number in List.lines(path) do
+        if not line:find("^;;;") then
+            local word, phones = parse(line)
+            if phones == "" then
+                check.fail('%s:%d: "%s" stands alone; its pronunciation needs to follow', path, number, word)
+            end
+            self:add(word, phones)
+        end
+    end
+    if #self.words == 0 then
+        check.fail("%s is empty; a lexicon needs lines of a word and its pronunciation", path)
+    end
+end
+
+---@param given nerv.Lexicon|string a lexicon or its path
+---@param name string
+---@return nerv.Lexicon
+function Lexicon.from(given, name)
+    if type(given) == "string" then
+        return Lexicon(given)
+    end
+    return check.that(class.is_type(given, "nerv.Lexicon"), given, name, "a path or a nerv.Lexicon")
+end
+
+---@return string text a line for each pronunciation
+function Lexicon:serialize()
+    local lines = {}
+    for _, word in ipairs(self.words) do
+        for _, phones in ipairs(self.pronunciations[word]) do
+            lines[#lines + 1] = word .. " " .. phones .. "\n"
+        end
+    end
+    return table.concat(lines)
+end
+
+---@param text string from `serialize`
+---@param name string
+---@return nerv.Lexicon
+function Lexicon.deserialize(text, name)
+    local lexicon = setmetatable({ name = name, words = {}, pronunciations = {} }, Lexicon --[[@as table]])
+    for word, phones in text:gmatch("([^ \n]+) ([^ \n][^\n]*)") do
+        lexicon:add(word, phones)
+    end
+    return lexicon
+end
+
+return Lexicon
