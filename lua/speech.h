@@ -12,6 +12,7 @@ extern const nerv_handle_type nerv_mlf_handle;      /* nerv_mlf */
 void nerv_lua_open_features(lua_State *L);
 void nerv_lua_open_lists(lua_State *L);
 void nerv_lua_open_archives(lua_State *L);
+void nerv_lua_open_decoder(lua_State *L);
 void nerv_lua_open_loader(lua_State *L);
 
 #endif

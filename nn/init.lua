@@ -15,6 +15,7 @@ for name in ("activations affine affine_recurrent combiner dag dropout fixed mse
     require("nerv.layers." .. name)
 end
 require("nerv.corpus")
+require("nerv.decoder")
 require("nerv.error_rate")
 require("nerv.sparse")
 require("nerv.tokens")

@@ -7,7 +7,7 @@ local class = require("nerv.class")
 ---@field name string what messages call it
 ---@field words string[] in the order of the file
 ---@field pronunciations table<string, string[]> each word's, in that order, as phones with spaces between
----@overload fun(path: string): nerv.Lexicon
+---@overload fun(path: string, words_only?: boolean): nerv.Lexicon
 local Lexicon = class("nerv.Lexicon")
 
 ---@private
@@ -37,16 +37,17 @@ local function parse(line)
 end
 
 ---@param path string
-function Lexicon:__init(path)
+---@param words_only? boolean each word stands for its own pronunciation, and the file needs none
+function Lexicon:__init(path, words_only)
     self.name = check.that(type(path) == "string", path, "Lexicon: the path", "a string")
     self.words, self.pronunciations = {}, {}
     for line, number in List.lines(path) do
         if not line:find("^;;;") then
             local word, phones = parse(line)
-            if phones == "" then
+            if phones == "" and not words_only then
                 check.fail('%s:%d: "%s" stands alone; its pronunciation needs to follow', path, number, word)
             end
-            self:add(word, phones)
+            self:add(word, words_only and word or phones)
         end
     end
     if #self.words == 0 then
@@ -56,10 +57,11 @@ end
 
 ---@param given nerv.Lexicon|string a lexicon or its path
 ---@param name string
+---@param words_only? boolean
 ---@return nerv.Lexicon
-function Lexicon.from(given, name)
+function Lexicon.from(given, name, words_only)
     if type(given) == "string" then
-        return Lexicon(given)
+        return Lexicon(given, words_only)
     end
     return check.that(class.is_type(given, "nerv.Lexicon"), given, name, "a path or a nerv.Lexicon")
 end

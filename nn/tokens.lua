@@ -110,11 +110,11 @@ end
 
 ---Every way in which a word can be spelled in tokens.
 ---@param word string
----@param lexicon? nerv.Lexicon in place of the tokens' own
+---@param lexicon? nerv.Lexicon for phones, in place of the tokens' own
 ---@return integer[][]? spellings
 ---@return string? why there is none
 function Tokens:spell(word, lexicon)
-    lexicon = lexicon or self.lexicon
+    lexicon = self.lexicon and (lexicon or self.lexicon)
     local spellings = {}
     if lexicon then
         for i, phones in ipairs(lexicon.pronunciations[word] or {}) do

@@ -123,6 +123,11 @@
 ---@field count_edits fun(reference: any, hypothesis: any): integer, integer, integer
 ---@field open_cursor fun(content: nerv.Content, archive?: string): any
 ---@field open_sink fun(name: string, options: table): any
+---decoder.c
+---@field read_arpa fun(path: string): any
+---@field restore_ngrams fun(order: integer, words: string, table: nerv.Matrix): any
+---@field search_graph fun(token_count: integer, arcs: integer[], lookahead: number[], lm_words: integer[]): any
+---@field start_search fun(graph: any, ngrams: any, options: table<string, number>): any
 ---loader.c
 ---@field open_dataset fun(description: table): any
 local core = {}

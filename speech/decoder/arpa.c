@@ -1,0 +1,150 @@
+/* Reads an ARPA file in one pass, into a table that its header sizes. */
+#include "speech/decoder/arpa.h"
+
+#include "speech/io/lines.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* An n-gram waits for this many more before it enters the table, while its slot comes in from memory. */
+enum { WAITING = 16 };
+
+static const int64_t MOST_NGRAMS = INT64_C(1) << 40;
+
+typedef struct {
+    nerv_ngrams *model;
+    nerv_lines lines;
+    char *text; /* the line in hand, or NULL at the end */
+    int64_t counts[NERV_MAX_ORDER + 1], total;
+    int32_t words[NERV_MAX_ORDER]; /* of the last n-gram */
+    struct {
+        nerv_ngram ngram;
+        int64_t line;
+    } waiting[WAITING];
+} reader;
+
+#define fail_on_line(r, line, err, ...)                                                                                \
+    (nerv_set_error(err, __VA_ARGS__), nerv_fail_at(err, "%s:%" PRId64, (r)->lines.input.name, line))
+#define fail_here(r, err, ...) fail_on_line(r, (r)->lines.number, err, __VA_ARGS__)
+
+static bool next_line(reader *r, nerv_error *err) { return nerv_lines_next(&r->text, &r->lines, err); }
+
+static bool expect(const reader *r, const char *needed, nerv_error *err) {
+    if (!r->text) return nerv_fail(err, "%s is cut short: it ends where %s is needed", r->lines.input.name, needed);
+    return strcmp(r->text, needed) == 0 || fail_here(r, err, "found \"%.60s\" where %s is needed", r->text, needed);
+}
+
+/* A preamble may describe the format, so only a line that holds nothing else starts the model. */
+static bool skip_preamble(reader *r, nerv_error *err) {
+    do {
+        if (!next_line(r, err)) return false;
+    } while (r->text && strcmp(r->text, "\\data\\") != 0);
+    return r->text || nerv_fail(err, "%s has no line that is \\data\\; an ARPA file is needed", r->lines.input.name);
+}
+
+static bool read_counts(reader *r, nerv_error *err) {
+    for (int *order = &r->model->order; next_line(r, err); ++*order) {
+        if (*order > 0 && (!r->text || *r->text == '\\')) return true;
+        char *rest = r->text ? r->text : "";
+        bool named = strncmp(rest, "ngram", 5) == 0 && strtol(rest + 5, &rest, 10) == *order + 1;
+        rest += strspn(rest, " \t");
+        int64_t count = named && *rest == '=' && rest[1] ? strtoll(rest + 1, &rest, 10) : -1;
+        if (count < 0 || count > MOST_NGRAMS || *rest)
+            return fail_here(r, err, "found \"%.60s\" where \"ngram %d=COUNT\" is needed", r->text ? r->text : "",
+                             *order + 1);
+        if (*order == NERV_MAX_ORDER) return fail_here(r, err, "the order needs to be at most %d", NERV_MAX_ORDER);
+        r->counts[*order + 1] = count;
+        r->total += count;
+    }
+    return false;
+}
+
+/* Plain decimals, which nearly all are, take a tenth of strtod's time. */
+static double parse_number(const char *field) {
+    const char *c = field + (*field == '-'), *start = c;
+    double digits = 0, scale = 1;
+    for (; *c >= '0' && *c <= '9'; c++) digits = 10 * digits + (*c - '0');
+    if (*c == '.' && c > start)
+        for (c++; *c >= '0' && *c <= '9'; c++, scale *= 10) digits = 10 * digits + (*c - '0');
+    if (!*c && c > start && c - start < 20) return (*field == '-' ? -digits : digits) / scale;
+    char *end;
+    double value = strtod(field, &end);
+    return *end ? NAN : value;
+}
+
+static bool parse_log(float *value, const reader *r, const char *field, const char *name, nerv_error *err) {
+    double decimal_log = parse_number(field);
+    *value = decimal_log < -99 ? NERV_LOG_ZERO : (float)(decimal_log * M_LN10);
+    return isfinite(*value) || fail_here(r, err, "the %s is \"%.60s\"; it needs to be a number", name, field);
+}
+
+static bool parse_word(reader *r, int order, int place, nerv_error *err) {
+    nerv_names *vocabulary = &r->model->words;
+    const char *word = nerv_cut_field(&r->text);
+    int32_t *number = &r->words[place];
+    if (!word) return fail_here(r, err, "the line has %d word(s); a %d-gram needs %d", place, order, order);
+    if (order == 1) return nerv_names_intern(number, vocabulary, word, err);
+    /* Most files are sorted, so a word is often that of the line above. */
+    if (*number >= vocabulary->count || strcmp(word, nerv_name(vocabulary, *number)) != 0)
+        *number = nerv_names_find(vocabulary, word);
+    return *number >= 0 || fail_here(r, err, "the word \"%.60s\" needs to be among the 1-grams", word);
+}
+
+static bool parse_ngram(nerv_ngram *ngram, reader *r, int order, nerv_error *err) {
+    *ngram = (nerv_ngram){0};
+    if (!parse_log(&ngram->log_prob, r, nerv_cut_field(&r->text), "log-probability", err)) return false;
+    for (int place = 0; place < order; place++)
+        if (!parse_word(r, order, place, err)) return false;
+    ngram->key = nerv_ngram_key(r->words, order);
+    return !*r->text || parse_log(&ngram->backoff, r, r->text, "back-off weight", err);
+}
+
+/* Empties a place in the queue. */
+static bool admit(reader *r, int place, nerv_error *err) {
+    nerv_ngram *ngram = &r->waiting[place].ngram;
+    bool fresh = !ngram->key || nerv_ngrams_insert(r->model, ngram);
+    ngram->key = 0;
+    return fresh || fail_on_line(r, r->waiting[place].line, err, "the n-gram appears a second time");
+}
+
+static bool read_section(reader *r, int order, nerv_error *err) {
+    char title[32];
+    snprintf(title, sizeof title, "\\%d-grams:", order);
+    int64_t count = 0, promised = r->counts[order];
+    if (promised == 0 && !(r->text && strcmp(r->text, title) == 0)) return true;
+    if (!expect(r, title, err)) return false;
+    for (;; count++) {
+        if (!next_line(r, err)) return false;
+        if (!r->text || *r->text == '\\') break;
+        if (count == promised) return fail_here(r, err, "the header promises only %" PRId64 " %d-grams", count, order);
+        int place = (int)(count % WAITING);
+        if (!admit(r, place, err) || !parse_ngram(&r->waiting[place].ngram, r, order, err)) return false;
+        r->waiting[place].line = r->lines.number;
+        __builtin_prefetch(nerv_ngram_home(r->model, r->waiting[place].ngram.key));
+    }
+    for (int i = 0; i < WAITING; i++)
+        if (!admit(r, (int)((count + i) % WAITING), err)) return false;
+    return count == promised || fail_here(r, err, "the %d-grams end after %" PRId64 "; the header promises %" PRId64,
+                                          order, count, promised);
+}
+
+static bool read_model(reader *r, nerv_device *host, nerv_error *err) {
+    if (!skip_preamble(r, err) || !read_counts(r, err)) return false;
+    /* Each n-gram takes at least four bytes. */
+    if (!nerv_input_check_left(&r->lines.input, 4 * r->total, err) ||
+        !nerv_ngrams_reserve(r->model, host, r->total, err))
+        return nerv_fail_at(err, "%s, with %" PRId64 " n-grams in its header", r->lines.input.name, r->total);
+    for (int order = 1; order <= r->model->order; order++)
+        if (!read_section(r, order, err)) return false;
+    nerv_ngrams_find_markers(r->model);
+    return expect(r, "\\end\\", err) && next_line(r, err); /* reading on checks gzip's sum and a command's status */
+}
+
+bool nerv_read_arpa(nerv_ngrams *model, nerv_device *host, const char *name, nerv_error *err) {
+    reader r = {.model = model};
+    bool ok = nerv_lines_open(&r.lines, name, err) && read_model(&r, host, err);
+    nerv_lines_close(&r.lines);
+    return ok;
+}
