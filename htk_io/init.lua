@@ -1,5 +1,6 @@
 ---`require "htk_io"`: nerv.TNetReader, which reads HTK features and MLFs for NERV's configs (docs/nerv.md).
 local nerv = require("nerv")
+local Flaws = require("nerv.flaws")
 local chain = require("nerv.model.chain")
 local check = require("nerv.check")
 local class = require("nerv.class")
@@ -21,19 +22,22 @@ local MLF_OPTIONS = { file = true, format = true, format_arg = true, dir = true,
 
 ---Lengths that differ by less than this are trimmed to the shortest.
 local LENGTH_TOLERANCE = 5
-local MAX_SKIPPED_PERCENT, MOST_WARNINGS = 5, 10
+local MAX_SKIPPED_PERCENT = 5
 
 ---@class nerv.TNetReader: nerv.DataReader
 ---@field id string
 ---@field input nerv.HtkInput
 ---@field global_transf? nerv.Layer
+---@field classes table<string, integer> by MLF, how many the network has, where that is known
 ---@field private gconf table
 ---@field private files nerv.Archive
 ---@field private mlfs table<string, {entries: nerv.Mlf, classes: nerv.List}>
 ---@field private graph? nerv.DAGLayer holds the transform
 ---@field private longest integer the frames that it is ready for
 ---@field private position integer files read
----@field private skipped integer
+---@field private width? integer of spliced frames: what the transform takes, or else that of the first
+---@field private flaws nerv.Flaws
+---@field private frames integer
 ---@field private trimmed integer
 ---@overload fun(gconf: table, options: nerv.TNetOptions): nerv.TNetReader
 local Reader = class("nerv.TNetReader", "nerv.DataReader")
@@ -69,8 +73,10 @@ function Reader:__init(gconf, options)
     if transform then
         check.that(class.is_type(transform, "nerv.Layer"), transform, "TNetReader: global_transf", "a layer")
         self.global_transf, self.graph = transform, chain.join("reader", gconf, { transform })
+        self.width = self.graph.dim_in[1]
     end
-    self.longest, self.position, self.skipped, self.trimmed = 0, 0, 0, 0
+    self.classes, self.flaws = {}, Flaws(self.files.name, self.files:count())
+    self.longest, self.position, self.frames, self.trimmed = 0, 0, 0, 0
 end
 
 ---Splices and transforms, on the compute device.
@@ -86,9 +92,6 @@ function Reader:transform(frames)
     rearranged:rearrange_frm(spliced, 2 * context + 1)
     if not graph then
         return rearranged
-    elseif rearranged:ncol() ~= graph.dim_in[1] then
-        local format = "%d columns with frm_ext %d make %d; global_transf takes %d"
-        check.fail(format, frames:ncol(), context, rearranged:ncol(), graph.dim_in[1])
     elseif nrow > self.longest then
         self.longest = nrow
         graph:init(nrow)
@@ -98,71 +101,137 @@ function Reader:transform(frames)
     return output
 end
 
+---A message that pcall has caught, without the line of the script that led to it.
+---@param message any
+---@return string
+local function reason(message)
+    return (tostring(message):gsub("^[^\n]-%.lua:%d+: ", ""))
+end
+
+---The features of the file at `position`, as TARGETKIND wants them.
 ---@private
----@param key string
----@return table<string, nerv.Matrix>? utterance
----@return string? reason for skipping it
-function Reader:read(key)
-    local frames, kind, period = self.files:at(self.position)
-    local data, shortest = {}, frames:nrow()
-    if shortest == 0 then
-        return nil, "it has no frames"
+---@return nerv.Matrix? frames
+---@return any period or, without frames, the kind of flaw
+---@return string? message
+function Reader:read_features()
+    local ok, frames, kind, period = pcall(self.files.at, self.files, self.position)
+    if not ok then
+        return nil, "unreadable", reason(frames)
+    elseif frames:nrow() == 0 then
+        return nil, "without frames", "it has no frames"
     end
-    for _, name in ipairs(check.sorted_keys(self.mlfs)) do
-        local entries = self.mlfs[name].entries
-        if not entries:find(key) then
-            return nil, entries.name .. " has no entry for it"
-        end
-        data[name] = entries:frame_labels(key, self.mlfs[name].classes, period)
-        if math.abs(data[name]:nrow() - frames:nrow()) >= LENGTH_TOLERANCE then
-            return nil, ("it has %d frames, and %d in %s"):format(frames:nrow(), data[name]:nrow(), entries.name)
-        end
-        shortest = math.min(shortest, data[name]:nrow())
+    local norm = frames:norm()
+    if norm - norm ~= 0 then
+        return nil, "with bad values", "its features are not all finite"
     end
-    data[self.id] = check.context(('%s: "%s"'):format(self.files.name, key), function()
-        return self:transform(htk.to_target_kind(frames, kind --[[@as integer]], self.input.config))
-    end)
-    local host, trimmed = self.gconf.mmat_type or matrix.class("host", "float"), false
-    for name, values in pairs(data) do
-        trimmed, data[name] = trimmed or values:nrow() > shortest, matrix.as(values:rows(0, shortest), host)
+    ok, frames = pcall(htk.to_target_kind, frames, kind --[[@as integer]], self.input.config)
+    if not ok then
+        return nil, "of another kind", reason(frames)
     end
-    self.trimmed = self.trimmed + (trimmed and 1 or 0)
-    return data
+    local context = self.input.frm_ext
+    local width = frames:ncol() * (2 * context + 1)
+    self.width = self.width or width
+    if width ~= self.width then
+        local other = self.graph and "global_transf takes" or "the first file makes"
+        local message = "%d columns with frm_ext %d make %d; %s %d"
+        return nil, "of another width", message:format(frames:ncol(), context, width, other, self.width)
+    end
+    return frames, period
 end
 
 ---@private
-function Reader:finish()
-    local total, name = self.files:count(), self.files.name
-    self.files:close()
-    if self.skipped + self.trimmed > 0 then
-        log.info("%s: skipped %d of %d utterances, and trimmed %d", name, self.skipped, total, self.trimmed)
+---@param name string the MLF's
+---@param key string
+---@param frames integer of the features
+---@param period integer
+---@return nerv.Matrix? labels
+---@return string? kind of flaw
+---@return string? message
+function Reader:read_labels(name, key, frames, period)
+    local entries, classes = self.mlfs[name].entries, self.classes[name]
+    if not entries:find(key) then
+        return nil, "missing from a table", entries.name .. " has no entry for it"
     end
-    if self.skipped == total then
-        check.fail("%s has no utterance with frames and matching labels", name)
-    elseif 100 * self.skipped > (self.gconf.max_skipped or MAX_SKIPPED_PERCENT) * total then
-        local format = "%s: %d of %d utterances were skipped; to go on, set gconf.max_skipped to at least %d (percent)"
-        check.fail(format, name, self.skipped, total, math.ceil(100 * self.skipped / total))
+    local ok, labels = pcall(entries.frame_labels, entries, key, self.mlfs[name].classes, period)
+    if not ok then
+        return nil, "with bad labels", reason(labels)
+    elseif math.abs(labels:nrow() - frames) >= LENGTH_TOLERANCE or labels:nrow() == 0 then
+        return nil,
+            "with unequal lengths",
+            ("it has %d frames, and %d in %s"):format(frames, labels:nrow(), entries.name)
     end
+    local last = labels:trans():to("cpu", "double"):rowmax():get_elem(0)
+    if classes and last >= classes then
+        local message = 'it has the label "%s", number %d from 0, and the network has %d outputs'
+        return nil, "with labels out of range", message:format(self.mlfs[name].classes:key(last + 1), last, classes)
+    end
+    return labels
+end
+
+---Reads the next file and its labels, and books it as used or flawed.
+---@private
+---@return table<string, nerv.Matrix>? utterance its features are still to be transformed
+---@return nerv.Flaw|integer outcome its flaw, or else the frames that all its parts have
+function Reader:read()
+    self.position = self.position + 1
+    local key = self.files:key(self.position)
+    local function flawed(kind, message)
+        local flaw = { key = key, kind = kind, message = message }
+        self.flaws:add(flaw)
+        return nil, flaw
+    end
+    local frames, period, fault = self:read_features()
+    if not frames then
+        return flawed(period, fault)
+    end
+    local data, shortest, longest = { [self.id] = frames }, frames:nrow(), frames:nrow()
+    for _, name in ipairs(check.sorted_keys(self.mlfs)) do
+        local labels, kind, message = self:read_labels(name, key, frames:nrow(), period)
+        if not labels then
+            return flawed(kind, message)
+        end
+        data[name], shortest, longest = labels, math.min(shortest, labels:nrow()), math.max(longest, labels:nrow())
+    end
+    self.frames, self.trimmed = self.frames + shortest, self.trimmed + (longest > shortest and 1 or 0)
+    return data, shortest
+end
+
+---Reads to the end, for `nerv check`.
+---@param report fun(flaw: nerv.Flaw)
+function Reader:survey(report)
+    while self.position < self.files:count() do
+        local data, flaw = self:read()
+        if not data then
+            report(flaw --[[@as nerv.Flaw]])
+        end
+    end
+    log.info("%s", self.flaws:summary(self.frames, self.trimmed))
 end
 
 ---@return table<string, nerv.Matrix>? utterance features under `id`, and a column of classes for each MLF
 ---@return string? key
 function Reader:get_data()
+    local max_skipped = self.gconf.max_skipped or MAX_SKIPPED_PERCENT
     while self.position < self.files:count() do
-        self.position = self.position + 1
-        local key = self.files:key(self.position)
-        local data, reason = self:read(key)
-        if data then
+        local data, rows = self:read()
+        if data and not self.flaws:exceed(max_skipped) then -- past the limit, the rest is only counted
+            local key, host = self.files:key(self.position), self.gconf.mmat_type or matrix.class("host", "float")
+            data[self.id] =
+                check.context(('%s: "%s"'):format(self.files.name, key), self.transform, self, data[self.id])
+            for name, values in pairs(data) do
+                data[name] = matrix.as(values:rows(0, rows --[[@as integer]]), host)
+            end
             return data, key
-        end
-        self.skipped = self.skipped + 1
-        if self.skipped <= MOST_WARNINGS then
-            log.warning('skipped "%s": %s', key, reason)
         end
     end
     if self.position == self.files:count() then
         self.position = self.position + 1
-        self:finish()
+        self.files:close()
+        check.that(self.files:count() > 0, 0, "the number of files in " .. self.files.name, "at least 1")
+        if self.flaws.count + self.trimmed > 0 then
+            log.info("%s", self.flaws:summary(self.frames, self.trimmed))
+        end
+        self.flaws:accept(max_skipped)
     end
 end
 

@@ -1,6 +1,7 @@
 ---A data set as a config gives it: the tables that hold its utterances, and a survey of what they contain.
 ---docs/training-data.md describes the forms.
 local Corpus = require("nerv.corpus")
+local Flaws = require("nerv.flaws")
 local List = require("nerv.list")
 local check = require("nerv.check")
 local class = require("nerv.class")
@@ -10,19 +11,13 @@ local kaldi = require("nerv.kaldi")
 local log = require("nerv.log")
 local random = require("nerv.random")
 
----@class nerv.Flaw
----@field key string
----@field kind string completes "3 utterances ..."
----@field message string
-
 ---@class nerv.Survey
 ---@field frames integer of the usable utterances
 ---@field trimmed integer utterances
 ---@field soft boolean whether its targets are more than one label per frame
 ---@field stats nerv.Matrix for CMVN, over frames with their deltas
 ---@field counts nerv.Matrix 1 x classes
----@field skipped integer utterances
----@field kinds table<string, {count: integer, first: nerv.Flaw}> those, by the kind of flaw
+---@field flaws nerv.Flaws
 
 ---@class nerv.SurveyOptions
 ---@field frontend nerv.Frontend
@@ -225,12 +220,12 @@ end
 ---@return nerv.Survey
 function Dataset:survey(options)
     self.handle = core.open_dataset(self:describe(options))
-    local count, kinds, skipped, shown = self.keys:count(), {}, 0, core.now()
+    local count, shown = self.keys:count(), core.now()
+    local skipped = Flaws(self.name, count)
     repeat
         local done, flaws = self.handle:survey_more()
         for _, flaw in ipairs(flaws) do
-            local kind = kinds[flaw.kind] or { count = 0, first = flaw }
-            kinds[flaw.kind], kind.count, skipped = kind, kind.count + 1, skipped + 1
+            skipped:add(flaw)
             if options.report then
                 options.report(flaw)
             end
@@ -241,41 +236,9 @@ function Dataset:survey(options)
         end
     until done == count
     self.found = self.handle:totals()
-    self.found.skipped, self.found.kinds = skipped, kinds
-    log.info("%s", self:summary())
+    self.found.flaws = skipped
+    log.info("%s", skipped:summary(self.found.frames, self.found.trimmed))
     return self.found
-end
-
----@return string
-function Dataset:summary()
-    local found, reasons = self.found, {}
-    for i, kind in ipairs(check.sorted_keys(found.kinds)) do
-        reasons[i] = ("%d %s"):format(found.kinds[kind].count, kind)
-    end
-    return ("%s: %d utterances, %d frames"):format(self.name, self.keys:count() - found.skipped, found.frames)
-        .. (found.trimmed > 0 and ("; %d trimmed to equal lengths"):format(found.trimmed) or "")
-        .. (found.skipped > 0 and ("; %d skipped: %s"):format(found.skipped, table.concat(reasons, ", ")) or "")
-end
-
----Shows the first flaw of each kind, and fails if they are too many.
----@param max_skipped number percent of the utterances
-function Dataset:accept(max_skipped)
-    local found, count, commonest = self.found, self.keys:count(), nil
-    for _, name in ipairs(check.sorted_keys(found.kinds)) do
-        local kind = found.kinds[name]
-        log.warning('%s: "%s": %s', self.name, kind.first.key, kind.first.message)
-        commonest = commonest and commonest.count >= kind.count and commonest or kind
-    end
-    if commonest and (found.skipped == count or 100 * found.skipped > max_skipped * count) then
-        local verdict = found.skipped == count and ("none of its %d utterances can be used"):format(count)
-            or ("%d of %d utterances cannot be used, more than max_skipped=%g percent"):format(
-                found.skipped,
-                count,
-                max_skipped
-            )
-        local flaw = commonest.first
-        check.fail('%s: %s (`nerv check` lists them); "%s": %s', self.name, verdict, flaw.key, flaw.message)
-    end
 end
 
 return Dataset

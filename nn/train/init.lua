@@ -31,20 +31,10 @@ end
 ---@param arguments? string[] each `key=value`
 ---@return table<string, number>? results on the test set, if there is one
 return function(path, arguments)
-    _G.gconf = nil
-    local given, overrides, options = config.read(path, arguments or {})
-    local kind = type(given) == "table" and given ~= _G.gconf and "recipe" or "nerv_config"
-    given = kind == "recipe" and given or _G.gconf
-    if type(given) ~= "table" then
-        check.fail("%s is not a config; it needs to return a table or, as NERV's do, to set the global gconf", path)
-    end
-    local reader = require("nerv.train." .. kind)
-    local settings = reader.settings(given, path, overrides, options)
-    check.context(path, config.validate, settings)
-
+    local kind, settings, options = config.load(path, arguments or {})
     local run = Run(settings.out)
     local recorded = config.merge(options, config.merge(settings, { config = path }, "settings"), "settings")
-    local ok, results = pcall(train, reader.job, settings, recorded, run)
+    local ok, results = pcall(train, kind.job, settings, recorded, run)
     run:close(not ok and results or nil)
     if not ok then
         error(results, 0)

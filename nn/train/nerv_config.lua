@@ -5,6 +5,7 @@ local ParamRepo = require("nerv.param_repo")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local config = require("nerv.train.config")
+local graphs = require("nerv.plan.graph")
 local matrix = require("nerv.matrix")
 
 local nerv_config = {}
@@ -25,7 +26,7 @@ end
 ---@return table settings
 function nerv_config.settings(gconf, path, overrides, options)
     local defaults = config.defaults(path)
-    defaults.buffer_size, defaults.max_skipped = 81920, 5
+    defaults.buffer_size = 81920
     defaults.float_labels = true -- as NERV's readers give them; converting would hide a fraction from the loss
     defaults.cumat_type, defaults.mmat_type = matrix.class("compute", "float"), matrix.class("host", "float")
     for key, value in pairs(defaults) do
@@ -64,17 +65,17 @@ local function batches(buffer, order, step)
     end
 end
 
----The reader whose work a saved model can repeat, if there is one.
----@param readers any from make_readers
----@return nerv.TNetReader?
-local function sole_htk_reader(readers)
-    local reader = type(readers) == "table" and #readers == 1 and type(readers[1]) == "table" and readers[1].reader
-    return class.is_type(reader, "nerv.TNetReader") and reader or nil
+---@param entry any an item of what make_readers gives
+---@return boolean
+local function is_htk_entry(entry)
+    return type(entry) == "table" and class.is_type(entry.reader, "nerv.TNetReader")
 end
 
 ---@param gconf table
----@return nerv.Job
-function nerv_config.job(gconf)
+---@return nerv.LayerRepo layers
+---@return nerv.DAGLayer network
+---@return string[] order data ids by input port
+local function assemble(gconf)
     local params = ParamRepo()
     params:import(gconf.initialized_param or {}, nil, gconf)
     local layers = call("make_layer_repo", params)
@@ -82,12 +83,65 @@ function nerv_config.job(gconf)
     check.that(class.is_type(network, "nerv.Layer"), network, "the result of get_network", "a layer")
     local ports = #network:get_dim()
     check.that(type(order) == "table" and #order == ports, order, "the input order", ("a list of %d ids"):format(ports))
+    return layers, network, order
+end
+
+---The readers of a set. Those for HTK files learn how many classes the network has, to skip labels beyond them.
+---@param set "train"|"valid"
+---@param gconf table
+---@param layers nerv.LayerRepo
+---@param network nerv.Layer
+---@param order string[]
+---@return {reader: nerv.DataReader}[]
+local function make_readers(set, gconf, layers, network, order)
+    gconf.randomize = set == "train"
+    local readers, classes = call("make_readers", gconf[set == "train" and "tr_scp" or "cv_scp"], layers), {}
+    check.that(type(readers) == "table", readers, "the result of make_readers", "a list")
+    for port, wire in ipairs(graphs.flatten(network).inputs) do
+        classes[order[port]] = graphs.carries_labels(wire) and wire.to.inputs[1].width or nil
+    end
+    for _, entry in ipairs(readers) do
+        if is_htk_entry(entry) then
+            entry.reader.classes = classes
+        end
+    end
+    return readers
+end
+
+---`nerv check`: reads both sets to their ends. A fault in a reader of the config's own is an error.
+---@param gconf table
+---@param report fun(set: string, flaw: nerv.Flaw)
+function nerv_config.check(gconf, report)
+    local layers, network, order = assemble(gconf)
+    for _, set in ipairs({ "train", "valid" }) do
+        local readers = make_readers(set, gconf, layers, network, order)
+        for _, entry in ipairs(readers) do
+            if is_htk_entry(entry) then
+                entry
+                    .reader --[[@as nerv.TNetReader]]
+                    :survey(function(flaw)
+                        report(set, flaw)
+                    end)
+            else
+                repeat
+                until not entry.reader:get_data()
+            end
+        end
+    end
+end
+
+---@param gconf table
+---@return nerv.Job
+function nerv_config.job(gconf)
+    local layers, network, order = assemble(gconf)
 
     local function optional(name)
         return _G[name] and call(name, layers) or nil
     end
 
-    local reader = class.find("nerv.TNetReader") and sole_htk_reader(call("make_readers", gconf.cv_scp, layers))
+    -- A saved model can repeat the work of a single reader of HTK files.
+    local readers = class.find("nerv.TNetReader") and make_readers("valid", gconf, layers, network, order) or {}
+    local reader = #readers == 1 and is_htk_entry(readers[1]) and readers[1].reader --[[@as nerv.TNetReader]]
 
     ---@type nerv.Job
     return {
@@ -99,9 +153,7 @@ function nerv_config.job(gconf)
             htk = reader and reader.input or nil,
         }),
         open = function(name, step)
-            gconf.randomize = name == "train"
-            local readers = call("make_readers", gconf[name == "train" and "tr_scp" or "cv_scp"], layers)
-            return batches(call("make_buffer", readers), order, step)
+            return batches(call("make_buffer", make_readers(name, gconf, layers, network, order)), order, step)
         end,
         accuracy = function()
             optional("print_stat")

@@ -21,7 +21,6 @@ local DEFAULTS = {
     cmvn = "global",
     norm_vars = false,
     buffer_size = 2 ^ 19,
-    max_skipped = 5,
     allow_pipes = false,
 }
 local OTHER_KEYS =
@@ -52,8 +51,6 @@ function recipe.settings(given, path, overrides, options)
         "buffer_size",
         "under 2^31"
     )
-    local percent = check.number(settings.max_skipped, "max_skipped")
-    check.that(percent >= 0 and percent <= 100, percent, "max_skipped", "a percentage, from 0 to 100")
     check.that(type(settings.allow_pipes) == "boolean", settings.allow_pipes, "allow_pipes", "true or false")
     return settings
 end
@@ -97,18 +94,15 @@ end
 ---`nerv check`: reads every set to its end.
 ---@param settings table
 ---@param report fun(set: string, flaw: nerv.Flaw)
----@return integer flaws
 function recipe.check(settings, report)
     local sets, survey = assemble(settings)
-    local flaws = 0
     survey.buffer_size = 0
     for _, set in ipairs(sets) do
         function survey.report(flaw)
             report(set.name, flaw)
         end
-        flaws = flaws + set:survey(survey).skipped
+        set:survey(survey)
     end
-    return flaws
 end
 
 ---The percentage of a set's recordings whose word the model gives. One that was skipped counts as wrong.
@@ -140,8 +134,7 @@ function recipe.job(settings)
     local model = Model({ network = body, frontend = frontend, tokens = survey.tokens, logits = true })
     local loaders, loss = {}, {}
     for _, set in ipairs(sets) do -- the test set too: its faults should not wait until training has ended
-        set:survey(survey)
-        set:accept(settings.max_skipped)
+        set:survey(survey).flaws:accept(settings.max_skipped)
         loaders[set.name] = Loader(set, frontend)
         loss.soft, loss.weighted = loss.soft or set.found.soft, loss.weighted or set.weights ~= nil
     end

@@ -107,7 +107,7 @@ describe("htk_io", function()
         local entries = "#!MLF!#\n" .. ('"*/u%d.lab"\n0 %d00000 aa\n.\n'):rep(3):format(41, 56, 42, 55, 43, 64)
         local mlf = support.temp_file("few.mlf", entries)
         assert.same({ u41 = 56, u43 = 60 }, lengths(new_reader({ max_skipped = 80 }, mlf)))
-        assert.stub(warning).was.called(8)
+        assert.stub(warning).was.called(2) -- the first of each kind
         support.assert_error(function()
             lengths(new_reader({}, mlf))
         end, "8 of 10", "max_skipped")
@@ -115,13 +115,64 @@ describe("htk_io", function()
             lengths(
                 new_reader({ max_skipped = 100 }, support.temp_file("none.mlf", '#!MLF!#\n"*/z.lab"\n0 100000 aa\n.\n'))
             )
-        end, "cv.scp has no utterance")
+        end, "cv.scp: none of its 10 utterances can be used")
     end)
 
     it("names a transform of the wrong width", function()
         support.assert_error(function()
             new_reader({}, nil, nerv.TanhLayer("tanh", {}, { dim_in = { 9 }, dim_out = { 9 } })):get_data()
         end, '"u41"', "make 18", "takes 9")
+    end)
+
+    describe("with faulty files", function()
+        local faulty
+        lazy_setup(function()
+            faulty = new_corpus()
+            local function write(key, nrow, ncol, value, kind)
+                local frames = nerv.MMatrixFloat(nrow, ncol) + value
+                nerv.htk.write(("%s/%s.fbk"):format(faulty, key), frames, nerv.htk.parse_kind(kind or "FBANK"))
+            end
+            os.remove(faulty .. "/u2.fbk")
+            fs.write(faulty .. "/u3.fbk", fs.read(faulty .. "/u3.fbk"):sub(1, 100))
+            write("u4", 60, 3, 0 / 0)
+            write("u5", 60, 4, 1)
+            write("u6", 50, 3, 1)
+            write("u7", 60, 3, 1, "MFCC")
+            local mlf = fs.read(faulty .. "/ref.mlf"):gsub("/u8%.", "/other."):gsub('(/u9%.lab"\n%d+ %d+) %a+', "%1 zh")
+            fs.write(faulty .. "/ref.mlf", (mlf:gsub('(/u50%.lab"\n%d+ %d+) %a+', "%1 uw")))
+            fs.write(faulty .. "/dict", "sil\naa\niy\nuw\n")
+        end)
+
+        local function run(command)
+            return helpers.run(faulty, "nerv " .. command)
+        end
+
+        it("lists them all in nerv check", function()
+            local result = run("check config.lua")
+            local expected = {
+                "train\tu2\t.*u2.fbk.*No such file",
+                "train\tu3\t.*u3.fbk",
+                "train\tu4\tits features are not all finite",
+                "train\tu5\t8 columns with frm_ext 1 make 24; global_transf takes 18",
+                "train\tu6\tit has 50 frames, and 60 in ref.mlf",
+                "train\tu7\tTARGETKIND is FBANK_D, but the file holds 3 columns of MFCC",
+                "train\tu8\tref.mlf has no entry for it",
+                'train\tu9\tref.mlf: entry "u9": the label "zh" is not in the label list',
+                'valid\tu50\tit has the label "uw", number 3 from 0, and the network has 3 outputs',
+            }
+            assert.matches("^" .. table.concat(expected, "[^\n]*\n") .. "\n$", result.stdout)
+            assert.equal(1, result.status)
+            assert.equal("", helpers.output(folder, "nerv check config.lua"))
+        end)
+
+        it("stops training above max_skipped, and otherwise says how many it skipped and why", function()
+            local stopped = run("train config.lua out=stopped max_skipped=10")
+            assert.equal(1, stopped.status)
+            assert.matches("8 of 40 utterances cannot be used, more than max_skipped=10 percent", stopped.stderr)
+            local trained = run("train config.lua out=trained epochs=1 max_skipped=20")
+            assert.equal(0, trained.status, trained.stderr)
+            assert.matches("train.scp: 32 utterances, 1920 frames; 8 skipped: .*2 unreadable", trained.stderr)
+        end)
     end)
 
     it("blames the line of the config that is wrong", function()

@@ -1,0 +1,68 @@
+---The utterances of a set that cannot be used, counted by kind, and the limit on how many that may be.
+local check = require("nerv.check")
+local class = require("nerv.class")
+local log = require("nerv.log")
+
+---@class nerv.Flaw
+---@field key string
+---@field kind string completes "3 utterances ..."
+---@field message string
+
+---@class nerv.Flaws
+---@field name string the set's
+---@field total integer its utterances
+---@field count integer those that are flawed
+---@field private kinds table<string, {count: integer, first: nerv.Flaw}>
+---@overload fun(name: string, total: integer): nerv.Flaws
+local Flaws = class("nerv.Flaws")
+
+---@param name string
+---@param total integer
+function Flaws:__init(name, total)
+    self.name, self.total, self.count, self.kinds = name, total, 0, {}
+end
+
+---@param flaw nerv.Flaw
+function Flaws:add(flaw)
+    local kind = self.kinds[flaw.kind] or { count = 0, first = flaw }
+    self.kinds[flaw.kind], kind.count, self.count = kind, kind.count + 1, self.count + 1
+end
+
+---@param frames integer of the usable utterances
+---@param trimmed integer utterances
+---@return string
+function Flaws:summary(frames, trimmed)
+    local reasons = {}
+    for i, kind in ipairs(check.sorted_keys(self.kinds)) do
+        reasons[i] = ("%d %s"):format(self.kinds[kind].count, kind)
+    end
+    return ("%s: %d utterances, %d frames"):format(self.name, self.total - self.count, frames)
+        .. (trimmed > 0 and ("; %d trimmed to equal lengths"):format(trimmed) or "")
+        .. (self.count > 0 and ("; %d skipped: %s"):format(self.count, table.concat(reasons, ", ")) or "")
+end
+
+---@param max_skipped number percent of the utterances
+---@return boolean
+function Flaws:exceed(max_skipped)
+    return self.count == self.total or 100 * self.count > max_skipped * self.total
+end
+
+---Shows the first flaw of each kind, and fails if they are too many.
+---@param max_skipped number
+function Flaws:accept(max_skipped)
+    local commonest
+    for _, name in ipairs(check.sorted_keys(self.kinds)) do
+        local kind = self.kinds[name]
+        log.warning('%s: "%s": %s', self.name, kind.first.key, kind.first.message)
+        commonest = commonest and commonest.count >= kind.count and commonest or kind
+    end
+    if commonest and self:exceed(max_skipped) then
+        local some = "%d of %d utterances cannot be used, more than max_skipped=%g percent"
+        local verdict = self.count < self.total and some:format(self.count, self.total, max_skipped)
+            or ("none of its %d utterances can be used"):format(self.total)
+        local flaw = commonest.first
+        check.fail('%s: %s (`nerv check` lists them); "%s": %s', self.name, verdict, flaw.key, flaw.message)
+    end
+end
+
+return Flaws
