@@ -1,6 +1,7 @@
 /* The fused ops that layers and optimizers are built on. Each takes a table named after its struct in ops.h. */
 #include "lua/fields.h"
 #include "lua/state.h"
+#include "matrix/generic/gradients.h"
 
 #include <string.h>
 
@@ -62,6 +63,48 @@ static int l_apply_gradient(lua_State *L) {
     return 0;
 }
 
+/* The length of a list, and an array of as many items of `size` bytes, which the collector owns. */
+static void *push_array(lua_State *L, int64_t *count, int list, const char *name, size_t size) {
+    nerv_lua_check_table(L, list, name);
+    *count = (int64_t)lua_objlen(L, list);
+    return lua_newuserdata(L, (size_t)*count * size);
+}
+
+/* apply_gradients(list), of updates with the further fields `gradient` and `clears`. The list keeps their matrices
+ * alive. */
+static int l_apply_gradients(lua_State *L) {
+    int64_t count;
+    nerv_pending_update *list = push_array(L, &count, 1, "the updates", sizeof *list);
+    for (int i = 0, top = lua_gettop(L); i < count; i++, lua_settop(L, top)) {
+        lua_rawgeti(L, 1, i + 1);
+        list[i].update = read_update(L, top + 1);
+        list[i].gradient = nerv_lua_matrix_field(L, top + 1, "gradient");
+        list[i].clears = nerv_lua_flag_field(L, top + 1, "clears");
+    }
+    NERV_TRY(L, nerv_apply_gradients(list, count, &err));
+    return 0;
+}
+
+/* clip_gradients{clipped, gradients, guard, scale, limit, ...} */
+static int l_clip_gradients(lua_State *L) {
+    nerv_lua_check_table(L, 1, "the argument");
+    nerv_clip_args args;
+    int list = nerv_lua_field(L, 1, "gradients");
+    nerv_matrix *gradients = push_array(L, &args.count, list, "gradients", sizeof *gradients);
+    for (int i = 0; i < args.count; i++, lua_pop(L, 1)) {
+        lua_rawgeti(L, list, i + 1);
+        gradients[i] = *nerv_lua_matrix(L, lua_gettop(L), "a gradient");
+    }
+    args.gradients = gradients;
+    args.clipped = nerv_lua_matrix_field(L, 1, "clipped");
+    args.factor = nerv_lua_opt_matrix_field(L, 1, "factor");
+    args.guard = nerv_lua_matrix_field(L, 1, "guard");
+    args.scale = nerv_lua_number(L, nerv_lua_field(L, 1, "scale"), "scale");
+    args.limit = nerv_lua_number(L, nerv_lua_field(L, 1, "limit"), "limit");
+    NERV_TRY(L, nerv_clip_gradients(&args, &err));
+    return 0;
+}
+
 /* spread_labels(dst, labels [, shares]) */
 static int l_spread_labels(lua_State *L) {
     const nerv_matrix *dst = nerv_lua_matrix(L, 1, "the output"), *labels = nerv_lua_matrix(L, 2, "the labels");
@@ -115,6 +158,8 @@ void nerv_lua_open_training(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"mul", l_product},
         {"apply_gradient", l_apply_gradient},
+        {"apply_gradients", l_apply_gradients},
+        {"clip_gradients", l_clip_gradients},
         {"spread_labels", l_spread_labels},
         {"cross_entropy", l_cross_entropy},
         {"tally", l_tally},

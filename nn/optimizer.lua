@@ -52,19 +52,30 @@ function optimizer.settings(gconf, place)
     return copy.matrix
 end
 
+---@param gconf table
+---@return number? limit on the norm of all gradients together, if there is one
+function optimizer.clip_norm(gconf)
+    local limit = gconf.clip_norm or 0
+    check.that(type(limit) == "number" and limit >= 0, limit, "clip_norm", "a number from 0, which turns clipping off")
+    return limit > 0 and limit or nil
+end
+
 ---The update of an outermost graph, during which parameters gather their gradients.
 ---@class nerv.UpdateScope
 ---@field owner? table who will apply them
 ---@field rows integer by which gradients are divided
 ---@field factor? nerv.Matrix double 1 x 1, by which they are multiplied too
 ---@field guard? nerv.Matrix
----@field direct table<nerv.Param, true> those with a single gradient, which need not be gathered
+---@field direct table<nerv.Param, true> those with a single gradient, which need not be summed
+---@field clip? {limit: number, clipped: nerv.Matrix} the second is a double 1 x 1 to work in; it takes a guard
+---@field accumulates? boolean the sums outlast the scope, and grow with the next one's
 ---@field gathered table the parameters that have gradients to apply, as a list and a set
 
 ---@type nerv.UpdateScope?
 optimizer.scope = nil
 
----Calls `action` inside a scope. Gradients that it has gathered and not applied are then discarded.
+---Calls `action` inside a scope. Gradients that it has gathered and not applied are then discarded, unless it
+---accumulates them and has succeeded.
 ---@param scope nerv.UpdateScope
 ---@param action fun()
 function optimizer.within(scope, action)
@@ -72,7 +83,7 @@ function optimizer.within(scope, action)
     optimizer.scope = scope
     local ok, message = pcall(action)
     optimizer.scope = outer
-    for _, param in ipairs(scope.gathered) do
+    for _, param in ipairs(ok and scope.accumulates and {} or scope.gathered) do
         param.gradient = nil
     end
     if not ok then
@@ -106,15 +117,25 @@ function optimizer.moments(param)
     return first, param.gconf.optimizer == "adamw" and state_of(param, "second_moment") or nil
 end
 
----The sum of a parameter's gradients in the current scope, to be added to.
+---Whether a parameter's gradient may be applied as it is made, and never be stored.
+---@param param nerv.MatrixParam
+---@return boolean
+function optimizer.steps_at_once(param)
+    local scope = optimizer.scope
+    return not scope or scope.direct[param] and not (scope.clip or scope.accumulates)
+end
+
+---Where a parameter's gradient waits for the end of the current scope.
 ---@param param nerv.MatrixParam
 ---@return nerv.Matrix
+---@return boolean is_sum whether it is to be added to, and is zero at first; otherwise it is to be overwritten
 function optimizer.gathered(param)
-    local gathered = assert(optimizer.scope).gathered
+    local scope = assert(optimizer.scope)
+    local gathered, is_sum = scope.gathered, scope.accumulates or not scope.direct[param]
     if not gathered[param] then
         gathered[param], gathered[#gathered + 1] = true, param
     end
-    return state_of(param, "gradient")
+    return state_of(param, is_sum and "gradient" or "partial"), is_sum
 end
 
 ---Calls `action`, and returns the parameters whose gradients it has added to and not applied.
@@ -133,8 +154,14 @@ function optimizer.gathered_during(action)
     return during
 end
 
----The column of a guard that counts the steps applied; see ops.h.
-local GUARD_STEPS = 1
+---The columns of a guard, and that which counts the steps applied; see ops.h.
+local GUARD_SIZE, GUARD_STEPS = 4, 1
+
+---@param place nerv.Place
+---@return nerv.Matrix
+function optimizer.new_guard(place)
+    return matrix.class(place, "double")(1, GUARD_SIZE)
+end
 
 ---AdamW's count of steps is `param.steps` plus that of the guard in use, so a change of guards has to carry it over.
 ---@param param nerv.MatrixParam
@@ -147,6 +174,39 @@ local function change_guard(param, guard)
     param.guard = guard
 end
 
+---Describes a parameter's next step, for core.
+---@param param nerv.MatrixParam
+---@param rows integer
+---@return nerv.UpdateArgs
+local function begin_step(param, rows)
+    local scope, weight = optimizer.scope or {}, param.trans
+    local first, second = optimizer.moments(param)
+    if second and not rawequal(param.guard, scope.guard) then
+        change_guard(param, scope.guard)
+    end
+    return {
+        weight = weight,
+        first = first,
+        second = second,
+        rounded = param.rounded and param:weights_as("bf16"),
+        settings = optimizer.settings(param.gconf, weight.place),
+        guard = scope.guard,
+        factor = scope.clip and scope.clip.clipped or scope.factor,
+        scale = 1 / rows,
+        steps = param.steps,
+        decays = param.decays,
+    }
+end
+
+---@param param nerv.MatrixParam
+---@param update nerv.UpdateArgs
+local function end_step(param, update)
+    param:mark_rounded()
+    if update.second and not update.guard then -- a guard counts the steps itself, on the device
+        param.steps = (param.steps or 0) + 1
+    end
+end
+
 ---Takes one step, with a gradient summed over `rows` frames: a matrix, or the product a' b.
 ---@param param nerv.MatrixParam
 ---@param rows integer
@@ -156,40 +216,39 @@ function optimizer.step(param, rows, a, b)
     if rows == 0 then
         return
     end
-    local gconf, weight, guard = param.gconf, param.trans, optimizer.scope and optimizer.scope.guard
-    local first, second = optimizer.moments(param)
-    if second and not rawequal(param.guard, guard) then
-        change_guard(param, guard)
-    end
-    local update = {
-        weight = weight,
-        first = first,
-        second = second,
-        rounded = param.rounded and param:weights_as("bf16"),
-        settings = optimizer.settings(gconf, weight.place),
-        guard = guard,
-        factor = optimizer.scope and optimizer.scope.factor,
-        scale = 1 / rows,
-        steps = param.steps,
-        decays = param.decays,
-    }
+    local update = begin_step(param, rows)
     if b then
-        core.mul({ a = a, b = b, transpose_a = true, update = update, tf32 = gconf.precision == "tf32" })
+        core.mul({ a = a, b = b, transpose_a = true, update = update, tf32 = param.gconf.precision == "tf32" })
     else
         core.apply_gradient(update, a)
     end
-    param:mark_rounded()
-    if second and not guard then -- a guard counts the steps itself, on the device
-        param.steps = (param.steps or 0) + 1
-    end
+    end_step(param, update)
 end
 
----Applies and clears all that the current scope has gathered.
+---Clips, applies and clears all that the current scope has gathered.
 function optimizer.apply_gathered()
-    local scope = assert(optimizer.scope)
-    for _, param in ipairs(scope.gathered) do
-        optimizer.step(param, scope.rows, param.gradient)
-        param.gradient:fill(0)
+    local scope, updates, gradients = assert(optimizer.scope), {}, {}
+    if scope.rows == 0 or #scope.gathered == 0 then
+        return
+    end
+    for i, param in ipairs(scope.gathered) do
+        updates[i] = begin_step(param, scope.rows)
+        updates[i].gradient, updates[i].clears = optimizer.gathered(param)
+        gradients[i] = updates[i].gradient
+    end
+    if scope.clip then
+        core.clip_gradients({
+            clipped = scope.clip.clipped,
+            gradients = gradients,
+            factor = scope.factor,
+            guard = scope.guard,
+            scale = 1 / scope.rows,
+            limit = scope.clip.limit,
+        })
+    end
+    core.apply_gradients(updates)
+    for i, param in ipairs(scope.gathered) do
+        end_step(param, updates[i])
     end
     scope.gathered = {}
 end

@@ -9,6 +9,8 @@ local optimizer = require("nerv.optimizer")
 ---@field id string
 ---@field gconf table
 ---@field info? table
+---@field statistic? boolean its layer keeps it up by other means than gradients
+---@field frozen? boolean it is not updated, and no gradient is computed for it
 ---@field __typename string
 local Param = class("nerv.Param")
 
@@ -41,8 +43,8 @@ end
 ---@field second_moment? nerv.Matrix
 ---@field steps? integer AdamW's, beyond those that `guard` has counted
 ---@field guard? nerv.Matrix
----@field partial? nerv.Matrix one layer's gradient, on its way to `update`
----@field gradient? nerv.Matrix zero except during a graph's update
+---@field partial? nerv.Matrix one layer's gradient, on its way to the sum or the step
+---@field gradient? nerv.Matrix that sum: zero except during a graph's update, or while a step accumulates
 ---@field rounded? nerv.Matrix the weights as bf16 ...
 ---@field rounded_from? nerv.Matrix ... of this matrix ...
 ---@field rounded_version? number ... at this version
@@ -96,7 +98,9 @@ function MatrixParam:update(gradient)
         local format = 'parameter "%s": the gradient is %dx%d; it needs to be %dx%d, like the weights'
         check.fail(format, tostring(self.id), gradient:nrow(), gradient:ncol(), weights:nrow(), weights:ncol())
     end
-    if optimizer.scope then
+    if self.frozen then
+        return
+    elseif optimizer.scope then
         local sum = optimizer.gathered(self)
         sum:add(sum, gradient)
     else
@@ -113,33 +117,34 @@ function MatrixParam:updates_as_standard()
     return self.update == standard_update
 end
 
----As `update`, for the gradient input' error or, without an input, the column sums of the error.
+---As `update`, for the gradient input' error or, without an input, the error itself, whose rows are summed for a bias.
 ---The gradient is only stored where it has to be.
 ---@param error nerv.Matrix frames x outputs
 ---@param input? nerv.Matrix frames x inputs
 function MatrixParam:learn(error, input)
     local scope, standard = optimizer.scope, self:updates_as_standard()
-    if standard and (not scope or scope.direct[self]) then
+    if self.frozen then
+        return
+    elseif standard and optimizer.steps_at_once(self) then
         return optimizer.step(self, scope and scope.rows or error:nrow(), input or error, input and error)
     end
-    local tf32 = self.gconf.precision == "tf32"
-    if standard and input then
-        return core.mul({
-            c = optimizer.gathered(self),
-            a = input,
-            b = error,
-            transpose_a = true,
-            beta = 1,
-            tf32 = tf32,
-        })
+    local gathered, is_sum = nil, false
+    if standard then
+        gathered, is_sum = optimizer.gathered(self)
     end
-    local gradient = optimizer.state_of(self, "partial")
+    local in_place = gathered and (input or not is_sum)
+    local gradient = in_place and gathered or optimizer.state_of(self, "partial")
     if input then
-        core.mul({ c = gradient, a = input, b = error, transpose_a = true, tf32 = tf32 })
-    else
+        local tf32 = self.gconf.precision == "tf32"
+        core.mul({ c = gradient, a = input, b = error, transpose_a = true, beta = is_sum and 1 or 0, tf32 = tf32 })
+    elseif gradient:nrow() == 1 then
         core.column_sum(gradient, error)
+    else
+        gradient:convert(error)
     end
-    self:update(gradient)
+    if not in_place then
+        self:update(gradient)
+    end
 end
 
 ---Inputs x outputs.

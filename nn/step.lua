@@ -8,7 +8,16 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
 local matrix = require("nerv.matrix")
+local optimizer = require("nerv.optimizer")
 local profile = require("nerv.profile")
+
+---The batches whose gradients have been summed and not yet applied.
+---@class nerv.Pending
+---@field batches integer
+---@field rows integer at the loss
+---@field gathered table as in nerv.UpdateScope
+---@field values? nerv.Values this and `batch` are of the last one
+---@field batch? nerv.Batch
 
 ---@class nerv.Step
 ---@field network nerv.Layer
@@ -17,12 +26,15 @@ local profile = require("nerv.profile")
 ---@field training boolean
 ---@field captures boolean
 ---@field segments nerv.Segment[]
+---@field accumulates integer batches in an update
+---@field finish? nerv.Instruction[] the end of an update, where that is not part of every step
+---@field pending? nerv.Pending
 ---@field unfinished? boolean an error has ended the last step
 ---@overload fun(network: nerv.Layer, mode: "train"|"evaluate", batch_size: integer): nerv.Step
 local Step = class("nerv.Step")
 
 ---The columns of a guard; see ops.h.
-local GUARD_SIZE, TRIPPED, SKIPPED, IN_A_ROW = 4, 0, 2, 3
+local TRIPPED, SKIPPED, IN_A_ROW = 0, 2, 3
 
 ---@param network nerv.Layer training minimises its losses, and the sum of its other outputs
 ---@param mode "train"|"evaluate"
@@ -32,8 +44,10 @@ function Step:__init(network, mode, batch_size)
     self.network, self.training = network, check.choice(mode, "Step: the mode", { "train", "evaluate" }) == "train"
     local real = network.gconf.cumat_type or matrix.class("compute", "float")
     self.plan = Plan(network, mode, real, check.integer(batch_size, "the batch size", 1))
-    self.guard = self.training and matrix.class(real.place, "double")(1, GUARD_SIZE) or nil
+    self.guard = self.training and optimizer.new_guard(real.place) or nil
     self.captures = self.plan.enabled and core.device_info(real.place).is_gpu
+    self.accumulates = self.training and check.integer(network.gconf.accumulate or 1, "accumulate", 1) or 1
+    self.finish = self.accumulates > 1 and { table.remove(self.plan.phases.step) } or nil
     self.segments = Segment.split(self.plan)
     self:init()
 end
@@ -85,6 +99,18 @@ function Step:outputs(size)
     return self:ports(self.plan.graph.outputs, size)
 end
 
+---Counts a batch into the update in progress, which an error in the batch then ends.
+---@param values nerv.Values
+---@param batch nerv.Batch
+---@return nerv.Pending
+function Step:take_pending(values, batch)
+    local pending = self.pending or { batches = 0, rows = 0, gathered = {} }
+    local rows = batch.layouts and batch.layouts[self.plan:loss_stride()].frames or batch.rows
+    pending.batches, pending.rows = pending.batches + 1, pending.rows + rows
+    pending.values, pending.batch, self.pending = values, batch, nil
+    return pending
+end
+
 ---Runs the step on what has been written to `inputs(size)`.
 ---@param size nerv.BatchSize
 function Step:run(size)
@@ -105,16 +131,35 @@ function Step:run(size)
             end
         end
     end
+    local refrozen = self.training and plan:refrozen()
+    if refrozen then
+        check.fail('parameter "%s" has been frozen or thawed; that needs a new nerv.Step', refrozen.id)
+    end
+    local pending = self.finish and self:take_pending(values, batch)
     self.unfinished = true
     if self.training then
-        plan:updating(batch, run_segments)
+        plan:updating(batch, run_segments, pending)
     else
         run_segments()
     end
-    self.unfinished = false
+    self.unfinished, self.pending = false, pending
+    if pending and pending.batches == self.accumulates then
+        self:apply()
+    end
 end
 
----Steps whose loss was not finite, and so changed nothing. This waits for the GPU.
+---Ends an update early, with the batches that have been accumulated, if there are any.
+function Step:apply()
+    local pending = self.pending
+    if pending then
+        self.pending = nil
+        self.plan:updating(pending.batch, function()
+            self.plan:run(self.finish, pending.values, pending.batch)
+        end, pending)
+    end
+end
+
+---Updates whose loss or clipped gradient was not finite, and so changed nothing. This waits for the GPU.
 ---@return integer in_all
 ---@return integer in_a_row up to the last
 function Step:skipped()

@@ -13,6 +13,8 @@
 ---@field scale number
 ---@field steps? integer
 ---@field decays? boolean
+---@field gradient? nerv.Matrix this and `clears` are for apply_gradients
+---@field clears? boolean
 
 ---@class nerv.ProductArgs
 ---@field c? nerv.Matrix
@@ -87,6 +89,8 @@
 ---@field tally fun(tally: nerv.Matrix, losses: nerv.Matrix, guard?: nerv.Matrix, weights?: nerv.Matrix)
 ---@field row_sum nerv.UnaryOp
 ---@field column_sum nerv.UnaryOp
+---@field apply_gradients fun(updates: nerv.UpdateArgs[])
+---@field clip_gradients fun(args: table)
 ---@field guard_advance fun(guard: nerv.Matrix)
 ---sparse.c
 ---@field sparse_metatable table

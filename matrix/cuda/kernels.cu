@@ -22,6 +22,7 @@ namespace {
 #endif
 
 #ifdef ELEM_IS_REAL
+#include "matrix/cuda/gradients.cuh"
 #include "matrix/cuda/sparse.cuh"
 #endif
 

@@ -79,12 +79,12 @@ void apply_gradient(const nerv_update *update, const nerv_matrix *gradient) {
                      });
 }
 
-/* Each block's share of the sum, in double. */
-__global__ void __launch_bounds__(BLOCK) total_kernel(double *by_block, nerv_matrix src, bool squares) {
+/* The share of the sum that falls to one of `blocks`, in double. */
+__device__ __forceinline__ double block_total(const nerv_matrix &src, bool squares, unsigned block, unsigned blocks) {
     uint64_t packs_per_row = nerv_ceil_div(src.ncol, PACK), packs = packs_per_row * src.nrow;
     double sum = 0;
     await_inputs();
-    for (uint64_t first = blockIdx.x * 4 * BLOCK + threadIdx.x; first < packs; first += gridDim.x * 4 * BLOCK) {
+    for (uint64_t first = block * 4 * BLOCK + threadIdx.x; first < packs; first += blocks * 4 * BLOCK) {
         Pack<elem> x[4];
 #pragma unroll
         for (int p = 0; p < 4; p++) {
@@ -104,15 +104,21 @@ __global__ void __launch_bounds__(BLOCK) total_kernel(double *by_block, nerv_mat
             if (!squares) sum += pack_sum;
         }
     }
-    sum = Team{BLOCK, int(threadIdx.x)}.sum(sum);
+    return Team{BLOCK, int(threadIdx.x)}.sum(sum);
+}
+
+/* As many as can be kept busy. */
+int64_t total_blocks(const nerv_matrix &m) { return nerv_ceil_div(m.nrow * nerv_ceil_div(m.ncol, PACK), 4 * BLOCK); }
+
+__global__ void __launch_bounds__(BLOCK) total_kernel(double *by_block, nerv_matrix src, bool squares) {
+    double sum = block_total(src, squares, blockIdx.x, gridDim.x);
     if (threadIdx.x == 0) by_block[blockIdx.x] = sum;
 }
 
 void total(const nerv_matrix *dst, const nerv_matrix *src, bool squares) {
     nerv_device *device = src->device;
     nerv_matrix all = nerv_is_dense(src) ? nerv_wrap(device, ELEM_TYPE, src->data, 1, src->nrow * src->ncol) : *src;
-    int64_t blocks = nerv_min(nerv_ceil_div(all.nrow * nerv_ceil_div(all.ncol, PACK), 4 * BLOCK),
-                              32 * gpu_of(device)->multiprocessors);
+    int64_t blocks = nerv_min(total_blocks(all), 32 * gpu_of(device)->multiprocessors);
     auto *by_block = static_cast<double *>(blocks == 1 ? dst->data : nerv_scratch(device, blocks * sizeof(double)));
     if (!by_block) return;
     launch(device, total_kernel, {dim3(blocks), BLOCK}, by_block, all, squares);

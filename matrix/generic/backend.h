@@ -4,6 +4,7 @@
 
 #include "matrix/generic/device.h"
 #include "matrix/generic/filterbank.h"
+#include "matrix/generic/gradients.h"
 #include "matrix/generic/layout.h"
 #include "matrix/generic/ops.h"
 #include "matrix/generic/sparse.h"
@@ -41,7 +42,10 @@ typedef struct {
     void (*apply_gradient)(const nerv_update *update, const nerv_matrix *gradient);
     void (*product)(const nerv_product_args *args);
 
-    const nerv_sparse_kernels *sparse; /* for float and double */
+    /* For float and double. */
+    void (*clip_gradients)(const nerv_clip_args *args);
+    void (*apply_gradients)(const nerv_pending_update *list, int64_t count);
+    const nerv_sparse_kernels *sparse;
 } nerv_kernels;
 
 typedef struct {

@@ -120,6 +120,26 @@ NERV_INLINE update_rule rule_of(const update_target *target) {
     return rule;
 }
 
+/* A nerv_clip_args by value, without its gradients. */
+typedef struct {
+    double *clipped, *guard;
+    const double *factor;
+    double scale, limit;
+} clip_target;
+
+NERV_INLINE clip_target clip_target_of(const nerv_clip_args *args) {
+    clip_target target = {(double *)args->clipped->data, (double *)args->guard->data,
+                          (const double *)optional(args->factor).data, args->scale, args->limit};
+    return target;
+}
+
+/* `squares` is the sum over all gradients, before any scaling. */
+NERV_INLINE void clip_formula(const clip_target *target, double squares) {
+    double factor = target->factor ? *target->factor : 1, norm = target->scale * factor * sqrt(squares);
+    *target->clipped = norm > target->limit ? factor * target->limit / norm : factor;
+    if (norm - norm != 0) target->guard[NERV_GUARD_TRIPPED] = 1;
+}
+
 /* A moment whose gradient stays zero would decay through the subnormal numbers, which CPUs compute slowly. */
 NERV_INLINE real flush_moment(real x) { return MATH(fabs)(x) < (real)1e-30 ? 0 : x; }
 

@@ -26,6 +26,8 @@ const nerv_kernels NERV_KERNELS = {
     .product = product,
 #endif
 #ifdef ELEM_IS_REAL
+    .clip_gradients = clip_gradients,
+    .apply_gradients = apply_gradients,
     .sparse = &sparse_kernels,
 #endif
 };

@@ -21,6 +21,7 @@
 #endif
 
 #ifdef ELEM_IS_REAL
+#include "matrix/host/gradients.inc"
 #include "matrix/host/sparse.inc"
 #endif
 

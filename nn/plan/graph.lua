@@ -200,12 +200,26 @@ function graph.assign_storage(flat, low, labels)
     flat.nodes = nodes
 end
 
+---@param layer nerv.Layer
+---@return boolean frozen whether it has parameters that gradients would train, and all of them are frozen
+function graph.is_frozen(layer)
+    local frozen = false
+    for _, param in pairs(layer:get_params().params) do
+        if not (param.frozen or param.statistic) then
+            return false
+        end
+        frozen = frozen or param.frozen == true
+    end
+    return frozen
+end
+
 ---Whether a node has anything to do in the update.
 ---@param node nerv.Node
 ---@return boolean
 function graph.is_trained(node)
     local traits, update = node.traits or {}, node.layer.update
-    return (node.layer.__traits or {}).trains ~= nil or (traits.own_update or update) ~= Layer.update
+    local updates = (node.layer.__traits or {}).trains ~= nil or (traits.own_update or update) ~= Layer.update
+    return updates and not graph.is_frozen(node.layer)
 end
 
 ---Gives a gradient to each wire behind which something is trained. A user's layer gets one for every input.

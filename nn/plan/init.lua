@@ -30,7 +30,10 @@ local LARGE_BATCH = 1024
 ---@field precision? string as asked for
 ---@field graph nerv.Graph
 ---@field params nerv.MatrixParam[] all that its layers hold
----@field direct table<nerv.Param, true> those that are updated as soon as their one gradient is known
+---@field direct table<nerv.Param, true> those that have a single gradient, and can be updated as soon as it is known
+---@field frozen table<nerv.Param, boolean> as they were when it was made
+---@field clipped? nerv.Matrix the factor that clipping leaves
+---@field guard? nerv.Matrix for clipping, where the batch has none
 ---@field phases table<string, nerv.Instruction[]> by method name, or just `step`
 ---@field gaps? table<number, integer> guard rows by stride, if its matrices are padded
 ---@field exact boolean its shapes are not rounded up
@@ -47,7 +50,7 @@ Plan.enabled = true
 ---@param instructions nerv.Instruction[]
 function Plan:classify_params(instructions)
     local uses = {}
-    self.params, self.direct, self.users = {}, {}, {}
+    self.params, self.direct, self.frozen, self.users = {}, {}, {}, {}
     for _, node in ipairs(self.graph.nodes) do
         node.params = {}
         for _, param in ipairs(node.layer:get_params():sorted()) do
@@ -55,7 +58,7 @@ function Plan:classify_params(instructions)
                 ---@cast param nerv.MatrixParam
                 table.insert(node.params, param)
                 self.params[#self.params + 1] = not uses[param] and param or nil
-                uses[param] = (uses[param] or 0) + 1
+                uses[param], self.frozen[param] = (uses[param] or 0) + 1, param.frozen or false
             end
         end
         self.users[#self.users + 1] = not node.traits and node or nil
@@ -195,12 +198,21 @@ function Plan.of(layer, input)
     return layer.plan
 end
 
+---@return nerv.Param? param one that has been frozen or thawed since the plan was made
+function Plan:refrozen()
+    for _, param in ipairs(self.params) do
+        if (param.frozen or false) ~= self.frozen[param] then
+            return param
+        end
+    end
+end
+
 ---@param real nerv.MatrixClass
 ---@param rows integer
 ---@return boolean
 function Plan:suits(real, rows)
     local unchanged = self.enabled == Plan.enabled and self.precision == self.network.gconf.precision
-    return unchanged and real == self.real and rows <= self.capacity
+    return unchanged and real == self.real and rows <= self.capacity and not self:refrozen()
 end
 
 ---Gives the users' layers the buffers that `init` made.
@@ -293,10 +305,24 @@ function Plan:run(instructions, values, batch)
     end
 end
 
+---Has the scope clip its gradients, if the network's settings ask for that.
+---@param scope nerv.UpdateScope
+---@param batch nerv.Batch gains a guard, through which a norm that is not finite cancels the update
+function Plan:add_clipping(scope, batch)
+    local limit = optimizer.clip_norm(self.network.gconf)
+    if limit then
+        self.clipped = self.clipped or matrix.class(self.real.place, "double")(1, 1)
+        self.guard = self.guard or not batch.guard and optimizer.new_guard(self.real.place) or nil
+        batch.guard = batch.guard or self.guard
+        scope.guard, scope.clip = batch.guard, { limit = limit, clipped = self.clipped }
+    end
+end
+
 ---Calls `action` as this plan's update, unless that of an outer graph is in progress.
 ---@param batch nerv.Batch
 ---@param action fun()
-function Plan:updating(batch, action)
+---@param pending? {gathered: table, rows: integer} gradients of several batches, and the rows of all of them
+function Plan:updating(batch, action, pending)
     if optimizer.scope then
         return action()
     end
@@ -307,9 +333,12 @@ function Plan:updating(batch, action)
         end
     end
     local scope = { owner = self, rows = batch.rows, guard = batch.guard, direct = self.direct, gathered = {} }
-    if batch.layouts then
+    if pending then
+        scope.accumulates, scope.gathered, scope.rows = true, pending.gathered, pending.rows
+    elseif batch.layouts then
         scope.rows, scope.factor = 1, batch.layouts[self:loss_stride()].share
     end
+    self:add_clipping(scope, batch)
     optimizer.within(scope, action)
 end
 

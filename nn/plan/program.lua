@@ -174,7 +174,11 @@ local function updates(node)
         return { plain(node, "update", { gradients_of(node.outputs), node.inputs, node.outputs }) }
     end
     local list, dy = {}, gradients_of(node.outputs)
-    for i, field in ipairs(check.sorted_keys(trains)) do
+    local fields = {}
+    for _, field in ipairs(check.sorted_keys(trains)) do
+        fields[#fields + 1] = not node.layer[field].frozen and field or nil
+    end
+    for i, field in ipairs(fields) do
         local param, source = node.layer[field], trains[field]
         local lesson = type(source) == "function" and source
         local inputs = lesson and node.inputs or { node.inputs[source] }

@@ -5,7 +5,8 @@ local core = require("nerv.core")
 local optimizer = require("nerv.optimizer")
 
 ---What a capture takes from a parameter and from its gconf. Rates and the like are read from the device.
-local PARAM_FIELDS = { "trans", "rounded", "gradient", "first_moment", "second_moment", "steps", "guard", "gconf" }
+local PARAM_FIELDS =
+    { "trans", "rounded", "gradient", "partial", "first_moment", "second_moment", "steps", "guard", "gconf" }
 local GCONF_FIELDS = { "optimizer", "precision" }
 
 ---@alias nerv.Assumption {holder: table, key: any, value: any}
@@ -81,6 +82,7 @@ function Segment:assumptions()
             end
         end
     end
+    assume(self.plan.network.gconf, { "clip_norm" })
     for _, param in ipairs(self.params) do
         assume(param, PARAM_FIELDS)
         assume(param.gconf, param.gconf and GCONF_FIELDS or {})

@@ -125,6 +125,28 @@ describe("padded plans", function()
             end)
         end
 
+        for _, pools in ipairs({ false, true }) do
+            it("accumulate and clip by the real " .. (pools and "utterances" or "frames"), function()
+                local function weights(parts)
+                    nerv.seed(5)
+                    local gconf = helpers.gconf(device, { type = "double", accumulate = #parts, clip_norm = 0.5 })
+                    local top = pools and nn.layer("spec.UtteranceTotal") or {}
+                    local body = { nn.affine(7), nn.layer("spec.PaddedDelay"), top, nn.affine(CLASSES) }
+                    local step = nerv.Step(nerv.with_loss(nerv.network(gconf, WIDTH, body)), "train", 64)
+                    for i = 1, 5 do
+                        local x, labels = unpack(helpers.batch(gconf, i, 40, WIDTH, CLASSES))
+                        for _, lengths in ipairs(parts) do
+                            local rows = pools and #lengths or sum(lengths)
+                            helpers.run_step(step, { x:rows(0, sum(lengths)), labels:rows(0, rows) }, lengths)
+                            x, labels = x:rows(sum(lengths)), labels:rows(rows)
+                        end
+                    end
+                    return helpers.weights(step.network)
+                end
+                helpers.assert_same_weights(weights({ { 9, 1, 14, 16 } }), weights({ { 9 }, { 1, 14, 16 } }), 1e-10)
+            end)
+        end
+
         it("give a row per utterance after a layer that pools", function()
             local gconf = helpers.gconf(device)
             local network = nerv.network(gconf, 1, { nn.layer("spec.PaddedDelay"), nn.layer("spec.UtteranceTotal") })

@@ -1,0 +1,36 @@
+/* Ops on all the gradients of a network at once, which take a GPU a few launches however many there are. */
+#ifndef NERV_GRADIENTS_H
+#define NERV_GRADIENTS_H
+
+#include "matrix/generic/ops.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Clipping by global norm. With g = scale * factor * gradient, as in nerv_update, and n the norm of all the g together,
+ * `clipped` receives factor * min(1, limit / n). A norm that is not finite trips the guard. */
+typedef struct {
+    const nerv_matrix *clipped;   /* double 1 x 1 */
+    const nerv_matrix *gradients; /* `count` of them, of one real type */
+    int64_t count;
+    const nerv_matrix *factor; /* optional */
+    const nerv_matrix *guard;
+    double scale, limit;
+} nerv_clip_args;
+bool nerv_clip_gradients(const nerv_clip_args *args, nerv_error *err);
+
+/* A parameter's step, with its gradient. */
+typedef struct {
+    nerv_update update;
+    const nerv_matrix *gradient; /* like the weight */
+    bool clears;                 /* zeroes the gradient afterwards, even if the guard has cancelled the step */
+} nerv_pending_update;
+
+/* The parameters must be distinct. */
+bool nerv_apply_gradients(const nerv_pending_update *list, int64_t count, nerv_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

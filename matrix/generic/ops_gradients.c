@@ -1,0 +1,45 @@
+/* Clipping and applying all the gradients of a network. */
+#include "matrix/generic/check.h"
+
+#include <inttypes.h>
+
+bool nerv_clip_gradients(const nerv_clip_args *args, nerv_error *err) {
+    const nerv_matrix *first = args->gradients;
+    if (args->count < 1) return nerv_fail(err, "there are %" PRId64 " gradients; it needs at least 1", args->count);
+    if (!(args->limit > 0)) return nerv_fail(err, "the limit is %g; it needs to be above 0", args->limit);
+    for (const nerv_matrix *gradient = first; gradient < first + args->count; gradient++) {
+        const nerv_operand operands[] = {
+            NERV_LEADER("the first gradient", first, NERV_READ, NERV_REALS),
+            NERV_LEADER("another gradient", gradient, NERV_READ, NERV_ONLY(first->type)),
+            {"the result", args->clipped, NERV_WRITE, NERV_ONLY(NERV_DOUBLE), 1, 1, NULL},
+            {"the factor", args->factor, NERV_READ, NERV_ONLY(NERV_DOUBLE), 1, 1, NULL},
+            {"the guard", args->guard, NERV_WRITE, NERV_ONLY(NERV_DOUBLE), 1, NERV_GUARD_SIZE, NULL},
+        };
+        if (!NERV_ADMIT(err, operands)) return false;
+    }
+    nerv_kernels_for(first)->clip_gradients(args);
+    return nerv_finish(first->device, err);
+}
+
+static bool admit_pending(const nerv_pending_update *pending, nerv_error *err) {
+    const nerv_matrix *weight = pending->update.weight, *gradient = pending->gradient;
+    const nerv_operand operands[] = {
+        NERV_LEADER("the weight", weight, NERV_READ, NERV_REALS),
+        NERV_LIKE("the gradient", gradient, pending->clears ? NERV_WRITE : NERV_READ, weight, "the weight"),
+    };
+    return NERV_ADMIT(err, operands) && nerv_admit_update(&pending->update, gradient, gradient, err);
+}
+
+bool nerv_apply_gradients(const nerv_pending_update *list, int64_t count, nerv_error *err) {
+    for (int64_t i = 0; i < count; i++)
+        if (!admit_pending(&list[i], err)) return false;
+    /* A kernel takes a run of one device and type. */
+    for (int64_t begin = 0, end = 0; begin < count; begin = end) {
+        const nerv_matrix *first = list[begin].gradient;
+        while (end < count && list[end].gradient->device == first->device && list[end].gradient->type == first->type)
+            end++;
+        nerv_kernels_for(first)->apply_gradients(list + begin, end - begin);
+        if (!nerv_finish(first->device, err)) return false;
+    }
+    return true;
+}
