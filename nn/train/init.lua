@@ -6,23 +6,30 @@ local core = require("nerv.core")
 local log = require("nerv.log")
 local random = require("nerv.random")
 local trainer = require("nerv.train.trainer")
+local transfer = require("nerv.train.transfer")
 
 ---@param make_job fun(settings: table): nerv.Job
 ---@param settings table
----@param recorded table what settings.json receives
+---@param extras table what settings.json receives besides
 ---@param run nerv.Run
 ---@return table<string, number>?
-local function train(make_job, settings, recorded, run)
+local function train(make_job, settings, extras, run)
     random.seed(settings.seed)
     local device = core.device_info("compute")
     local threads = device.is_gpu and "" or (", %d threads"):format(device.threads)
     log.info("nerv %s on %s (%s%s), %s", core.version, device.name, device.hardware, threads, device.libraries)
     local job = make_job(settings)
+    if settings.init ~= "" then
+        transfer.initialize(job, settings.init)
+    end
+    if #settings.freeze > 0 then
+        transfer.freeze(job.network, settings.freeze)
+    end
     job.model:serialize() -- a model that cannot be saved should fail now
-    run:start(recorded)
+    run:start(config.merge(extras, settings, "settings"))
     local results = trainer(job, run)
     for _, key in ipairs(check.sorted_keys(results or {})) do
-        log.info("%s: %.2f%%", key:gsub("_", " "), assert(results)[key])
+        log.info(key == "test_loss" and "%s: %.4f" or "%s: %.2f%%", key:gsub("_", " "), assert(results)[key])
     end
     return results
 end
@@ -33,8 +40,7 @@ end
 return function(path, arguments)
     local kind, settings, options = config.load(path, arguments or {})
     local run = Run(settings.out)
-    local recorded = config.merge(options, config.merge(settings, { config = path }, "settings"), "settings")
-    local ok, results = pcall(train, kind.job, settings, recorded, run)
+    local ok, results = pcall(train, kind.job, settings, config.merge(options, { config = path }, "options"), run)
     run:close(not ok and results or nil)
     if not ok then
         error(results, 0)

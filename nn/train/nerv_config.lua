@@ -155,9 +155,9 @@ function nerv_config.job(gconf)
         open = function(name, step)
             return batches(call("make_buffer", make_readers(name, gconf, layers, network, order)), order, step)
         end,
-        accuracy = function()
+        measure = function(result)
             optional("print_stat")
-            return call("get_accuracy", layers)
+            result.accuracy = call("get_accuracy", layers) or result.accuracy
         end,
         accepted = function(run, epoch)
             network:get_params():export(run:path(("epoch-%d.nerv"):format(epoch)))

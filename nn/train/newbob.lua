@@ -4,7 +4,7 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 
 ---@class nerv.NewbobOptions
----@field criterion "loss"|"accuracy" a gain is a fraction of the best loss, or points of accuracy
+---@field criterion "loss"|"accuracy"|"wer" a gain is a fraction of the best loss, or else points
 ---@field start number the gain below which the rate starts to shrink
 ---@field stop number the gain below which training ends, once it does
 ---@field factor number
@@ -22,7 +22,7 @@ Newbob.NERV_DEFAULTS = { criterion = "accuracy", start = 0.5, stop = 0.1, factor
 
 ---@param options nerv.NewbobOptions
 function Newbob.validate(options)
-    check.choice(options.criterion, "newbob.criterion", { "loss", "accuracy" })
+    check.choice(options.criterion, "newbob.criterion", { "loss", "accuracy", "wer" })
     check.number(options.start, "newbob.start")
     check.number(options.stop, "newbob.stop")
     check.integer(options.hold, "newbob.hold", 1)
@@ -46,6 +46,7 @@ function Newbob:judge(epoch, result)
     local value = result and result[options.criterion]
     if value and value - value == 0 then
         gain = options.criterion == "accuracy" and value - self.best
+            or options.criterion == "wer" and self.best - value
             or (self.best - value) / math.max(math.abs(self.best), 1e-30)
     end
     local accepted = gain >= 0

@@ -64,7 +64,8 @@ local function plain(value, depth)
     elseif kind ~= "table" or depth == 0 or getmetatable(value) then
         return nil
     elseif #value > 0 then
-        return type(value[1]) == "string" and table.concat(value, ",") or nil -- as the command line spells it
+        local is_flat = type(value[1]) == "string" or type(value[1]) == "number"
+        return is_flat and table.concat(value, ",") or nil -- as the command line spells it
     end
     local copy = {}
     for key, item in pairs(value) do

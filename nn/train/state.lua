@@ -14,7 +14,7 @@ function State:__init(step)
     self.step, self.kept = step, {}
     for _, node in ipairs(step.plan.graph.nodes) do
         for _, param in ipairs(graphs.is_trained(node) and node.layer:get_params():sorted() or {}) do
-            if class.is_type(param, "nerv.MatrixParam") then
+            if class.is_type(param, "nerv.MatrixParam") and not (param.frozen or param.statistic) then
                 optimizer.moments(param --[[@as nerv.MatrixParam]])
             end
         end
