@@ -1,11 +1,11 @@
-/* The C half of nerv.dataset and nerv.loader: one handle that surveys a set and then loads it. */
+/* The C half of nerv.dataset and the loaders: one handle that surveys a set and then loads it. */
 #include "speech/loader/loader.h"
 #include "lua/speech.h"
 #include "lua/state.h"
 
 #include <string.h>
 
-enum { MAX_DIM = 1 << 24 };
+enum { MAX_DIM = 1 << 24, MAX_SLOTS = 1 << 16, MAX_MASKS = 1000 };
 
 typedef struct {
     nerv_survey survey;
@@ -50,23 +50,57 @@ static const nerv_names *keys_field(lua_State *L, const char *name) {
     return &index->keys;
 }
 
+static int64_t integer_in(lua_State *L, int table, const char *name, int64_t least, int64_t most) {
+    return nerv_lua_integer_in(L, nerv_lua_push_field(L, table, name), name, least, most);
+}
+
 static int64_t integer_field(lua_State *L, const char *name, int64_t least, int64_t most) {
-    return nerv_lua_integer_in(L, field(L, name), name, least, most);
+    return integer_in(L, DESCRIPTION, name, least, most);
+}
+
+static double number_in(lua_State *L, int index, const char *name, double least, double most) {
+    double value = nerv_lua_number(L, index, name);
+    if (value >= least && value <= most) return value;
+    nerv_lua_raise(L, "%s is %g; it needs to be from %g to %g", name, value, least, most);
+}
+
+static int list_length(lua_State *L, int index, const char *name) {
+    if (!lua_istable(L, index)) nerv_lua_reject(L, index, name, "a list");
+    return (int)lua_objlen(L, index);
+}
+
+static void read_speeds(lua_State *L, nerv_sources *s) {
+    int list = field(L, "speeds");
+    s->speeds[0] = 1;
+    s->speed_count = lua_isnil(L, list) ? 0 : list_length(L, list, "speeds");
+    if (s->speed_count > NERV_MAX_SPEEDS)
+        nerv_lua_raise(L, "there are %d speeds; at most %d are allowed", s->speed_count, NERV_MAX_SPEEDS);
+    if (s->speed_count > 0 && !s->extractor) nerv_lua_raise(L, "speeds need audio");
+    for (int i = 1; i <= s->speed_count; i++) {
+        lua_rawgeti(L, list, i);
+        s->speeds[i] = number_in(L, lua_gettop(L), "a speed", 0.5, 2);
+        lua_pop(L, 1);
+    }
 }
 
 static nerv_sources read_sources(lua_State *L) {
     static const char *const cmvn_names[] = {"none", "speaker", "utterance", NULL};
+    static const char *const targeting_names[] = {"frames", "utterance", "sequence", NULL};
     nerv_sources s = {
         .keys = keys_field(L, "keys"),
         .features = table_field(L, "features"),
         .recordings = table_field(L, "recordings"),
         .segments = table_field(L, "segments"),
+        .targeting = nerv_lua_choice(L, field(L, "targeting"), "targeting", targeting_names, NERV_TARGET_FRAMES),
         .targets = table_field(L, "targets"),
         .words = table_field(L, "words"),
+        .refusals = table_field(L, "refusals"),
         .weights = table_field(L, "weights"),
         .speakers = table_field(L, "speakers"),
         .raw_dim = integer_field(L, "raw_dim", 1, MAX_DIM),
         .classes = integer_field(L, "classes", 1, MAX_DIM),
+        .stride = integer_field(L, "stride", 1, MAX_DIM),
+        .max_frames = integer_field(L, "max_frames", 1, INT32_MAX),
         .cmvn = nerv_lua_choice(L, field(L, "cmvn"), "cmvn", cmvn_names, NERV_CMVN_NONE),
         .norm_vars = nerv_lua_flag(L, field(L, "norm_vars"), "norm_vars"),
         .deltas.order = (int)integer_field(L, "delta_order", 0, NERV_MAX_DELTA_ORDER),
@@ -76,21 +110,26 @@ static nerv_sources read_sources(lua_State *L) {
     if (!s.features.index) s.extractor = nerv_lua_handle(L, borrow(L, field(L, "extractor")), &nerv_features_handle);
     if (!s.targets.index) s.tokens = keys_field(L, "tokens");
     if (s.cmvn == NERV_CMVN_SPEAKER) keys_field(L, "speakers");
+    if (s.targeting != NERV_TARGET_FRAMES && s.weights.index) nerv_lua_raise(L, "weights need a target for each frame");
+    read_speeds(L, &s);
     return s;
 }
 
-/* open_dataset(description), whose fields are those of nerv_sources, with buffer_size and dither_key. */
+/* open_dataset(description), whose fields are those of nerv_sources, with kept_frames, kept_bytes and dither_key. */
 static int l_open_dataset(lua_State *L) {
     lua_settop(L, DESCRIPTION);
+    luaL_checkstack(L, 100, NULL);
     lua_newtable(L);
     nerv_sources sources = read_sources(L);
-    int64_t buffer_frames = integer_field(L, "buffer_size", 0, INT32_MAX);
+    int64_t kept_frames = integer_field(L, "kept_frames", 0, INT32_MAX);
+    int64_t kept_bytes = integer_field(L, "kept_bytes", 0, INT64_MAX);
     uint64_t dither_key = integer_field(L, "dither_key", 0, INT64_MAX);
     nerv_survey *survey = &((dataset *)nerv_lua_push_handle(L, &dataset_handle))->survey;
     lua_pushvalue(L, BORROWED); /* being older, these are also finalized later, when our threads have ended */
     lua_setfenv(L, -2);
     survey->sources = sources;
-    survey->buffer_frames = buffer_frames;
+    survey->room.frames = kept_frames;
+    survey->room.bytes = kept_bytes;
     survey->dither_key = dither_key;
     NERV_ONCE(L, nerv_survey_begin(survey, &err));
     return 1;
@@ -116,9 +155,29 @@ static void set_doubles(lua_State *L, const char *name, const double *values, in
     lua_setfield(L, -2, name);
 }
 
+/* set:add_transcript(labels): those of the next utterance. */
+static int l_add_transcript(lua_State *L) {
+    nerv_survey *survey = &self(L)->survey;
+    nerv_transcripts *transcripts = &survey->sources.transcripts;
+    if (survey->done > 0) nerv_lua_raise(L, "the survey has begun");
+    for (int i = 1, count = list_length(L, 2, "the transcript"); i <= count; i++) {
+        lua_rawgeti(L, 2, i);
+        int32_t label = (int32_t)nerv_lua_integer_in(L, lua_gettop(L), "a label", INT32_MIN, INT32_MAX);
+        NERV_ONCE(L, nerv_buffer_append(&transcripts->labels, &label, sizeof label, &err));
+        lua_pop(L, 1);
+    }
+    int64_t end = transcripts->labels.size / (int64_t)sizeof(int32_t);
+    NERV_ONCE(L, nerv_buffer_append(&transcripts->ends, &end, sizeof end, &err));
+    return 0;
+}
+
 /* set:survey_more(): the utterances surveyed so far, and a {key, kind, message} for each new flaw. */
 static int l_survey_more(lua_State *L) {
     nerv_survey *survey = &self(L)->survey;
+    const nerv_sources *s = &survey->sources;
+    if (s->targeting == NERV_TARGET_SEQUENCE && !s->targets.index &&
+        s->transcripts.ends.size / (int64_t)sizeof(int64_t) != survey->count)
+        nerv_lua_raise(L, "the set needs a transcript for each utterance");
     survey->finding_count = 0;
     if (survey->done < survey->count)
         NERV_ONCE(L, nerv_survey_more(survey, nerv_info(nerv_lua_host(L))->threads, &err));
@@ -135,12 +194,13 @@ static int l_survey_more(lua_State *L) {
     return 2;
 }
 
-/* set:totals(): {frames, trimmed, soft, stats, counts} */
+/* set:totals(): {frames, trimmed, most_labels, soft, stats, counts} */
 static int l_totals(lua_State *L) {
     const nerv_survey *survey = &self(L)->survey;
     lua_newtable(L);
     set_integer(L, "frames", survey->frames);
     set_integer(L, "trimmed", survey->trimmed);
+    set_integer(L, "most_labels", survey->width);
     lua_pushboolean(L, survey->soft);
     lua_setfield(L, -2, "soft");
     set_doubles(L, "stats", survey->stats, 2, nerv_frame_dim(&survey->sources) + 1);
@@ -157,13 +217,42 @@ static int l_length(lua_State *L) {
 
 /* ---- Loading ---- */
 
-/* set:open(place): the most frames that a buffer holds. */
+static nerv_batching read_batching(lua_State *L, int table) {
+    static const char *const cutting_names[] = {"frames", "utterances", "chunks", NULL};
+    const nerv_survey *survey = &self(L)->survey;
+    if (survey->done < survey->count) nerv_lua_raise(L, "the set has not been surveyed");
+    nerv_batching batching = {
+        .cutting = nerv_lua_choice(L, nerv_lua_push_field(L, table, "cutting"), "cutting", cutting_names, -1),
+        .buffer_frames = integer_in(L, table, "buffer_frames", 0, INT32_MAX),
+    };
+    if (batching.cutting != NERV_CUT_UTTERANCES && survey->sources.targeting != NERV_TARGET_FRAMES)
+        nerv_lua_raise(L, "only batches of whole utterances can do without a target for each frame");
+    if (batching.cutting == NERV_CUT_FRAMES) return batching;
+    batching.batch_frames = integer_in(L, table, "batch_frames", 1, INT32_MAX);
+    batching.batch_utterances = integer_in(L, table, "batch_utterances", 1, MAX_SLOTS);
+    batching.jitter = number_in(L, nerv_lua_push_field(L, table, "jitter"), "jitter", 0, 100);
+    return batching;
+}
+
+/* set:measure(batching): the most frames and utterances that a batch may have, and the longest of those. */
+static int l_measure(lua_State *L) {
+    nerv_batching batching = read_batching(L, 2);
+    nerv_schedule schedule = {0};
+    NERV_TRY(L, nerv_schedule_open(&schedule, &self(L)->survey, &batching, &err));
+    int64_t sizes[] = {schedule.most_frames, schedule.most_utterances, schedule.longest};
+    nerv_schedule_close(&schedule);
+    for (int i = 0; i < 3; i++) lua_pushnumber(L, (double)sizes[i]);
+    return 3;
+}
+
+/* set:open(place, batching): the most rows of each of a buffer's matrices, by name. */
 static int l_open(lua_State *L) {
     dataset *set = self(L);
     nerv_device *device = nerv_lua_device(L, 2);
-    if (set->survey.done < set->survey.count) nerv_lua_raise(L, "the set has not been surveyed");
-    NERV_TRY(L, nerv_loader_open(&set->loader, &set->survey, device, &err));
-    lua_pushnumber(L, (double)set->loader.capacity);
+    nerv_batching batching = read_batching(L, 3);
+    NERV_TRY(L, nerv_loader_open(&set->loader, &set->survey, &batching, device, &err));
+    lua_newtable(L);
+    for (int i = 0; i < NERV_PART_COUNT; i++) set_integer(L, nerv_part_names[i], set->loader.parts[i].host.nrow);
     return 1;
 }
 
@@ -173,36 +262,86 @@ static nerv_loader *open_loader(lua_State *L) {
     return loader;
 }
 
-/* set:rewind(threads, key): with a key, the pass is shuffled and has a dither of its own. */
+static nerv_masking read_masking(lua_State *L, int table) {
+    if (lua_isnil(L, table)) return (nerv_masking){0};
+    return (nerv_masking){
+        .freq_masks = integer_in(L, table, "freq_masks", 0, MAX_MASKS),
+        .freq_width = integer_in(L, table, "freq_width", 0, INT32_MAX),
+        .time_masks = integer_in(L, table, "time_masks", 0, MAX_MASKS),
+        .time_width = integer_in(L, table, "time_width", 0, INT32_MAX),
+        .time_share = number_in(L, nerv_lua_push_field(L, table, "time_share"), "time_share", 0, 1),
+    };
+}
+
+/* set:rewind(threads, key, masking): the frames and batches of a new pass, which is one of training if it has a key. */
 static int l_rewind(lua_State *L) {
     nerv_loader *loader = open_loader(L);
+    lua_settop(L, 4);
     nerv_pass pass = {.threads = (int)nerv_lua_integer_in(L, 2, "threads", 1, INT32_MAX),
-                      .shuffle = !lua_isnoneornil(L, 3),
-                      .shuffle_key = nerv_lua_opt_integer(L, 3, "key", 0)};
-    pass.dither_key = pass.shuffle ? nerv_derive_key(pass.shuffle_key, -1) : loader->survey->dither_key;
+                      .training = !lua_isnil(L, 3),
+                      .key = nerv_lua_opt_integer(L, 3, "key", 0),
+                      .masking = read_masking(L, 4)};
     NERV_ONCE(L, nerv_loader_rewind(loader, &pass, &err));
-    return 0;
+    lua_pushnumber(L, (double)loader->schedule.frames);
+    lua_pushnumber(L, (double)loader->schedule.batches);
+    return 2;
 }
 
+/* set:poll(waits) */
 static int l_poll(lua_State *L) {
-    NERV_ONCE(L, nerv_loader_poll(open_loader(L), &err));
+    NERV_ONCE(L, nerv_loader_poll(open_loader(L), lua_toboolean(L, 2), &err));
     return 0;
 }
 
-/* set:receive(): the next buffer's matrices by name, good until set:advance(); or nothing, at the end. */
+/* Pops a value into entry `number` of a list that is a field of the table below it. */
+static void set_entry(lua_State *L, const char *name, int64_t number) {
+    lua_getfield(L, -2, name);
+    lua_insert(L, -2);
+    lua_rawseti(L, -2, (int)number);
+    lua_pop(L, 1);
+}
+
+/* A list of {lengths, numbers, resets}, each a list by slot. */
+static void push_batches(lua_State *L, const nerv_schedule *schedule) {
+    static const char *const lists[] = {"lengths", "numbers", "resets"};
+    lua_newtable(L);
+    for (int64_t i = 0; i < nerv_piece_count(schedule); i++) {
+        nerv_piece piece = ((const nerv_piece *)schedule->pieces.data)[i];
+        int64_t number = nerv_placement_at(schedule, piece.placement)->turn.number;
+        if (piece.slot == 0) {
+            lua_newtable(L);
+            for (int k = 0; k < 3; k++) {
+                lua_newtable(L);
+                lua_setfield(L, -2, lists[k]);
+            }
+            lua_rawseti(L, -2, (int)piece.batch + 1);
+        }
+        lua_rawgeti(L, -1, (int)piece.batch + 1);
+        lua_pushnumber(L, (double)piece.frames);
+        set_entry(L, "lengths", piece.slot + 1);
+        lua_pushnumber(L, (double)number + 1);
+        set_entry(L, "numbers", piece.slot + 1);
+        lua_pushboolean(L, piece.first == 0);
+        set_entry(L, "resets", piece.slot + 1);
+        lua_pop(L, 1);
+    }
+}
+
+/* set:receive(): the next buffer's matrices by name, good until set:advance(), and its batches; nothing at the end. */
 static int l_receive(lua_State *L) {
     nerv_loader *loader = open_loader(L);
-    int64_t rows;
-    NERV_ONCE(L, nerv_loader_receive(&rows, loader, &err));
-    if (rows == 0) return 0;
+    bool received;
+    NERV_ONCE(L, nerv_loader_receive(&received, loader, &err));
+    if (!received) return 0;
     lua_newtable(L);
     for (int i = 0; i < NERV_PART_COUNT; i++) {
-        nerv_matrix part = nerv_rows(&loader->parts[i].arrived, 0, rows);
+        nerv_matrix part = nerv_rows(&loader->parts[i].arrived, 0, loader->rows[i]);
         if (part.ncol == 0) continue;
         nerv_lua_push_view(L, &part);
         lua_setfield(L, -2, nerv_part_names[i]);
     }
-    return 1;
+    push_batches(L, &loader->schedule);
+    return 2;
 }
 
 static int l_advance(lua_State *L) {
@@ -220,9 +359,11 @@ static int l_close(lua_State *L) {
 
 void nerv_lua_open_loader(lua_State *L) {
     static const luaL_Reg methods[] = {
+        {"add_transcript", l_add_transcript},
         {"survey_more", l_survey_more},
         {"totals", l_totals},
         {"length", l_length},
+        {"measure", l_measure},
         {"open", l_open},
         {"rewind", l_rewind},
         {"poll", l_poll},

@@ -14,6 +14,7 @@ local random = require("nerv.random")
 ---@class nerv.Survey
 ---@field frames integer of the usable utterances
 ---@field trimmed integer utterances
+---@field most_labels integer in a row of its targets
 ---@field soft boolean whether its targets are more than one label per frame
 ---@field stats nerv.Matrix for CMVN, over frames with their deltas
 ---@field counts nerv.Matrix 1 x classes
@@ -23,7 +24,13 @@ local random = require("nerv.random")
 ---@field frontend nerv.Frontend
 ---@field classes integer
 ---@field tokens? string[] the classes' names, for a set that has a word for each utterance
----@field buffer_size integer frames
+---@field buffer_size? integer frames in a buffer of single frames or of streams
+---@field targets? "frames"|"utterance"|"sequence" for the loader of utterances; without it, for that of frames
+---@field encode? fun(text: string): integer[]?, string? a transcript's labels, or why it has none
+---@field stride? integer the network's
+---@field speeds? number[] training draws one for each epoch and utterance
+---@field max_frames? integer in an utterance
+---@field cache_size? number MB; a set of utterances that fits, at all speeds, is kept
 ---@field seed? integer of the dither; the sequence of keys is left alone, so a test set does not change training
 ---@field report? fun(flaw: nerv.Flaw)
 
@@ -34,9 +41,13 @@ local random = require("nerv.random")
 ---@field corpus? nerv.Corpus
 ---@field targets? nerv.Archive alignments or posteriors
 ---@field words? nerv.List without those, a label for each utterance
+---@field labels? nerv.Archive a sequence of labels for each utterance
 ---@field weights? nerv.Archive
 ---@field handle any the C struct, from the survey on
 ---@field found nerv.Survey likewise
+---@field targeting "frames"|"utterance"|"sequence" likewise
+---@field stride integer likewise
+---@field buffer_size integer likewise
 ---@field private utt2spk? string
 ---@overload fun(given: any, name: string, options?: {from_audio?: boolean, allow_pipes?: boolean}): nerv.Dataset
 local Dataset = class("nerv.Dataset")
@@ -46,13 +57,14 @@ local KEYS = {
     features = true,
     alignments = true,
     posteriors = true,
+    labels = true,
     weights = true,
     utt2spk = true,
     keys = true,
     root = true,
 }
 local FORMS = "a data directory, a table such as {features = ..., alignments = ...}, or a list of recordings"
-local STATUS_SECONDS = 0.2
+local STATUS_SECONDS, BUFFER_SIZE, CACHE_SIZE, MAX_FRAMES = 0.2, 2 ^ 19, 1024, 2 ^ 31 - 1
 
 ---@param given any
 ---@return boolean
@@ -110,6 +122,7 @@ function Dataset:open_tables(given, options)
         and Corpus(given.data, { allow_pipes = pipes, root = root, ignore_features = ignore_features })
     self.features = archive("features", "matrix") or self.corpus.features
     self.targets = archive("alignments", "alignment") or archive("posteriors", "posterior")
+    self.labels = archive("labels", "alignment")
     self.weights = archive("weights", "vector")
     self.keys = given.keys and List(given.keys) or self.features or self.corpus
     self.utt2spk = given.utt2spk
@@ -133,8 +146,8 @@ function Dataset:__init(given, name, options)
     end
     check.that(self.keys:count() > 0, 0, "the number of utterances in " .. name, "at least 1")
     self.words = not self.targets and self:list("text") or nil
-    if not (self.targets or self.words) then
-        check.fail("%s has no targets; it needs alignments, posteriors, or a data directory with text", name)
+    if not (self.targets or self.words or self.labels) then
+        check.fail("%s has no targets; it needs alignments, posteriors, labels, or a data directory with text", name)
     end
 end
 
@@ -159,11 +172,11 @@ function Dataset:feature_dim()
 end
 
 ---@param number integer
----@return string? word
-function Dataset:word(number)
-    local entry = self.words:find(self.keys:key(number))
-    return entry and self.words:at(entry)
+---@return string? text the utterance's transcript or label, if it has one
+function Dataset:text(number)
+    return self.corpus and self.corpus:text(self.keys:key(number))
 end
+Dataset.word = Dataset.text
 
 ---@return string[] tokens the distinct labels of its utterances, sorted
 function Dataset:tokens()
@@ -175,6 +188,60 @@ function Dataset:tokens()
     return check.sorted_keys(seen)
 end
 
+---The archive that holds the kind of targets that has been asked for; nil if they come from the text.
+---@return nerv.Archive?
+function Dataset:target_archive()
+    local needs = {
+        frames = { self.targets, "alignments, posteriors, or a data directory with text" },
+        utterance = { nil, "a data directory whose text has each utterance's label" },
+        sequence = { self.labels, "labels, or a data directory with text" },
+    }
+    local archive, needed = unpack(needs[self.targeting], 1, 2)
+    if not (archive or self:list("text")) then
+        check.fail("%s has no targets that suit the network; it needs %s", self.name, needed)
+    elseif self.weights and self.targeting ~= "frames" then
+        check.fail("%s has weights, which need a target for each frame; the network has none", self.name)
+    end
+    return archive
+end
+
+---@param speeds any
+---@return number[]?
+function Dataset:check_speeds(speeds)
+    if not speeds then
+        return nil
+    end
+    check.that(type(speeds) == "table" and #speeds > 0, speeds, "speeds", "a list such as {0.9, 1, 1.1}")
+    check.that(#speeds <= 16, #speeds, "the number of speeds", "at most 16")
+    for i, speed in ipairs(speeds) do
+        local name = ("speeds[%d]"):format(i)
+        check.that(check.number(speed, name) >= 0.5 and speed <= 2, speed, name, "from 0.5 to 2")
+    end
+    if self.features then
+        check.fail("%s has features; speeds need audio, and `features`, the options to compute them with", self.name)
+    elseif self.targeting == "frames" and (self.targets or self.weights) then
+        check.fail("%s has targets that fit its frames at one speed; speeds need transcripts or labels", self.name)
+    end
+    return speeds
+end
+
+---Hands the labels of each transcript to the C struct.
+---@param encode fun(text: string): integer[]?, string?
+---@param refusals nerv.List gains the reason for each transcript that has none
+function Dataset:spell(encode, refusals)
+    check.that(type(encode) == "function", encode, self.name .. ": encode", "a function from text to labels")
+    for number = 1, self.keys:count() do
+        local text, labels, reason = self:text(number), nil, nil
+        if text then
+            labels, reason = encode(text)
+        end
+        if text and not labels then
+            refusals:add(self.keys:key(number), reason or "its transcript has no labels")
+        end
+        self.handle:add_transcript(labels or {})
+    end
+end
+
 ---What core.open_dataset takes.
 ---@param options nerv.SurveyOptions
 ---@return table
@@ -183,20 +250,28 @@ function Dataset:describe(options)
     for _, token in ipairs(options.tokens or {}) do
         tokens:add(token, "")
     end
+    local targets, cache_size = self:target_archive(), check.number(options.cache_size or CACHE_SIZE, "cache_size")
+    check.that(cache_size >= 0, cache_size, "cache_size", "a number of megabytes, from 0")
     local description = {
         keys = self.keys,
         features = self.features,
-        targets = self.targets,
-        words = self.words,
+        targeting = self.targeting,
+        targets = targets,
+        words = not targets and self:list("text") or nil,
+        refusals = List(),
         tokens = tokens,
         weights = self.weights,
         raw_dim = frontend.raw_dim,
         classes = options.classes,
+        stride = self.stride,
+        max_frames = math.min(check.integer(options.max_frames or MAX_FRAMES, "max_frames", 1), MAX_FRAMES),
+        speeds = self:check_speeds(options.speeds),
         cmvn = frontend.cmvn ~= "global" and frontend.cmvn or nil,
         norm_vars = frontend.norm_vars,
         delta_order = frontend.deltas and frontend.deltas.order or 0,
         delta_window = frontend.deltas and frontend.deltas.window,
-        buffer_size = options.buffer_size,
+        kept_frames = options.targets and 0 or self.buffer_size,
+        kept_bytes = options.targets and math.floor(math.min(cache_size * 1e6, 2 ^ 53)) or 0,
         dither_key = random.key(options.seed or 1),
     }
     if not self.features then
@@ -219,7 +294,14 @@ end
 ---@param options nerv.SurveyOptions
 ---@return nerv.Survey
 function Dataset:survey(options)
-    self.handle = core.open_dataset(self:describe(options))
+    self.targeting = check.choice(options.targets or "frames", "targets", { "frames", "utterance", "sequence" })
+    self.stride = self.targeting == "utterance" and 1 or check.integer(options.stride or 1, "stride", 1)
+    self.buffer_size = options.buffer_size or BUFFER_SIZE
+    local description = self:describe(options)
+    self.handle = core.open_dataset(description)
+    if self.targeting == "sequence" and not self.labels then
+        self:spell(options.encode, description.refusals)
+    end
     local count, shown = self.keys:count(), core.now()
     local skipped = Flaws(self.name, count)
     repeat

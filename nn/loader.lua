@@ -5,15 +5,17 @@ local class = require("nerv.class")
 local core = require("nerv.core")
 local matrix = require("nerv.matrix")
 
----A row per frame in each; speech/loader/loader.h describes them.
----@alias nerv.FrameBuffer table<"features"|"labels"|"shares"|"weights"|"bounds"|"order", nerv.Matrix>
+---speech/loader/loader.h describes them.
+---@alias nerv.FrameBuffer table<"features"|"labels"|"shares"|"weights"|"bounds"|"order"|"picks", nerv.Matrix>
 
 ---@class nerv.Loader
 ---@field handle any
 ---@field frontend nerv.Frontend
 ---@field frames integer in the set
 ---@field dithers boolean
----@field capacity? integer frames in a buffer, once the set is open
+---@field redrawn? boolean a pass has had a dither of its own
+---@field batching table how the set is cut; see speech/loader/schedule.h
+---@field capacity? table<string, integer> rows of a buffer's matrices, once the set is open
 ---@field storage table<string, nerv.Matrix> the working copy of a buffer, at full capacity
 ---@field resident? nerv.FrameBuffer the whole set
 ---@field batch table<string, nerv.Matrix> a batch's labels and shares, on their way to distributions
@@ -28,6 +30,7 @@ local CORES_PER_READER = 4
 function Loader:__init(set, frontend)
     self.handle, self.frames, self.frontend, self.storage, self.batch = set.handle, set.found.frames, frontend, {}, {}
     self.dithers = not set.features and frontend.features.options.dither ~= 0
+    self.batching = { cutting = "frames", buffer_frames = set.buffer_size }
 end
 
 ---The first rows of a matrix that `cache` keeps.
@@ -49,19 +52,37 @@ end
 ---Takes a working copy of the buffer that has arrived, and so frees its place for the next.
 ---@param Input nerv.MatrixClass
 ---@return nerv.FrameBuffer?
+---@return nerv.BatchInfo[]? batches unless they are of single frames
 function Loader:next_buffer(Input)
-    local arrived, buffer = self.handle:receive(), {}
+    local buffer, arrived, batches = {}, self.handle:receive()
     if not arrived then
         return nil
     end
     self.frontend:normalize(arrived.features)
     for name, part in pairs(arrived) do
         local Class = name == "features" and Input or getmetatable(part)
-        buffer[name] = reuse(self.storage, name, Class, part:nrow(), self.capacity, part:ncol())
+        buffer[name] = reuse(self.storage, name, Class, part:nrow(), self.capacity[name], part:ncol())
         buffer[name]:convert(part)
     end
     self.handle:advance()
-    return buffer
+    return buffer, batches
+end
+
+---Has the C threads begin on a pass.
+---@param place string
+---@param key? integer
+---@param masking? nerv.SpecAugment
+---@return integer frames
+---@return integer batches of whole utterances
+function Loader:rewind(place, key, masking)
+    if key and self.dithers and not self.redrawn then
+        self.handle:close() -- the utterances that the survey has kept have its dither
+        self.capacity, self.redrawn = nil, true
+    end
+    self.capacity = self.capacity or self.handle:open(place, self.batching)
+    local cores = core.device_info("host").threads
+    local threads = core.device_info(place).is_gpu and cores - 1 or math.floor(cores / CORES_PER_READER)
+    return self.handle:rewind(math.max(1, threads), key, masking)
 end
 
 ---Starts a pass.
@@ -70,14 +91,9 @@ end
 ---@return fun(): nerv.FrameBuffer?
 function Loader:buffers(Input, key)
     local redraws = key and self.dithers
-    if redraws and not self.capacity then
-        self.handle:close() -- the utterances that the survey has kept have its dither
-    end
     if redraws or not (self.resident and getmetatable(self.resident.features) == Input) then
-        self.capacity = self.capacity or self.handle:open(Input.place)
-        local cores, streams = core.device_info("host").threads, redraws or self.frames > self.capacity
-        local threads = core.device_info(Input.place).is_gpu and cores - 1 or math.floor(cores / CORES_PER_READER)
-        self.handle:rewind(math.max(1, threads), streams and key or nil)
+        local streams = redraws or self.frames > self.batching.buffer_frames
+        self:rewind(Input.place, streams and key or nil)
         if streams then
             return function()
                 return self:next_buffer(Input)
@@ -99,12 +115,11 @@ function Loader:buffers(Input, key)
     end
 end
 
----@param inputs nerv.Matrix[] spliced features, labels or distributions, and perhaps weights
+---@param targets nerv.Matrix labels or distributions
+---@param weights? nerv.Matrix
 ---@param buffer nerv.FrameBuffer
 ---@param index nerv.Matrix
-function Loader:gather(inputs, buffer, index)
-    local features, targets, weights = inputs[1], inputs[2], inputs[3]
-    features:gather_rows(buffer.features, index, self.frontend.context, buffer.bounds)
+function Loader:gather_targets(targets, weights, buffer, index)
     if targets.element_type == "int" then
         targets:gather_rows(buffer.labels, index)
     else
@@ -149,7 +164,9 @@ function Loader:batches(step, key)
                     inputs[port] = input:rows(filled, filled + count)
                 end
             end
-            self:gather(inputs, buffer, buffer.order:rows(used, used + count))
+            local index = buffer.order:rows(used, used + count)
+            inputs[1]:gather_rows(buffer.features, index, self.frontend.context, buffer.bounds)
+            self:gather_targets(inputs[2], inputs[3], buffer, index)
             filled, used, left = filled + count, used + count, left - count
         end
         if self.capacity then

@@ -2,6 +2,7 @@
 #include "speech/loader/example.h"
 
 #include "matrix/generic/ops.h"
+#include "speech/loader/augment.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -12,10 +13,16 @@
 enum { LENGTH_TOLERANCE = 5 }; /* Kaldi's: lengths that differ by less are trimmed */
 
 const char *const nerv_flaw_names[] = {
-    [NERV_FLAW_UNREADABLE] = "unreadable",          [NERV_FLAW_MISSING] = "missing from a table",
-    [NERV_FLAW_EMPTY] = "without frames",           [NERV_FLAW_WIDTH] = "of another width",
-    [NERV_FLAW_VALUE] = "with bad values",          [NERV_FLAW_LENGTH] = "with unequal lengths",
+    [NERV_FLAW_UNREADABLE] = "unreadable",
+    [NERV_FLAW_MISSING] = "missing from a table",
+    [NERV_FLAW_EMPTY] = "without frames",
+    [NERV_FLAW_WIDTH] = "of another width",
+    [NERV_FLAW_VALUE] = "with bad values",
+    [NERV_FLAW_LENGTH] = "with unequal lengths",
     [NERV_FLAW_LABEL] = "with labels out of range",
+    [NERV_FLAW_SPELLING] = "with unknown tokens",
+    [NERV_FLAW_SHORT] = "too short for their labels",
+    [NERV_FLAW_LONG] = "too long",
 };
 
 #define FLAW(kind, err, ...) (nerv_set_error(err, __VA_ARGS__), NERV_FLAW_##kind)
@@ -69,18 +76,23 @@ static nerv_flaw locate_audio(nerv_audio_source *source, const nerv_sources *s, 
     return NERV_FLAW_NONE;
 }
 
-static nerv_flaw compute(nerv_matrix *raw, nerv_buffer *buffer, const nerv_sources *s, const char *key,
-                         uint64_t dither_key, nerv_error *err) {
-    nerv_feature_job job = {.key = dither_key};
+static nerv_flaw compute(nerv_matrix *raw, nerv_example_reader *reader, const nerv_sources *s, const char *key,
+                         nerv_reading reading, nerv_error *err) {
+    nerv_feature_job job = {.only_reads = true};
     nerv_flaw flaw = locate_audio(&job.source, s, key, err);
     if (flaw) return flaw;
     nerv_run_feature_jobs(&job, 1, s->extractor, 1);
-    nerv_buffer_free(buffer);
-    buffer->data = (char *)job.frames;
-    *raw = nerv_wrap(NULL, NERV_FLOAT, job.frames, job.frame_count, s->extractor->dim);
     if (job.failed) return FLAW(UNREADABLE, err, "%s", job.err.message);
-    if (job.frame_count == 0)
-        return FLAW(EMPTY, err, "%s: %g s are too short for a frame", job.source.name, job.seconds);
+    nerv_audio audio = {.samples = job.frames, .count = job.frame_count};
+    reader->samples = audio.count;
+    bool ok =
+        nerv_change_speed(&audio, s->speeds[reading.variant], err) &&
+        lay_over(raw, &reader->raw, NERV_FLOAT, nerv_frame_count(s->extractor, audio.count), s->extractor->dim, err) &&
+        nerv_compute_features(raw->data, s->extractor, audio.samples, audio.count,
+                              nerv_derive_key(reading.dither_key, reading.number), 1, err);
+    free(audio.samples);
+    if (!ok) return NERV_FLAW_UNREADABLE;
+    if (raw->nrow == 0) return FLAW(EMPTY, err, "%s: %g s are too short for a frame", job.source.name, job.seconds);
     return NERV_FLAW_NONE;
 }
 
@@ -93,12 +105,12 @@ static int64_t first_bad(const float *values, int64_t count, float least) {
     return -1;
 }
 
-nerv_flaw nerv_read_raw(nerv_matrix *raw, nerv_example_reader *reader, const nerv_sources *s, int64_t number,
-                        uint64_t dither_key, nerv_error *err) {
-    const char *key = nerv_name(s->keys, number);
+nerv_flaw nerv_read_raw(nerv_matrix *raw, nerv_example_reader *reader, const nerv_sources *s, nerv_reading reading,
+                        nerv_error *err) {
+    const char *key = nerv_name(s->keys, reading.number);
     nerv_flaw flaw = s->features.index
                          ? read_entry(raw, &reader->raw, NERV_FLOAT, &reader->features, &s->features, key, err)
-                         : compute(raw, &reader->raw, s, key, nerv_derive_key(dither_key, number), err);
+                         : compute(raw, reader, s, key, reading, err);
     if (flaw) return flaw;
     if (raw->nrow == 0) return FLAW(EMPTY, err, "its features have 0 frames");
     if (raw->ncol != s->raw_dim)
@@ -153,8 +165,9 @@ static nerv_flaw label_by_word(nerv_matrix *labels, nerv_example *example, const
     const char *word = nerv_index_value(s->words.index, entry);
     int64_t label = nerv_names_find(s->tokens, word);
     if (label < 0) return FLAW(LABEL, err, "its label is \"%s\"; it needs to be one that train has", word);
-    if (!lay_over(labels, &example->labels, NERV_INT, example->frames, 1, err)) return NERV_FLAW_UNREADABLE;
-    for (int64_t i = 0; i < example->frames; i++) ((int64_t *)labels->data)[i] = label;
+    if (!lay_over(labels, &example->labels, NERV_INT, nerv_target_rows(s, example->frames), 1, err))
+        return NERV_FLAW_UNREADABLE;
+    for (int64_t i = 0; i < labels->nrow; i++) ((int64_t *)labels->data)[i] = label;
     return NERV_FLAW_NONE;
 }
 
@@ -198,7 +211,46 @@ static nerv_flaw read_targets(nerv_example *example, nerv_example_reader *reader
                         "frame %" PRId64 " has the label %" PRId64 " in %s, and the network has %" PRId64 " outputs%s",
                         i / labels.ncol, label[i], table->name, s->classes,
                         label[i] > 0 ? "; if these are transition ids, convert them with ali-to-pdf" : "");
-    return match_length(example, example->frames, labels.nrow, table, err);
+    return table == &s->words ? NERV_FLAW_NONE : match_length(example, example->frames, labels.nrow, table, err);
+}
+
+static nerv_flaw copy_transcript(nerv_matrix *labels, nerv_example *example, const nerv_sources *s, int64_t number,
+                                 nerv_error *err) {
+    const char *key = nerv_name(s->keys, number);
+    if (find(&s->words, key) < 0) return missing(&s->words, err);
+    int64_t refusal = find(&s->refusals, key);
+    if (refusal >= 0) return FLAW(SPELLING, err, "%s", nerv_index_value(s->refusals.index, refusal));
+    const int64_t *ends = (const int64_t *)s->transcripts.ends.data;
+    int64_t first = number > 0 ? ends[number - 1] : 0;
+    if (!lay_over(labels, &example->labels, NERV_INT, ends[number] - first, 1, err)) return NERV_FLAW_UNREADABLE;
+    for (int64_t i = 0; i < labels->nrow; i++)
+        ((int64_t *)labels->data)[i] = ((const int32_t *)s->transcripts.labels.data)[first + i];
+    return NERV_FLAW_NONE;
+}
+
+static nerv_flaw read_sequence(nerv_example *example, nerv_example_reader *reader, const nerv_sources *s,
+                               int64_t number, nerv_error *err) {
+    nerv_matrix labels;
+    nerv_flaw flaw = s->targets.index ? read_entry(&labels, &example->labels, NERV_INT, &reader->targets, &s->targets,
+                                                   nerv_name(s->keys, number), err)
+                                      : copy_transcript(&labels, example, s, number, err);
+    if (flaw) return flaw;
+    example->width = labels.nrow * labels.ncol;
+    const int64_t *label = labels.data;
+    int64_t steps = example->width; /* of CTC, which needs a blank between two labels that are alike */
+    for (int64_t i = 0; i < example->width; i++) {
+        if (label[i] < 1 || label[i] >= s->classes)
+            return FLAW(LABEL, err,
+                        "its label %" PRId64 " is %" PRId64 "; it needs to be from 1 to %" PRId64
+                        ", since 0 is the blank",
+                        i, label[i], s->classes - 1);
+        steps += i > 0 && label[i] == label[i - 1];
+    }
+    example->least_frames = nerv_max(1, (steps - 1) * s->stride + 1);
+    if (example->frames >= example->least_frames) return NERV_FLAW_NONE;
+    return FLAW(SHORT, err,
+                "it has %" PRId64 " frames; its %" PRId64 " labels need %" PRId64 " at a stride of %" PRId64,
+                example->frames, example->width, example->least_frames, s->stride);
 }
 
 static nerv_flaw read_weights(nerv_example *example, int64_t feature_frames, nerv_cursor *cursor,
@@ -215,15 +267,21 @@ static nerv_flaw read_weights(nerv_example *example, int64_t feature_frames, ner
                 ((float *)weights.data)[bad], table->name);
 }
 
-nerv_flaw nerv_read_example(nerv_example *example, nerv_example_reader *reader, const nerv_sources *s, int64_t number,
-                            uint64_t dither_key, nerv_error *err) {
+nerv_flaw nerv_read_example(nerv_example *example, nerv_example_reader *reader, const nerv_sources *s,
+                            nerv_reading reading, nerv_error *err) {
+    int64_t number = reading.number;
     const char *key = nerv_name(s->keys, number);
     nerv_matrix raw, features;
-    nerv_flaw flaw = nerv_read_raw(&raw, reader, s, number, dither_key, err);
+    nerv_flaw flaw = nerv_read_raw(&raw, reader, s, reading, err);
     if (flaw) return flaw;
+    if (raw.nrow > s->max_frames)
+        return FLAW(LONG, err, "it has %" PRId64 " frames, and max_frames is %" PRId64, raw.nrow, s->max_frames);
     example->frames = raw.nrow;
+    example->least_frames = 1;
+    example->samples = reader->samples;
     example->trimmed = false;
-    flaw = read_targets(example, reader, s, key, err);
+    flaw = s->targeting == NERV_TARGET_SEQUENCE ? read_sequence(example, reader, s, number, err)
+                                                : read_targets(example, reader, s, key, err);
     if (!flaw && s->weights.index) flaw = read_weights(example, raw.nrow, &reader->weights, &s->weights, key, err);
     if (!flaw) flaw = apply_cmvn(&raw, &reader->scratch, s, number, err);
     if (flaw) return flaw;

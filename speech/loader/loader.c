@@ -10,50 +10,59 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *const nerv_part_names[NERV_PART_COUNT] = {"features", "labels", "shares", "weights", "bounds", "order"};
-
-typedef struct {
-    int64_t number, row;
-} placement;
+const char *const nerv_part_names[NERV_PART_COUNT] = {"features", "labels", "shares", "weights",
+                                                      "bounds",   "order",  "picks"};
 
 /* ---- On the loader's threads ---- */
 
-/* Copies rows of `width` elements into a part, whose own may be wider and then end in zeros. */
-static void copy_rows(const nerv_matrix *part, int64_t row, int64_t count, const nerv_buffer *src, int64_t width) {
+/* Copies rows of `width` elements into a part, whose own may be wider and then end in bytes of `filler`. */
+static void copy_rows(const nerv_matrix *part, int64_t row, int64_t count, const nerv_buffer *src, int64_t width,
+                      int filler) {
     if (part->ncol == 0) return;
     int64_t size = nerv_type_size(part->type);
     if (width == part->ncol) {
         memcpy(nerv_at(part, row, 0), src->data, count * width * size);
         return;
     }
-    memset(nerv_at(part, row, 0), 0, count * part->ncol * size);
+    memset(nerv_at(part, row, 0), filler, count * part->ncol * size);
     for (int64_t i = 0; i < count; i++) memcpy(nerv_at(part, row + i, 0), src->data + i * width * size, width * size);
 }
 
-static void place(const nerv_transfer *parts, int64_t row, const nerv_example *example) {
-    const nerv_matrix *features = &parts[NERV_PART_FEATURES].host;
-    int64_t count = example->frames, (*bounds)[2] = parts[NERV_PART_BOUNDS].host.data;
-    copy_rows(features, row, count, &example->features, features->ncol);
-    copy_rows(&parts[NERV_PART_LABELS].host, row, count, &example->labels, example->width);
-    copy_rows(&parts[NERV_PART_SHARES].host, row, count, &example->shares, example->width);
-    copy_rows(&parts[NERV_PART_WEIGHTS].host, row, count, &example->weights, 1);
-    for (int64_t i = row; i < row + count; i++) {
-        bounds[i][0] = row;
-        bounds[i][1] = row + count;
+static void place(const nerv_loader *loader, const nerv_placement *at, const nerv_example *example) {
+    const nerv_transfer *parts = loader->parts;
+    const nerv_sources *s = &loader->survey->sources;
+    nerv_matrix features = nerv_rows(&parts[NERV_PART_FEATURES].host, at->row, example->frames);
+    copy_rows(&features, 0, features.nrow, &example->features, features.ncol, 0);
+    if (loader->pass.training)
+        nerv_mask_features(&features, s->raw_dim, loader->means, &loader->pass.masking,
+                           nerv_derive_key(nerv_derive_key(loader->pass.key, NERV_DRAW_MASKS), at->turn.number));
+    int64_t rows = nerv_target_rows(s, example->frames), (*bounds)[2] = parts[NERV_PART_BOUNDS].host.data;
+    int no_label = s->targeting == NERV_TARGET_SEQUENCE ? -1 : 0;
+    copy_rows(&parts[NERV_PART_LABELS].host, at->target_row, rows, &example->labels, example->width, no_label);
+    copy_rows(&parts[NERV_PART_SHARES].host, at->target_row, rows, &example->shares, example->width, 0);
+    copy_rows(&parts[NERV_PART_WEIGHTS].host, at->target_row, rows, &example->weights, 1, 0);
+    for (int64_t i = at->row; i < at->row + features.nrow; i++) {
+        bounds[i][0] = at->row;
+        bounds[i][1] = at->row + features.nrow;
     }
 }
 
-/* The utterance as the survey kept it, or else read again into `spare`; NULL after a failure. */
-static const nerv_example *fetch(nerv_example *spare, const nerv_loader *loader, int64_t number, nerv_error *err) {
+/* The utterance as it has been kept, or else read again, into `spare` unless the set is kept; NULL after a failure. */
+static const nerv_example *fetch(nerv_example *spare, const nerv_loader *loader, const nerv_turn *turn,
+                                 nerv_error *err) {
     nerv_survey *survey = loader->survey;
-    if (survey->kept.size > 0) return (const nerv_example *)survey->kept.data + number;
-    nerv_example_reader *reader = &survey->readers[omp_get_thread_num()];
-    if (!nerv_read_example(spare, reader, &survey->sources, number, loader->pass.dither_key, err)) {
-        if (spare->frames == survey->lengths[number] && spare->width <= survey->width) return spare;
-        nerv_set_error(err, "it has %" PRId64 " frames of %" PRId64 " label(s), where it had %" PRId64 " frames",
-                       spare->frames, spare->width, survey->lengths[number]);
+    nerv_example *kept = nerv_kept_example(survey, turn->number, turn->variant), *example = kept ? kept : spare;
+    if (kept && kept->frames > 0) return kept;
+    const nerv_pass *pass = &loader->pass;
+    nerv_reading reading = {turn->number, turn->variant,
+                            pass->training ? nerv_derive_key(pass->key, NERV_DRAW_DITHER) : survey->dither_key};
+    if (!nerv_read_example(example, &survey->readers[omp_get_thread_num()], &survey->sources, reading, err)) {
+        if (example->frames == turn->frames && example->width <= survey->width) return example;
+        nerv_set_error(err, "it has %" PRId64 " frames of %" PRId64 " label(s), where it had %" PRId32 " frames",
+                       example->frames, example->width, turn->frames);
     }
-    nerv_place_error(err, "\"%s\" has changed since it was first read", nerv_name(survey->sources.keys, number));
+    example->frames = 0;
+    nerv_place_error(err, "\"%s\" has changed since it was first read", nerv_name(survey->sources.keys, turn->number));
     return NULL;
 }
 
@@ -65,37 +74,71 @@ static void note_failure(nerv_loader *loader, int64_t row, const nerv_error *err
     }
 }
 
+static void order_frames(const nerv_loader *loader) {
+    const nerv_schedule *schedule = &loader->schedule;
+    int64_t *order = loader->parts[NERV_PART_ORDER].host.data;
+    if (loader->pass.training)
+        nerv_permutation(order, schedule->rows, nerv_derive_key(loader->pass.key, schedule->next));
+    else
+        for (int64_t i = 0; i < schedule->rows; i++) order[i] = i;
+}
+
+/* Returns the number of picks. */
+static int64_t order_pieces(const nerv_loader *loader) {
+    const nerv_sources *s = &loader->survey->sources;
+    const nerv_piece *piece = (const nerv_piece *)loader->schedule.pieces.data;
+    int64_t *order = loader->parts[NERV_PART_ORDER].host.data, *picks = loader->parts[NERV_PART_PICKS].host.data;
+    int64_t picked = 0;
+    for (int64_t left = nerv_piece_count(&loader->schedule); left > 0; left--, piece++) {
+        const nerv_placement *at = nerv_placement_at(&loader->schedule, piece->placement);
+        for (int64_t i = 0; i < piece->frames; i++) *order++ = at->row + piece->first + i;
+        for (int64_t i = 0; i < nerv_target_rows(s, piece->frames); i += s->stride)
+            picks[picked++] = at->target_row + piece->first + i;
+    }
+    return picked;
+}
+
 static void *fill(void *argument) {
     nerv_loader *loader = argument;
-    const placement *placements = (const placement *)loader->placements.data;
-    int64_t count = loader->placements.size / (int64_t)sizeof *placements;
+    const nerv_schedule *schedule = &loader->schedule;
 #pragma omp parallel num_threads(nerv_min(loader->pass.threads, NERV_MAX_READERS))
     {
         nerv_example spare = {0};
         nerv_error err;
 #pragma omp for schedule(dynamic)
-        for (int64_t i = 0; i < count; i++) {
+        for (int64_t i = 0; i < nerv_placement_count(schedule); i++) {
             if (loader->cancelled) continue;
-            const nerv_example *example = fetch(&spare, loader, placements[i].number, &err);
+            const nerv_placement *at = nerv_placement_at(schedule, i);
+            const nerv_example *example = fetch(&spare, loader, &at->turn, &err);
             if (example)
-                place(loader->parts, placements[i].row, example);
+                place(loader, at, example);
             else
-                note_failure(loader, placements[i].row, &err);
+                note_failure(loader, at->row, &err);
         }
         nerv_example_free(&spare);
     }
-    int64_t *order = loader->parts[NERV_PART_ORDER].host.data;
-    if (loader->pass.shuffle)
-        nerv_permutation(order, loader->rows, nerv_derive_key(loader->pass.shuffle_key, loader->next));
+    if (schedule->batching.cutting == NERV_CUT_FRAMES)
+        order_frames(loader);
     else
-        for (int64_t i = 0; i < loader->rows; i++) order[i] = i;
+        loader->rows[NERV_PART_PICKS] = order_pieces(loader);
     loader->filled = true;
     return NULL;
 }
 
 /* ---- On the device's thread ---- */
 
-bool nerv_loader_open(nerv_loader *loader, nerv_survey *survey, nerv_device *device, nerv_error *err) {
+static bool has_target_rows(nerv_part part) { return part >= NERV_PART_LABELS && part <= NERV_PART_WEIGHTS; }
+
+static bool find_means(nerv_loader *loader, const nerv_survey *survey, nerv_error *err) {
+    int64_t dim = nerv_frame_dim(&survey->sources);
+    loader->means = calloc(dim, sizeof *loader->means);
+    if (!loader->means) return nerv_fail_memory(err, "out of memory for %" PRId64 " columns", dim);
+    for (int64_t j = 0; j < dim; j++) loader->means[j] = (float)(survey->stats[j] / survey->stats[dim]);
+    return true;
+}
+
+bool nerv_loader_open(nerv_loader *loader, nerv_survey *survey, const nerv_batching *batching, nerv_device *device,
+                      nerv_error *err) {
     const struct {
         nerv_type type;
         int64_t ncol;
@@ -106,37 +149,27 @@ bool nerv_loader_open(nerv_loader *loader, nerv_survey *survey, nerv_device *dev
         [NERV_PART_WEIGHTS] = {NERV_FLOAT, survey->sources.weights.index ? 1 : 0},
         [NERV_PART_BOUNDS] = {NERV_INT, 2},
         [NERV_PART_ORDER] = {NERV_INT, 1},
+        [NERV_PART_PICKS] = {NERV_INT, batching->cutting != NERV_CUT_FRAMES},
     };
     nerv_loader_close(loader);
-    loader->capacity = nerv_min(survey->frames, nerv_max(survey->buffer_frames, survey->longest));
-    loader->order = calloc(survey->count + 1, sizeof *loader->order);
-    if (!loader->order) return nerv_fail_memory(err, "out of memory for %" PRId64 " utterances", survey->count);
-    for (int i = 0; i < NERV_PART_COUNT; i++)
-        if (!nerv_transfer_open(&loader->parts[i], device, shapes[i].type, loader->capacity, shapes[i].ncol, err))
-            return false;
+    const nerv_schedule *schedule = &loader->schedule;
+    if (!nerv_schedule_open(&loader->schedule, survey, batching, err) || !find_means(loader, survey, err)) return false;
+    for (int i = 0; i < NERV_PART_COUNT; i++) {
+        int64_t rows = has_target_rows(i) ? schedule->target_capacity : schedule->capacity;
+        if (!nerv_transfer_open(&loader->parts[i], device, shapes[i].type, rows, shapes[i].ncol, err)) return false;
+    }
     loader->survey = survey;
     loader->device = device;
-    loader->next = survey->count;
-    return true;
-}
-
-/* Gives as many of the next utterances as fit their rows in the buffer. */
-static bool lay_out(nerv_loader *loader, nerv_error *err) {
-    loader->placements.size = loader->rows = 0;
-    for (; loader->next < loader->survey->count; loader->next++) {
-        placement next = {loader->order[loader->next], loader->rows};
-        int64_t length = loader->survey->lengths[next.number];
-        if (loader->rows + length > loader->capacity) break;
-        if (length > 0 && !nerv_buffer_append(&loader->placements, &next, sizeof next, err)) return false;
-        loader->rows += length;
-    }
     return true;
 }
 
 bool nerv_loader_advance(nerv_loader *loader, nerv_error *err) {
     if (loader->stage != NERV_LOADER_IDLE) return nerv_fail(err, "the last buffer has not been received");
-    if (!lay_out(loader, err)) return false;
-    if (loader->rows == 0) return true;
+    const nerv_schedule *schedule = &loader->schedule;
+    if (!nerv_schedule_advance(&loader->schedule, err)) return false;
+    if (schedule->rows == 0) return true;
+    for (int i = 0; i < NERV_PART_COUNT; i++)
+        loader->rows[i] = has_target_rows(i) ? schedule->target_rows : schedule->rows;
     loader->filled = loader->cancelled = false;
     loader->failed_row = -1;
     errno = pthread_create(&loader->thread, NULL, fill, loader);
@@ -155,12 +188,8 @@ bool nerv_loader_rewind(nerv_loader *loader, const nerv_pass *pass, nerv_error *
     stop_filling(loader);
     if (!nerv_await_transfers(loader->device, err)) return false;
     loader->pass = *pass;
-    loader->next = 0;
-    if (pass->shuffle)
-        nerv_permutation(loader->order, loader->survey->count, nerv_derive_key(pass->shuffle_key, 0));
-    else
-        for (int64_t i = 0; i < loader->survey->count; i++) loader->order[i] = i;
-    return nerv_loader_advance(loader, err);
+    return nerv_schedule_rewind(&loader->schedule, pass->training ? &pass->key : NULL, err) &&
+           nerv_loader_advance(loader, err);
 }
 
 static bool send_filled(nerv_loader *loader, nerv_error *err) {
@@ -169,18 +198,17 @@ static bool send_filled(nerv_loader *loader, nerv_error *err) {
     if (loader->failed_row >= 0) return nerv_fail(err, "%s", loader->failure.message);
     loader->stage = NERV_LOADER_SENT;
     for (int i = 0; i < NERV_PART_COUNT; i++)
-        if (!nerv_transfer_send(&loader->parts[i], loader->rows, err)) return false;
+        if (!nerv_transfer_send(&loader->parts[i], loader->rows[i], err)) return false;
     return true;
 }
 
-bool nerv_loader_poll(nerv_loader *loader, nerv_error *err) {
-    return loader->stage != NERV_LOADER_FILLING || !loader->filled || send_filled(loader, err);
+bool nerv_loader_poll(nerv_loader *loader, bool waits, nerv_error *err) {
+    return loader->stage != NERV_LOADER_FILLING || !(waits || loader->filled) || send_filled(loader, err);
 }
 
-bool nerv_loader_receive(int64_t *rows, nerv_loader *loader, nerv_error *err) {
-    if (loader->stage == NERV_LOADER_FILLING && !send_filled(loader, err)) return false;
-    if (!nerv_await_transfers(loader->device, err)) return false;
-    *rows = loader->stage == NERV_LOADER_SENT ? loader->rows : 0;
+bool nerv_loader_receive(bool *received, nerv_loader *loader, nerv_error *err) {
+    if (!nerv_loader_poll(loader, true, err) || !nerv_await_transfers(loader->device, err)) return false;
+    *received = loader->stage == NERV_LOADER_SENT;
     loader->stage = NERV_LOADER_IDLE;
     return true;
 }
@@ -188,7 +216,7 @@ bool nerv_loader_receive(int64_t *rows, nerv_loader *loader, nerv_error *err) {
 void nerv_loader_close(nerv_loader *loader) {
     stop_filling(loader);
     for (int i = 0; i < NERV_PART_COUNT; i++) nerv_transfer_close(&loader->parts[i]);
-    nerv_buffer_free(&loader->placements);
-    free(loader->order);
+    nerv_schedule_close(&loader->schedule);
+    free(loader->means);
     *loader = (nerv_loader){0};
 }

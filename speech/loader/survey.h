@@ -15,21 +15,30 @@ typedef struct {
     nerv_buffer stats;
 } nerv_finding;
 
+/* What decides an utterance's length at another speed. */
+typedef struct {
+    int64_t samples, least_frames;
+} nerv_duration;
+
 /* Zeroed but for the first three members, it is ready for nerv_survey_begin. */
 typedef struct {
     nerv_sources sources;
-    int64_t buffer_frames; /* a set of no more than this is kept, so that it need not be read again */
+    struct {
+        int64_t frames, bytes;
+    } room; /* a set that fits either is kept, so that it need not be read again */
     uint64_t dither_key;
 
     int64_t count;               /* of utterances */
     int64_t speakers_done, done; /* CMVN by speaker takes a round of its own first */
     int64_t *lengths;            /* by utterance; 0 for a flawed one */
-    int64_t frames, longest, trimmed;
-    int64_t width;        /* the most labels that a frame has */
+    nerv_duration *durations;    /* by utterance, if the sources have speeds */
+    int64_t frames, trimmed;
+    int64_t width;        /* the most labels in a row of targets */
     bool soft;            /* some frame's posterior is not simply one label */
     double *stats;        /* for CMVN, over frames with their deltas */
     double *class_counts; /* frames, times their weights and shares */
-    nerv_buffer kept;     /* a nerv_example for each utterance, or none at all */
+    nerv_buffer kept;     /* see nerv_kept_example */
+    int64_t kept_bytes;   /* what that comes to once every speed has been read */
 
     int finding_count; /* from the last call of nerv_survey_more */
     nerv_finding findings[NERV_SURVEY_GROUP];
@@ -41,6 +50,12 @@ bool nerv_survey_begin(nerv_survey *survey, nerv_error *err);
 
 /* Reads the next group of utterances; the survey is complete when `done` reaches `count`. */
 bool nerv_survey_more(nerv_survey *survey, int threads, nerv_error *err);
+
+/* An utterance's frames at one of the sources' speeds; 0 if it cannot be used at that. */
+int64_t nerv_surveyed_length(const nerv_survey *survey, int64_t number, int variant);
+
+/* Where an utterance is kept at that speed, or NULL if the set is not. It has 0 frames until it is read into there. */
+nerv_example *nerv_kept_example(const nerv_survey *survey, int64_t number, int variant);
 
 /* Lets go of kept utterances, buffers and open files. */
 void nerv_survey_rest(nerv_survey *survey);

@@ -1,0 +1,25 @@
+/* What training does to an utterance so that no two epochs see it alike: speed perturbation and SpecAugment. */
+#ifndef NERV_AUGMENT_H
+#define NERV_AUGMENT_H
+
+#include "matrix/generic/matrix.h"
+#include "speech/features/audio.h"
+
+int64_t nerv_samples_at_speed(int64_t count, double speed);
+
+/* Plays the audio faster or slower, pitch included, and leaves exactly nerv_samples_at_speed samples. */
+bool nerv_change_speed(nerv_audio *audio, double speed, nerv_error *err);
+
+/* Each mask's width is drawn evenly from 0 to its limit, and then its place. */
+typedef struct {
+    int64_t freq_masks, freq_width;
+    int64_t time_masks, time_width;
+    double time_share; /* a second limit on a time mask, as a part of the utterance */
+} nerv_masking;
+
+/* Sets the masked values of one utterance's host floats to their columns' `means`. A band of the first `raw_dim`
+ * columns is masked in each order of deltas too. */
+void nerv_mask_features(const nerv_matrix *frames, int64_t raw_dim, const float *means, const nerv_masking *masking,
+                        uint64_t key);
+
+#endif
