@@ -34,7 +34,7 @@ local function sample(wire, double, rows, seed)
     local m = double(rows, wire.width)
     m:fill_normal(0, 1, seed)
     if graphs.carries_labels(wire) then
-        m:fill_uniform(0, wire.to.inputs[1].width, seed)
+        m:fill_uniform(class.is_type(wire.to.layer, "nerv.CTCLayer") and 1 or 0, wire.to.inputs[1].width, seed)
         return m:to(nil, "int"):to(nil, "double")
     elseif is_constant(wire) and wire.to.inputs[2] == wire then
         m:softmax(m)

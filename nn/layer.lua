@@ -27,7 +27,7 @@ local matrix = require("nerv.matrix")
 ---@field activation? string the element-wise op that it is
 ---@field affine? boolean
 ---@field multiplies? boolean it is built on products, so like an affine layer it starts bf16
----@field cross_entropy? boolean
+---@field fuses_gradient? boolean a loss whose propagate takes, after `batch`, a matrix for its first input's gradient
 ---@field loss? boolean its output is optional, and an absent `bp_err[1]` stands for ones
 ---@field trains? table<string, integer|false|nerv.Lesson> parameter fields, each with the input that `learn` takes
 ---@field sequence? boolean it needs `batch.layout`. Padding holds finite values, and its gradient must stay zero

@@ -6,6 +6,7 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 
 local nn = Block.makers
+require("nerv.blocks.ctc")
 require("nerv.blocks.frames")
 
 ---The connections of all values, with a fork for each that is read more than once.
@@ -63,18 +64,22 @@ local function network(gconf, dim_in, definition, options)
     return DAG(options.id or "network", gconf, conf)
 end
 
----A graph that takes `body`'s input and a column of labels, and ends in softmax and cross-entropy.
+---A graph that takes `body`'s input and a column of labels, and ends in softmax and cross-entropy, or else in CTC.
 ---@param body nerv.Layer
----@param options? {soft?: boolean, weighted?: boolean} distributions in place of labels; a third input of weights
+---@param options? {soft?: boolean, weighted?: boolean, ctc?: integer} distributions in place of labels; a third input
+---of weights; CTC, with room for so many labels
 ---@return nerv.DAGLayer
 local function with_loss(body, options)
     options = options or {}
-    check.known_keys(options, { soft = true, weighted = true }, "with_loss")
+    check.known_keys(options, { soft = true, weighted = true, ctc = true }, "with_loss")
+    if options.ctc and (options.soft or options.weighted) then
+        check.fail("with_loss: ctc takes neither soft targets nor weights")
+    end
     local gconf, layers, dim_in, dim_out = body.gconf, LayerRepo(), body:get_dim()
-    local targets, weights = options.soft and dim_out[1] or 1, options.weighted and 1 or nil
+    local targets, weights = options.ctc or options.soft and dim_out[1] or 1, options.weighted and 1 or nil
     local loss = { dim_in = { dim_out[1], targets, weights }, dim_out = {}, compressed = not options.soft }
     layers:add("body", body)
-    layers:add("loss", class.get("nerv.SoftmaxCELayer")("loss", gconf, loss))
+    layers:add("loss", class.get(options.ctc and "nerv.CTCLayer" or "nerv.SoftmaxCELayer")("loss", gconf, loss))
     local connections = { ["<input>[1]"] = "body[1]", ["body[1]"] = "loss[1]", ["<input>[2]"] = "loss[2]" }
     connections["<input>[3]"] = weights and "loss[3]"
     return DAG(

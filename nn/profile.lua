@@ -14,8 +14,18 @@ local profile = { enabled = false }
 local timings = { layer = {}, op = {} }
 
 local NOT_OPS = { nrow = 1, ncol = 1, dim = 1, rows = 1, cols = 1, get_dataref_value = 1 }
-local CORE_OPS =
-    { "mul", "apply_gradient", "cross_entropy", "tally", "row_sum", "column_sum", "softmax", "random", "dropout" }
+local CORE_OPS = {
+    "mul",
+    "apply_gradient",
+    "cross_entropy",
+    "tally",
+    "row_sum",
+    "column_sum",
+    "softmax",
+    "random",
+    "dropout",
+    "ctc",
+}
 
 ---@param record table
 ---@param place nerv.Place

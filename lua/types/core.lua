@@ -86,6 +86,7 @@
 ---@field apply_gradient fun(update: nerv.UpdateArgs, gradient: nerv.Matrix)
 ---@field spread_labels fun(dst: nerv.Matrix, labels: nerv.Matrix, shares?: nerv.Matrix)
 ---@field cross_entropy fun(args: nerv.CrossEntropyArgs)
+---@field ctc fun(args: table)
 ---@field tally fun(tally: nerv.Matrix, losses: nerv.Matrix, guard?: nerv.Matrix, weights?: nerv.Matrix)
 ---@field row_sum nerv.UnaryOp
 ---@field column_sum nerv.UnaryOp

@@ -14,7 +14,7 @@ bool nerv_cuda_ok(nerv_device *device, cudaError_t status) {
 }
 
 nerv_fault_site nerv_cuda_fault_site(nerv_device *device, const char *caller, const char *what, int64_t limit) {
-    nerv_fault_site site = {"", limit, gpu_of(device)->fault, gpu_of(device)->claimed};
+    nerv_fault_site site = {"", 0, limit, gpu_of(device)->fault, gpu_of(device)->claimed};
     snprintf(site.what, sizeof site.what, "%.70s%s%s", caller ? caller : "", caller ? ": " : "", what);
     return site;
 }
@@ -48,7 +48,8 @@ void poll(nerv_device *device) {
     wait(device);
     nerv_error err;
     const nerv_fault *fault = gpu->fault;
-    nerv_describe_bad_index(&err, fault->site.what, fault->value, fault->position, fault->site.limit);
+    nerv_describe_bad_index(&err, fault->site.what, fault->value, fault->position, fault->site.least,
+                            fault->site.limit);
     nerv_device_fail(device, "queued GPU work failed: %s", err.message);
     gpu->fault->raised = 0;
     nerv_cuda_ok(device, cudaMemsetAsync(gpu->claimed, 0, sizeof(int), gpu->lanes[0].stream));

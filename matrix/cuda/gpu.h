@@ -10,7 +10,7 @@
 /* Says where a bad index was met; a kernel takes it by value, so that a replay still has it. */
 struct nerv_fault_site {
     char what[96];
-    int64_t limit;
+    int64_t least, limit;
     struct nerv_fault *fault;
     int *claimed; /* in device memory, where the first kernel thread to fail claims the record */
 };

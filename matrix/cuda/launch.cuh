@@ -126,17 +126,20 @@ void for_each_pack(nerv_device *device, int64_t nrow, int64_t ncol, bool dense, 
     launch(device, pack_kernel<N, F>, {dim3(nerv_ceil_div(packs, BLOCK)), BLOCK}, packs, packs_per_row, ncol, f);
 }
 
+[[maybe_unused]] __device__ void report_bad_index(const nerv_fault_site &site, double value, int64_t position) {
+    if (atomicExch(site.claimed, 1) != 0) return;
+    site.fault->site = site;
+    site.fault->value = value;
+    site.fault->position = position;
+    __threadfence_system();
+    site.fault->raised = 1;
+}
+
 /* Entry `position` of an index vector, or -1 after reporting one that is out of range. */
 [[maybe_unused]] __device__ int64_t checked_index(const nerv_matrix &index, int64_t position,
                                                   const nerv_fault_site &site) {
     double value = nerv_read_vector(&index, position);
     if (nerv_is_index(value, site.limit)) return int64_t(value);
-    if (atomicExch(site.claimed, 1) == 0) {
-        site.fault->site = site;
-        site.fault->value = value;
-        site.fault->position = position;
-        __threadfence_system();
-        site.fault->raised = 1;
-    }
+    report_bad_index(site, value, position);
     return -1;
 }

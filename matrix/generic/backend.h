@@ -2,6 +2,7 @@
 #ifndef NERV_BACKEND_H
 #define NERV_BACKEND_H
 
+#include "matrix/generic/ctc.h"
 #include "matrix/generic/device.h"
 #include "matrix/generic/filterbank.h"
 #include "matrix/generic/gradients.h"
@@ -41,6 +42,8 @@ typedef struct {
     void (*guard_advance)(const nerv_matrix *guard);
     void (*apply_gradient)(const nerv_update *update, const nerv_matrix *gradient);
     void (*product)(const nerv_product_args *args);
+
+    const nerv_ctc_kernels *ctc;
 
     /* For float and double. */
     void (*clip_gradients)(const nerv_clip_args *args);
@@ -119,8 +122,9 @@ bool nerv_finish(nerv_device *device, nerv_error *err);
  * Gives NULL after recording a failure, so an op must ask before it writes anything. */
 void *nerv_scratch(nerv_device *device, int64_t bytes);
 
-/* The message about an index or label that is not a whole number in [0, limit). */
-void nerv_describe_bad_index(nerv_error *err, const char *what, double value, int64_t position, int64_t limit);
+/* The message about an index or label that is not a whole number in [least, limit). */
+void nerv_describe_bad_index(nerv_error *err, const char *what, double value, int64_t position, int64_t least,
+                             int64_t limit);
 
 /* The number of terms in each element of a product. */
 NERV_INLINE int64_t nerv_inner_size(const nerv_product_args *args) {

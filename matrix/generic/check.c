@@ -70,9 +70,10 @@ bool nerv_admit_list(const nerv_operand *operands, int count, nerv_error *err) {
     return true;
 }
 
-void nerv_describe_bad_index(nerv_error *err, const char *what, double value, int64_t position, int64_t limit) {
-    nerv_set_error(err, "%s %" PRId64 " is %.15g; it needs to be a whole number from 0 to %" PRId64, what, position,
-                   value, limit - 1);
+void nerv_describe_bad_index(nerv_error *err, const char *what, double value, int64_t position, int64_t least,
+                             int64_t limit) {
+    nerv_set_error(err, "%s %" PRId64 " is %.15g; it needs to be a whole number from %" PRId64 " to %" PRId64, what,
+                   position, value, least, limit - 1);
 }
 
 bool nerv_check_indices(const nerv_matrix *index, int64_t limit, const char *what, nerv_error *err) {
@@ -81,7 +82,7 @@ bool nerv_check_indices(const nerv_matrix *index, int64_t limit, const char *wha
         for (int64_t j = 0; j < index->ncol; j++) {
             double value = nerv_read(index, i, j);
             if (nerv_is_index(value, limit)) continue;
-            nerv_describe_bad_index(err, what, value, i * index->ncol + j, limit);
+            nerv_describe_bad_index(err, what, value, i * index->ncol + j, 0, limit);
             return false;
         }
     return true;

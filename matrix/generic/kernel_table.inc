@@ -1,4 +1,8 @@
 /* Gathers a back end's kernels, which have these same names, into the table called NERV_KERNELS. */
+#ifndef NERV_ELEMENT_int
+extern const nerv_ctc_kernels NERV_FAMILY(ctc);
+#endif
+
 const nerv_kernels NERV_KERNELS = {
     .fill = fill,
     .convert = convert,
@@ -24,6 +28,7 @@ const nerv_kernels NERV_KERNELS = {
     .guard_advance = guard_advance,
     .apply_gradient = apply_gradient,
     .product = product,
+    .ctc = &NERV_FAMILY(ctc),
 #endif
 #ifdef ELEM_IS_REAL
     .clip_gradients = clip_gradients,

@@ -74,6 +74,6 @@ function SoftmaxCE:back_propagate(bp_err, next_bp_err, input, _, batch)
     end
 end
 
-Layer.declare(SoftmaxCE, { bf16 = true, loss = true, cross_entropy = true, backward_reads = "input" })
+Layer.declare(SoftmaxCE, { bf16 = true, loss = true, fuses_gradient = true, backward_reads = "input" })
 
 return SoftmaxCE

@@ -113,7 +113,7 @@ end
 
 ---@class nerv.Fusions
 ---@field products boolean affine + activation, forward and backward
----@field losses boolean softmax + cross-entropy + its gradient, which needs both passes in one step
+---@field losses boolean a loss + its gradient, which needs both passes in one step
 
 ---@param node nerv.Node
 ---@param fuse nerv.Fusions
@@ -130,7 +130,7 @@ local function forward(node, fuse, absorbed)
             layer:forward(values[activated], values[x], activation)
         end)
     end
-    local unweighted = has(node, "cross_entropy") and not (y and y.to)
+    local unweighted = has(node, "fuses_gradient") and not (y and y.to)
     for port = 2, #node.inputs do
         unweighted = unweighted and not node.inputs[port].gradient
     end
