@@ -1,5 +1,5 @@
----A set of utterances, from a Kaldi data directory or a JSON Lines manifest. A manifest is held as the lists that a
----data directory would have.
+---A set of utterances, from a Kaldi data directory, a JSON Lines manifest or a folder of recordings. The last two are
+---held as the lists that a data directory would have.
 local List = require("nerv.list")
 local check = require("nerv.check")
 local class = require("nerv.class")
@@ -99,15 +99,84 @@ local function read_manifest(path, root)
     return lists
 end
 
----@param path string a data directory or a manifest
+local AUDIO_EXTENSIONS = { wav = true, flac = true, sph = true }
+
+---The transcripts in a folder's keyed files, `text` and NAME.trans.txt, by the recordings' names.
+---@param folder string
+---@param names string[] of its files
+---@return table<string, string>
+local function listed_transcripts(folder, names)
+    local texts = {}
+    for _, name in ipairs(names) do
+        if (name == "text" or name:find("%.trans%.txt$")) and not fs.is_directory(folder .. "/" .. name) then
+            for key, text in List(folder .. "/" .. name, "words"):each() do
+                texts[key] = text
+            end
+        end
+    end
+    return texts
+end
+
+---@param path string
+---@return string? words of all its lines; nil if there is no such file
+local function read_transcript(path)
+    if not fs.exists(path) then
+        return nil
+    end
+    local lines = {}
+    for line in List.lines(path) do
+        lines[#lines + 1] = table.concat(List.words(line), " ")
+    end
+    return table.concat(lines, " ")
+end
+
+---Adds the recordings under a folder, each keyed by its path from the top, whose first folder is its speaker.
+---@param lists table<string, nerv.List>
+---@param folder string
+---@param prefix string of the keys
+local function add_folder(lists, folder, prefix)
+    local names = fs.list(folder)
+    local listed = listed_transcripts(folder, names)
+    for _, name in ipairs(names) do
+        local path, stem, extension = folder .. "/" .. name, name:match("^([^.].*)%.(%w+)$")
+        if not name:find("^%.") and fs.is_directory(path) then
+            add_folder(lists, path, prefix .. name .. "/")
+        elseif stem and AUDIO_EXTENSIONS[extension:lower()] then
+            local key = (prefix .. stem):gsub("%s", "_")
+            check.context(path, lists["wav.scp"].add, lists["wav.scp"], key, path)
+            lists.utt2spk:add(key, key:match("^[^/]*"))
+            local text = read_transcript(("%s/%s.txt"):format(folder, stem)) or listed[stem]
+            if text then
+                lists.text:add(key, text)
+            end
+        end
+    end
+end
+
+---@param path string
+---@return table<string, nerv.List>
+local function read_folder(path)
+    local lists = empty_lists(path)
+    add_folder(lists, path, "")
+    if lists["wav.scp"]:count() == 0 then
+        check.fail("%s has no wav.scp; it needs that, feats.scp, or WAV, FLAC or SPHERE files", path)
+    end
+    return lists
+end
+
+---@param path string a data directory, a manifest or a folder of recordings
 ---@param options? nerv.CorpusOptions
 function Corpus:__init(path, options)
     options = options or {}
     check.known_keys(options, { allow_pipes = true, root = true, ignore_features = true }, "Corpus")
     self.name, self.lists = path, {}
     self.options = { allow_pipes = options.allow_pipes, root = options.root }
-    if not fs.is_directory(path) then
-        self.lists = read_manifest(path, options.root)
+    local is_manifest, has_lists = not fs.is_directory(path), false
+    for _, name in ipairs({ "wav.scp", "feats.scp", "segments" }) do
+        has_lists = has_lists or not is_manifest and fs.exists(path .. "/" .. name)
+    end
+    if not has_lists then
+        self.lists = is_manifest and read_manifest(path, options.root) or read_folder(path)
         self.index = self.lists["wav.scp"].index
         self:complete_segments()
         return

@@ -75,6 +75,35 @@ describe("Corpus", function()
         end)
     end
 
+    it("reads a folder of recordings, with transcripts beside them or in keyed files", function()
+        local wav, dir, fs = helpers.wav(samples), support.temp_dir(), require("nerv.fs")
+        for name, content in pairs({
+            ["a b.WAV"] = wav,
+            ["a b.txt"] = "\239\187\191one\ttwo\r\n\r\nthree\r\n",
+            ["._a b.WAV"] = "",
+            ["notes.txt"] = "",
+            ["ann/1/x.wav"] = wav,
+            ["ann/1/y.wav"] = wav,
+            ["ann/1/ann-1.trans.txt"] = "x four\n",
+        }) do
+            fs.make_dirs(nerv.dirname(dir .. "/" .. name))
+            fs.write(dir .. "/" .. name, content)
+        end
+        local corpus, found = nerv.Corpus(dir), {}
+        for key, audio in corpus:each() do
+            found[key] = { corpus:speaker(key), nerv.read_audio(audio):ncol(), corpus:text(key) }
+        end
+        local n = #samples
+        assert.same(
+            { a_b = { "a_b", n, "one two three" }, ["ann/1/x"] = { "ann", n, "four" }, ["ann/1/y"] = { "ann", n } },
+            found
+        )
+        fs.write(dir .. "/a b.flac", "")
+        support.assert_error(function()
+            nerv.Corpus(dir)
+        end, "a b.flac", "second time")
+    end)
+
     it("keys a manifest by its paths where it gives no id", function()
         local corpus =
             nerv.Corpus(support.temp_file("m", '{"audio_filepath": "/x/a b.flac", "duration": 2, "text": "hi"}'))
