@@ -5,6 +5,7 @@ local NAMED = {
     ["dnn-small"] = "429-512x3-256:sigmoid:256",
     dnn = "429-2048x7-3001:sigmoid:256",
     ["dnn-4096"] = "429-2048x7-3001:sigmoid:4096",
+    tdnn = "tdnn:512:64x150",
 }
 
 -- PyTorch's SGD at 0.01 with momentum 0.9 and weight decay 1e-6.
@@ -31,6 +32,16 @@ local function random_labels(rows, classes)
     return labels:to(nil, "int")
 end
 
+-- Returns lengths that fall evenly from `longest` to `shortest`, and their sum.
+local function spread_lengths(utterances, shortest, longest)
+    local lengths, rows = {}, 0
+    for i = 1, utterances do
+        lengths[i] = math.floor(longest - (longest - shortest) * (i - 1) / math.max(1, utterances - 1) + 0.5)
+        rows = rows + lengths[i]
+    end
+    return lengths, rows
+end
+
 -- Each family's `build` takes the precision and the captures of its `pattern`, with digits as numbers. It returns the
 -- network, the rows or utterance lengths of a batch, and the targets.
 local FAMILIES = {
@@ -44,6 +55,19 @@ local FAMILIES = {
             end
             local body = nerv.network(sgd(precision), inputs, { blocks, nn.affine(classes) })
             return nerv.with_loss(initialize_as_pytorch(body)), rows, random_labels(rows, classes)
+        end,
+    },
+    {
+        usage = "tdnn:WIDTH:UTTERANCESx[SHORTEST-]LONGEST",
+        pattern = "^tdnn:(%d+):(%d+)x(%d+)%-?(%d*)$",
+        build = function(precision, width, utterances, shortest, longest)
+            local blocks, near, far = {}, { -1, 0, 1 }, { -3, 0, 3 }
+            for i, offsets in ipairs({ { -2, -1, 0, 1, 2 }, near, near, far, far, far }) do
+                blocks[i] = { nn.tdnn(width, offsets), nn.relu(), nn.batch_norm() }
+            end
+            local body = nerv.network(sgd(precision), 40, { blocks, nn.affine(3001) })
+            local lengths, rows = spread_lengths(utterances, shortest, tonumber(longest) or shortest)
+            return nerv.with_loss(initialize_as_pytorch(body)), lengths, random_labels(rows, 3001)
         end,
     },
 }

@@ -54,6 +54,8 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_training(L);
     nerv_lua_open_layouts(L);
     nerv_lua_open_ctc(L);
+    nerv_lua_open_frames(L);
+    nerv_lua_open_norms(L);
     nerv_lua_open_files(L);
     nerv_lua_open_sparse(L);
     nerv_lua_open_features(L);

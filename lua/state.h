@@ -60,6 +60,8 @@ void nerv_lua_open_matrices(lua_State *L);
 void nerv_lua_open_training(lua_State *L);
 void nerv_lua_open_layouts(lua_State *L);
 void nerv_lua_open_ctc(lua_State *L);
+void nerv_lua_open_frames(lua_State *L);
+void nerv_lua_open_norms(lua_State *L);
 void nerv_lua_open_files(lua_State *L);
 void nerv_lua_open_sparse(lua_State *L);
 void nerv_lua_open_access(lua_State *L);

@@ -29,6 +29,17 @@ static nerv_map_op activation_field(lua_State *L, int table) {
     nerv_lua_reject(L, index, "the activation", "the name of an element-wise op");
 }
 
+static nerv_taps taps_field(lua_State *L, int table) {
+    nerv_taps taps = {0};
+    int index = nerv_lua_field(L, table, "taps");
+    if (lua_isnil(L, index)) return taps;
+    nerv_lua_check_table(L, index, "taps");
+    taps.count = nerv_lua_integer(L, nerv_lua_field(L, index, "count"), "the count of taps");
+    taps.first = nerv_lua_integer(L, nerv_lua_field(L, index, "first"), "the first tap");
+    taps.step = nerv_lua_integer(L, nerv_lua_field(L, index, "step"), "the step between taps");
+    return taps;
+}
+
 /* mul{a, b, c | update, ...} */
 static int l_product(lua_State *L) {
     nerv_lua_check_table(L, 1, "the argument");
@@ -45,6 +56,7 @@ static int l_product(lua_State *L) {
     args.b = nerv_lua_matrix_field(L, 1, "b");
     args.transpose_a = nerv_lua_flag_field(L, 1, "transpose_a");
     args.transpose_b = nerv_lua_flag_field(L, 1, "transpose_b");
+    args.taps = taps_field(L, 1);
     args.alpha = 1;
     args.beta = nerv_lua_opt_number(L, nerv_lua_field(L, 1, "beta"), "beta", 0);
     args.bias = nerv_lua_opt_matrix_field(L, 1, "bias");

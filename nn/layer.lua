@@ -14,10 +14,18 @@ local matrix = require("nerv.matrix")
 ---@field layout? nerv.Layout for built-in layers of a plan whose matrices are padded: that of the first input ...
 ---@field output_layout? nerv.Layout ... and that of the outputs
 ---@field kept? table<string, nerv.Matrix> the buffers that the layer's `keeps` asks for
+---@field masked? boolean its first input comes from a layer that `masks`
 ---@field layouts? table<number, nerv.Layout> the plan's own, by stride
 
----Gives the operands of a parameter's `learn`: the error, and unless it is a bias the input.
----@alias nerv.Lesson fun(layer: any, bp_err: nerv.Matrix[], input: nerv.Matrix[], batch: nerv.Batch): any, any
+---Gives the operands of a parameter's `learn`: the error, and unless it is a bias the input and any taps.
+---@alias nerv.Lesson fun(layer: any, bp_err: nerv.Matrix[], input: nerv.Matrix[], batch: nerv.Batch): any, any, any
+
+---A buffer that the plan keeps for a sequence layer until the end of its update.
+---@class nerv.Kept
+---@field width integer
+---@field rows? integer a fixed height, which also makes it real; by default it has a row for each of the input's
+---@field real? boolean even where the input is bf16
+---@field backward? boolean propagate does not use it
 
 ---What the planner may assume of a built-in layer. All of them are safe to capture, keep no reference to their
 ---arguments, write all that they should, and skip an absent entry of `next_bp_err`.
@@ -25,7 +33,9 @@ local matrix = require("nerv.matrix")
 ---@field backward_reads? "input"|"output"|"both" besides `bp_err`
 ---@field bf16? boolean its first input, and unless it is a loss all of its ports, may be bf16
 ---@field activation? string the element-wise op that it is
----@field affine? boolean
+---@field affine? boolean its `forward` and `backward` take on any activation that is next to it
+---@field absorbs? string an activation before it, whose gradient its `backward` takes on
+---@field masks? boolean the padding of its output is zero, and it ignores that of the output's gradient
 ---@field multiplies? boolean it is built on products, so like an affine layer it starts bf16
 ---@field fuses_gradient? boolean a loss whose propagate takes, after `batch`, a matrix for its first input's gradient
 ---@field loss? boolean its output is optional, and an absent `bp_err[1]` stands for ones
@@ -45,7 +55,10 @@ local matrix = require("nerv.matrix")
 ---@field stride? number it gives ceil(n / stride) rows for an utterance of n, or one for math.huge
 ---@field utterance_ports? table<integer, true> inputs that have a row per utterance
 ---@field context? integer the guard rows that a built-in sequence layer needs on each side
----@field keeps? table<string, {width: integer, real?: boolean}> what such a layer keeps for each row until its update
+---@field keeps? table<string, nerv.Kept>
+---@field left_context? number the input rows that an output reads before row i * stride, in evaluation ...
+---@field right_context? number ... and after it
+---@field settle? fun(self: any, batch: nerv.Batch) a built-in layer's work after all gradients are applied
 ---@field plan? nerv.Plan
 ---@field negates_output? boolean it sends back the gradient of minus its output
 ---@field __conf table what it was built from, for model files
@@ -155,9 +168,9 @@ function Layer:update(bp_err, input, _output, batch)
     local trains = self.__traits and self.__traits.trains
     for _, field in ipairs(trains and check.sorted_keys(trains) or {}) do
         local source = assert(trains)[field]
-        if type(source) == "function" then
+        if self[field] and type(source) == "function" then
             self[field]:learn(source(self, bp_err, input, assert(batch)))
-        else
+        elseif self[field] then
             self[field]:learn(
                 matrix.check(bp_err[1], "update: bp_err[1]"),
                 source and matrix.check(input[source], "update: input")

@@ -8,6 +8,7 @@ local class = require("nerv.class")
 local nn = Block.makers
 require("nerv.blocks.ctc")
 require("nerv.blocks.frames")
+require("nerv.blocks.sequence")
 
 ---The connections of all values, with a fork for each that is read more than once.
 ---@param builder nerv.Builder

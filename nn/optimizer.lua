@@ -212,13 +212,21 @@ end
 ---@param rows integer
 ---@param a nerv.Matrix
 ---@param b? nerv.Matrix
-function optimizer.step(param, rows, a, b)
+---@param taps? nerv.Taps
+function optimizer.step(param, rows, a, b, taps)
     if rows == 0 then
         return
     end
     local update = begin_step(param, rows)
     if b then
-        core.mul({ a = a, b = b, transpose_a = true, update = update, tf32 = param.gconf.precision == "tf32" })
+        core.mul({
+            a = a,
+            b = b,
+            transpose_a = true,
+            taps = taps,
+            update = update,
+            tf32 = param.gconf.precision == "tf32",
+        })
     else
         core.apply_gradient(update, a)
     end

@@ -121,12 +121,13 @@ end
 ---The gradient is only stored where it has to be.
 ---@param error nerv.Matrix frames x outputs
 ---@param input? nerv.Matrix frames x inputs
-function MatrixParam:learn(error, input)
+---@param taps? nerv.Taps shifts of the input, each for a block of the weights' rows
+function MatrixParam:learn(error, input, taps)
     local scope, standard = optimizer.scope, self:updates_as_standard()
     if self.frozen then
         return
     elseif standard and optimizer.steps_at_once(self) then
-        return optimizer.step(self, scope and scope.rows or error:nrow(), input or error, input and error)
+        return optimizer.step(self, scope and scope.rows or error:nrow(), input or error, input and error, taps)
     end
     local gathered, is_sum = nil, false
     if standard then
@@ -136,7 +137,15 @@ function MatrixParam:learn(error, input)
     local gradient = in_place and gathered or optimizer.state_of(self, "partial")
     if input then
         local tf32 = self.gconf.precision == "tf32"
-        core.mul({ c = gradient, a = input, b = error, transpose_a = true, beta = is_sum and 1 or 0, tf32 = tf32 })
+        core.mul({
+            c = gradient,
+            a = input,
+            b = error,
+            transpose_a = true,
+            taps = taps,
+            beta = is_sum and 1 or 0,
+            tf32 = tf32,
+        })
     elseif gradient:nrow() == 1 then
         core.column_sum(gradient, error)
     else

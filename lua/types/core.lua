@@ -16,18 +16,66 @@
 ---@field gradient? nerv.Matrix this and `clears` are for apply_gradients
 ---@field clears? boolean
 
+---@alias nerv.Taps {count: integer, first: integer, step: integer}
+
 ---@class nerv.ProductArgs
 ---@field c? nerv.Matrix
 ---@field a nerv.Matrix
 ---@field b nerv.Matrix
 ---@field transpose_a? boolean
 ---@field transpose_b? boolean
+---@field taps? nerv.Taps
 ---@field beta? number
 ---@field bias? nerv.Matrix
 ---@field activation? string
 ---@field aux? nerv.Matrix
 ---@field update? nerv.UpdateArgs
 ---@field tf32? boolean
+
+---@class nerv.NormArgs
+---@field x nerv.Matrix
+---@field gain nerv.Matrix
+---@field bias nerv.Matrix
+---@field epsilon number
+---@field result? nerv.Matrix
+---@field dy? nerv.Matrix
+
+---@class nerv.LayerNormArgs: nerv.NormArgs
+---@field gain_terms? nerv.Matrix
+
+---@class nerv.BatchNormArgs: nerv.NormArgs
+---@field layout userdata
+---@field mean nerv.Matrix
+---@field variance nerv.Matrix
+---@field of_batch? boolean
+---@field gain_gradient? nerv.Matrix
+---@field bias_gradient? nerv.Matrix
+---@field through_relu? boolean
+
+---@class nerv.TrackMomentsArgs
+---@field layout userdata
+---@field running_mean nerv.Matrix
+---@field running_variance nerv.Matrix
+---@field mean nerv.Matrix
+---@field variance nerv.Matrix
+---@field momentum number
+---@field guard? nerv.Matrix
+
+---@class nerv.StackArgs
+---@field layout userdata
+---@field output_layout userdata
+---@field frames nerv.Matrix
+---@field stacked nerv.Matrix
+---@field stride number
+---@field backward? boolean
+
+---@class nerv.PoolArgs
+---@field layout userdata
+---@field output_layout userdata
+---@field x nerv.Matrix
+---@field pooled nerv.Matrix
+---@field dx? nerv.Matrix
+---@field epsilon number
 
 ---@class nerv.CrossEntropyArgs
 ---@field logits? nerv.Matrix
@@ -93,6 +141,15 @@
 ---@field apply_gradients fun(updates: nerv.UpdateArgs[])
 ---@field clip_gradients fun(args: table)
 ---@field guard_advance fun(guard: nerv.Matrix)
+---frames.c
+---@field stack fun(args: nerv.StackArgs)
+---@field pool_frames fun(args: nerv.PoolArgs)
+---@field sum_by_index fun(dst: nerv.Matrix, src: nerv.Matrix, index: nerv.Matrix)
+---norm.c
+---@field batch_norm fun(args: nerv.BatchNormArgs)
+---@field track_moments fun(args: nerv.TrackMomentsArgs)
+---@field layer_norm fun(args: nerv.LayerNormArgs)
+---@field orthogonal_step fun(square: nerv.Matrix, guard?: nerv.Matrix)
 ---sparse.c
 ---@field sparse_metatable table
 ---@field sparse_info fun(s: nerv.SparseMatrix): integer, integer, integer, nerv.Place, nerv.ElementType

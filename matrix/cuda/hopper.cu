@@ -34,13 +34,20 @@ constexpr int SHARED_BYTES = 224 << 10; /* of a multiprocessor, less what the sy
 /* How a product is spread over the GPU with one size of tile. */
 struct Spread {
     int64_t blocks, lines; /* in all, and of the inner dimension for each */
+    int64_t tiles_down, depth;
     int log_splits;
 };
 
+int64_t taps_of(const nerv_product_args *args) { return nerv_max(1, args->taps.count); }
+
+/* No line and no tile belongs to two taps. */
 template <class T>
 Spread spread_of(const nerv_product_args *args, int log_splits) {
-    int64_t tiles = nerv_ceil_div(args->c->nrow, T::ROWS) * nerv_ceil_div(args->c->ncol, T::COLS);
-    return {tiles << log_splits, nerv_ceil_div(nerv_inner_size(args), LINE << log_splits), log_splits};
+    int64_t stacked = T::UPDATES ? taps_of(args) : 1, summed = T::UPDATES ? 1 : taps_of(args);
+    int64_t tiles_down = stacked * nerv_ceil_div(args->c->nrow / stacked, T::ROWS);
+    int64_t depth = summed * nerv_ceil_div(nerv_inner_size(args), LINE);
+    int64_t tiles = tiles_down * nerv_ceil_div(args->c->ncol, T::COLS);
+    return {tiles << log_splits, nerv_ceil_div(depth, 1 << log_splits), tiles_down, depth, log_splits};
 }
 
 /* A block that has its multiprocessor to itself takes all the shared memory, unless it is over so soon that leaving
@@ -68,7 +75,10 @@ void launch_tiles(const nerv_product_args *args, Spread spread) {
     }
     HopperJob job = {};
     if (!encode(&job.a, &a, T::A_ACROSS ? LINE : T::M) || !encode(&job.b, &b, T::B_ACROSS ? LINE : T::N)) return;
-    job.depth = nerv_ceil_div(nerv_inner_size(args), LINE);
+    job.depth = spread.depth;
+    if (args->taps.count > 0) job.first_shift = args->taps.first, job.shift_step = args->taps.step;
+    job.tap_rows = (T::UPDATES ? args->c : args->b)->nrow / taps_of(args);
+    job.per_tap = (T::UPDATES ? spread.tiles_down : spread.depth) / taps_of(args);
     job.stages = stages_for<T>(spread, gpu_of(device)->multiprocessors);
     job.log_splits = spread.log_splits;
     job.c = *args->c, job.bias = optional(args->bias), job.aux = optional(args->aux), job.activation = args->activation;
@@ -77,7 +87,7 @@ void launch_tiles(const nerv_product_args *args, Spread spread) {
     auto kernel = hopper_kernel<T>;
     unsigned splits = 1 << spread.log_splits;
     size_t bytes = nerv_max(job.stages * T::STAGE_BYTES, T::SUMS_BYTES) + SWIZZLE_ALIGNMENT;
-    dim3 grid(nerv_ceil_div(job.c.ncol, T::COLS), nerv_ceil_div(job.c.nrow, T::ROWS), splits);
+    dim3 grid(nerv_ceil_div(job.c.ncol, T::COLS), spread.tiles_down, splits);
     if (nerv_cuda_ok(device, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES)))
         launch(device, kernel, {grid, T::THREADS, bytes, splits}, job);
 }
@@ -98,10 +108,11 @@ struct Choice {
     void consider(Pace pace) {
         constexpr double SPLIT = 1.3, THROUGH_REGISTERS = 0.08; /* per block, and per line in the narrower tiles */
         int multiprocessors = gpu_of(args->c->device)->multiprocessors;
-        for (int log_splits = 0; 1 << log_splits <= (T::UPDATES ? 1 : MAX_SPLITS); log_splits++) {
+        for (int log_splits = 0; 1 << log_splits <= MAX_SPLITS; log_splits++) {
             Spread way = spread_of<T>(args, log_splits);
             /* Clusters have to fit the chip's groups of multiprocessors, which the wider ones do badly. */
-            if (log_splits > 0 && (way.lines < 4 || way.blocks * log_splits > multiprocessors)) break;
+            if (log_splits > 0 && (way.lines < (T::UPDATES ? 32 : 4) || way.blocks * log_splits > multiprocessors))
+                break;
             double per_line = pace.per_line + (T::TF32 && T::A_ACROSS && T::N == 64 ? THROUGH_REGISTERS : 0);
             double block = pace.per_tile + way.lines * per_line + (log_splits > 0 ? SPLIT : 0);
             double time = block * nerv_ceil_div(way.blocks, multiprocessors);
@@ -145,8 +156,9 @@ bool NERV_HOPPER_PRODUCT(const nerv_product_args *given) {
         nerv_inner_size(&args) == 0 || args.c->nrow > MAX_ROWS)
         return false;
 
-    /* Without an epilogue, cuBLAS is as fast. */
-    bool forward = args.bias && args.activation == NERV_MAP_identity, backward = false;
+    /* Without an epilogue or taps, cuBLAS is as fast. */
+    bool linear = args.activation == NERV_MAP_identity, tapped = args.taps.count > 0;
+    bool forward = linear && (args.bias || tapped), backward = linear && tapped;
 #define MATCH(name)                                                                                                    \
     forward |= args.activation == NERV_MAP_##name, backward |= args.activation == NERV_MAP_##name##_grad;
     FUSED_ACTIVATIONS(MATCH)

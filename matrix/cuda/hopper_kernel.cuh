@@ -3,11 +3,13 @@
  * A block computes one tile. Its last warp has the copy engine fill a ring of stages, each 128 bytes of the inner
  * dimension deep; one or two warpgroups multiply them. The sums then pass through shared memory, so that the
  * epilogue reads and writes whole rows. Where tiles are too few to fill the GPU, the blocks of a cluster split
- * the inner dimension, and each adds up and finishes a share of the tile's rows. */
+ * the inner dimension, and each adds up and finishes a share of the tile's rows.
+ *
+ * Taps only move the boxes that are fetched, and the copy engine gives zeros for what lies outside a matrix. */
 
 enum class Pass {
     forward,  /* activation(a b + bias) */
-    backward, /* activation'(a b', aux) */
+    backward, /* activation'(a b', aux), or a b' without aux */
     sgd,      /* a' b, applied as a gradient */
     adamw,
 };
@@ -48,6 +50,9 @@ struct HopperJob {
     CUtensorMap a, b;
     int depth, stages; /* lines of the inner dimension, and how many the ring holds */
     int log_splits;
+    /* A plain product is one tap without a shift. A tap has `tap_rows` of the weights, and `per_tap` of the lines or,
+     * in an update, of the tiles down. */
+    int first_shift, shift_step, tap_rows, per_tap;
     nerv_matrix c, bias, aux;
     nerv_map_op activation;
     update_target target;
@@ -76,15 +81,20 @@ __device__ __forceinline__ void each_box(int first, int line, F f) {
 template <class T>
 __device__ void fill_ring(const HopperJob &job, Ring ring, int begin, int end) {
     int m = T::SWAPPED ? blockIdx.x : blockIdx.y, n = T::SWAPPED ? blockIdx.y : blockIdx.x;
-    for (int line = begin; line < end; line++, ring.advance()) {
+    int tap = (T::UPDATES ? m : begin) / job.per_tap, line = begin;
+    (T::UPDATES ? m : line) -= tap * job.per_tap;
+    for (int left = end - begin; left > 0; left--, line++, ring.advance()) {
+        if (!T::UPDATES && line == job.per_tap) line = 0, tap++;
+        int frames_down = job.first_shift + tap * job.shift_step, weights_down = T::UPDATES ? 0 : tap * job.tap_rows;
+        int a_down = T::SWAPPED ? weights_down : frames_down, b_down = T::SWAPPED ? frames_down : weights_down;
         uint8_t *a = ring.stages + ring.stage * T::STAGE_BYTES, *b = a + T::M * LINE_BYTES;
         uint64_t *filled = &ring.filled[ring.stage];
         barrier_wait(&ring.emptied[ring.stage], ring.parity ^ 1);
         barrier_expect(filled, T::STAGE_BYTES);
         each_box<T::M, T::A_ACROSS>(m * T::M, line,
-                                    [&](int at, int x, int y) { copy_box(a + at, &job.a, x, y, filled); });
+                                    [&](int at, int x, int y) { copy_box(a + at, &job.a, x, y + a_down, filled); });
         each_box<T::N, T::B_ACROSS>(n * T::N, line,
-                                    [&](int at, int x, int y) { copy_box(b + at, &job.b, x, y, filled); });
+                                    [&](int at, int x, int y) { copy_box(b + at, &job.b, x, y + b_down, filled); });
     }
 }
 
@@ -193,13 +203,16 @@ struct Epilogue {
     Quad bias = {};
     std::conditional_t<T::UPDATES, Weights<4, Rows::padded>, Elements> held[BATCH];
 
-    __device__ Epilogue(const HopperJob &job_, uint8_t *tile, int tile_row, int tile_col) : job(job_) {
+    /* Tiles go along the rows, so that neighbours in time share pages of the output. */
+    __device__ Epilogue(const HopperJob &job_, uint8_t *tile) : job(job_) {
+        int tap = T::UPDATES ? blockIdx.y / job.per_tap : 0, end = T::UPDATES ? (tap + 1) * job.tap_rows : job.c.nrow;
+        int tile_row = tap * job.tap_rows + (blockIdx.y - tap * job.per_tap) * T::ROWS, tile_col = blockIdx.x * T::COLS;
         int height = T::ROWS >> job.log_splits;
         int y = blockIdx.z * height + threadIdx.x / (T::COLS / 4), x = threadIdx.x % (T::COLS / 4) * 4;
         sums = reinterpret_cast<float *>(tile) + y * T::PITCH + x;
         row = tile_row + y, col = tile_col + x;
         count = min(4, int(job.c.ncol) - col);
-        rows = count > 0 ? min(height / STRIDE, (int(job.c.nrow) - row + STRIDE - 1) / STRIDE) : 0;
+        rows = count > 0 ? min(height / STRIDE, (end - row + STRIDE - 1) / STRIDE) : 0;
     }
 
     __device__ __forceinline__ Quad &sum(int i) const {
@@ -223,6 +236,7 @@ struct Epilogue {
 
     /* Places outside the matrix read one inside it, so that there is no branch between the reads. */
     __device__ __forceinline__ void read_batch(int first) {
+        if (T::PASS == Pass::backward && !job.aux.data) return;
         int x = count > 0 ? col : 0;
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
@@ -272,18 +286,18 @@ struct Epilogue {
     }
 
     __device__ __forceinline__ void finish(const update_rule &rule) {
+        if (job.log_splits > 0) gather_splits();
         if constexpr (T::UPDATES) {
             each_row(
                 [&](auto &weights, const Quad &gradient) { weights.step(rule, ADAMW, gradient); },
                 [&](auto &weights, unsigned at, int columns) { weights.write(job.target, ADAMW, at, col, columns); });
         } else {
-            if (job.log_splits > 0) gather_splits();
 #define ACTIVATE_IF(name)                                                                                              \
     if (constexpr auto OP = T::PASS == Pass::forward ? NERV_MAP_##name : NERV_MAP_##name##_grad; job.activation == OP) \
         return activate<OP>();
             FUSED_ACTIVATIONS(ACTIVATE_IF)
 #undef ACTIVATE_IF
-            if constexpr (T::PASS == Pass::forward) activate<NERV_MAP_identity>();
+            activate<NERV_MAP_identity>();
         }
     }
 };
@@ -296,7 +310,6 @@ __global__ void __launch_bounds__(T::THREADS, T::PER_MULTIPROCESSOR)
     __shared__ update_rule rule;
     __shared__ bool skipped;
     Ring ring = {memory + (-shared_address(memory) & (SWIZZLE_ALIGNMENT - 1)), filled, emptied, job.stages};
-    int row = blockIdx.y * T::ROWS, col = blockIdx.x * T::COLS; /* neighbours in time share pages of the output */
     int begin = job.depth * blockIdx.z >> job.log_splits, end = job.depth * (blockIdx.z + 1) >> job.log_splits;
     bool works = __shfl_sync(~0U, threadIdx.x, 0) < T::WORKERS; /* so the compiler sees that warps do not diverge */
 
@@ -306,7 +319,7 @@ __global__ void __launch_bounds__(T::THREADS, T::PER_MULTIPROCESSOR)
         barrier_init(&emptied[threadIdx.x], T::WORKERS / WARP);
         publish_shared();
     }
-    Epilogue<T> epilogue(job, ring.stages, row, col);
+    Epilogue<T> epilogue(job, ring.stages);
     __syncthreads();
     await_inputs(!T::RELEASES_LATE);
 

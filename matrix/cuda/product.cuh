@@ -17,29 +17,52 @@ void finish_product(const nerv_product_args *args) {
     });
 }
 
+/* A real matrix shaped like `m`, with NULL data after a failure. */
+nerv_matrix scratch_like(const nerv_matrix *m) {
+    nerv_matrix scratch = nerv_wrap(m->device, REAL_TYPE, nullptr, m->nrow, m->ncol);
+    scratch.stride = m->device->backend->stride(REAL_TYPE, m->ncol);
+    scratch.data = nerv_scratch(m->device, scratch.nrow * scratch.stride * sizeof(real));
+    return scratch;
+}
+
+/* c = beta c, without reading it for a beta of 0. */
+void rescale(const nerv_matrix *c, double beta) {
+    const nerv_kernels *kernels = c->device->kernels[c->type];
+    nerv_map_args scale = {NERV_MAP_scale, c, c, nullptr, NERV_SAME_SHAPE, beta, 0};
+    if (beta == 0)
+        kernels->fill(c, 0);
+    else if (beta != 1)
+        kernels->map(&scale);
+}
+
+/* A product for each tap. They add up in the real type, so that a bf16 result is rounded only once. */
+void multiply_taps(const nerv_product_args *args) {
+    const nerv_matrix *c = args->c;
+    bool apart = c->type != REAL_TYPE;
+    nerv_matrix sums = apart ? scratch_like(c) : *c;
+    if (!sums.data) return;
+    if (apart && args->beta != 0) c->device->kernels[REAL_TYPE]->convert(&sums, c);
+    rescale(&sums, args->beta);
+    nerv_product_part part;
+    for (int64_t tap = 0; tap < args->taps.count; tap++)
+        if (nerv_tap_product(&part, args, tap, &sums, 0, 0)) nerv_cuda_gemm(&part.args);
+    if (apart) convert(c, &sums);
+}
+
 /* cuBLAS is not asked for a sum of no terms. */
 void multiply(const nerv_product_args *args) {
-    const nerv_kernels *kernels = args->c->device->kernels[args->c->type];
-    nerv_map_args scale = {NERV_MAP_scale, args->c, args->c, nullptr, NERV_SAME_SHAPE, args->beta, 0};
-    if (nerv_inner_size(args) > 0)
-        nerv_cuda_gemm(args);
-    else if (args->beta == 0)
-        kernels->fill(args->c, 0);
-    else
-        kernels->map(&scale);
+    if (args->taps.count > 0) return multiply_taps(args);
+    nerv_inner_size(args) > 0 ? nerv_cuda_gemm(args) : rescale(args->c, args->beta);
 }
 
 /* The gradient passes through scratch memory, most of which is still in the L2 cache when the update reads it. */
 void multiply_and_update(const nerv_product_args *args) {
-    nerv_matrix gradient = *args->update->weight;
-    nerv_device *device = gradient.device;
-    gradient.stride = device->backend->stride(REAL_TYPE, gradient.ncol);
-    gradient.data = nerv_scratch(device, gradient.nrow * gradient.stride * sizeof(real));
+    nerv_matrix gradient = scratch_like(args->update->weight);
     if (!gradient.data) return;
     nerv_product_args plain = *args;
     plain.c = &gradient, plain.alpha = 1, plain.beta = 0;
     multiply(&plain);
-    device->kernels[REAL_TYPE]->apply_gradient(args->update, &gradient);
+    gradient.device->kernels[REAL_TYPE]->apply_gradient(args->update, &gradient);
 }
 
 void product(const nerv_product_args *args) {

@@ -5,8 +5,10 @@
 #include "matrix/generic/ctc.h"
 #include "matrix/generic/device.h"
 #include "matrix/generic/filterbank.h"
+#include "matrix/generic/frames.h"
 #include "matrix/generic/gradients.h"
 #include "matrix/generic/layout.h"
+#include "matrix/generic/norm.h"
 #include "matrix/generic/ops.h"
 #include "matrix/generic/sparse.h"
 
@@ -42,6 +44,8 @@ typedef struct {
     void (*guard_advance)(const nerv_matrix *guard);
     void (*apply_gradient)(const nerv_update *update, const nerv_matrix *gradient);
     void (*product)(const nerv_product_args *args);
+    const nerv_frames_kernels *frames;
+    const nerv_norm_kernels *norm;
 
     const nerv_ctc_kernels *ctc;
 
@@ -126,7 +130,7 @@ void *nerv_scratch(nerv_device *device, int64_t bytes);
 void nerv_describe_bad_index(nerv_error *err, const char *what, double value, int64_t position, int64_t least,
                              int64_t limit);
 
-/* The number of terms in each element of a product. */
+/* The number of terms in each element of a product, or that each of its taps adds. */
 NERV_INLINE int64_t nerv_inner_size(const nerv_product_args *args) {
     return args->transpose_a ? args->a->nrow : args->a->ncol;
 }
@@ -145,6 +149,10 @@ typedef struct {
 /* Narrows a, b and c to `count` from `start` along an axis. A later part of the inner axis adds to the first. */
 const nerv_product_args *nerv_slice_product(nerv_product_part *part, const nerv_product_args *whole, nerv_axis axis,
                                             int64_t start, int64_t count);
+
+/* The plain product by which a tap adds to `sums`, a block of the result from (row, col); NULL if it adds nothing. */
+const nerv_product_args *nerv_tap_product(nerv_product_part *part, const nerv_product_args *whole, int64_t tap,
+                                          const nerv_matrix *sums, int64_t row, int64_t col);
 
 /* Whether a product's result needs more than alpha and beta. */
 NERV_INLINE bool nerv_has_epilogue(const nerv_product_args *args) {

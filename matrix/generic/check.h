@@ -37,6 +37,9 @@ typedef struct {
     ((nerv_operand){name, m, role, types, (layout)->rows, ncol, "to fit the layout"})
 #define NERV_LAYOUT(layout) NERV_LEADER("the layout", &(layout)->table, NERV_READ, NERV_ANY_TYPE)
 
+#define NERV_GUARD(guard, role)                                                                                        \
+    ((nerv_operand){"the guard", guard, role, NERV_ONLY(NERV_DOUBLE), 1, NERV_GUARD_SIZE, NULL})
+
 /* Checks that operands lie on the first one's device, have their types and shapes, and that nothing overlaps
  * an output. Then counts the outputs as written, and ties all to the recording in progress. */
 bool nerv_admit_list(const nerv_operand *operands, int count, nerv_error *err);

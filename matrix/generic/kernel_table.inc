@@ -1,6 +1,8 @@
 /* Gathers a back end's kernels, which have these same names, into the table called NERV_KERNELS. */
 #ifndef NERV_ELEMENT_int
 extern const nerv_ctc_kernels NERV_FAMILY(ctc);
+extern const nerv_frames_kernels NERV_FAMILY(frames);
+extern const nerv_norm_kernels NERV_FAMILY(norm);
 #endif
 
 const nerv_kernels NERV_KERNELS = {
@@ -29,6 +31,8 @@ const nerv_kernels NERV_KERNELS = {
     .apply_gradient = apply_gradient,
     .product = product,
     .ctc = &NERV_FAMILY(ctc),
+    .frames = &NERV_FAMILY(frames),
+    .norm = &NERV_FAMILY(norm),
 #endif
 #ifdef ELEM_IS_REAL
     .clip_gradients = clip_gradients,

@@ -181,11 +181,20 @@ bool nerv_apply_gradient(const nerv_update *update, const nerv_matrix *gradient,
 
 /* ---- Products ---- */
 
+/* Turns a product into a convolution down the rows of `a`, which are never copied. With a_t[r] = a[r + first + t step]
+ * (zero outside a), and b_t and c_t the t-th of `count` equal blocks of rows, op(a) op(b) stands for
+ *   the sum of a_t op(b_t)   or, if a is transposed (b then is not),   c_t = a_t' b. */
+typedef struct {
+    int64_t count; /* 0 for a plain product */
+    int64_t first, step;
+} nerv_taps;
+
 /* c = activation(alpha op(a) op(b) + beta c + bias, aux). With beta 0, c is not read. */
 typedef struct {
     const nerv_matrix *c; /* of a's type or, without bias and activation, real */
     const nerv_matrix *a, *b;
     bool transpose_a, transpose_b;
+    nerv_taps taps;
     double alpha, beta;
     const nerv_matrix *bias;   /* optional real row */
     nerv_map_op activation;    /* one without scalars */

@@ -34,7 +34,7 @@ bool nerv_ctc(const nerv_ctc_args *args, nerv_error *err) {
         {"the output", args->log_likelihood, NERV_WRITE, NERV_REAL_OF(logits), slots, 1, "a value per utterance"},
         NERV_LIKE("the gradient", args->gradient, NERV_WRITE, logits, "the logits"),
         {"the tally", args->tally, NERV_WRITE, NERV_ONLY(NERV_DOUBLE), slots, NERV_CTC_TALLY_SIZE, NULL},
-        {"the guard", args->guard, NERV_WRITE, NERV_ONLY(NERV_DOUBLE), 1, NERV_GUARD_SIZE, NULL},
+        NERV_GUARD(args->guard, NERV_WRITE),
         NERV_LAYOUT(args->layout),
         NERV_LAYOUT(args->utterances),
     };

@@ -13,7 +13,7 @@ bool nerv_clip_gradients(const nerv_clip_args *args, nerv_error *err) {
             NERV_LEADER("another gradient", gradient, NERV_READ, NERV_ONLY(first->type)),
             {"the result", args->clipped, NERV_WRITE, NERV_ONLY(NERV_DOUBLE), 1, 1, NULL},
             {"the factor", args->factor, NERV_READ, NERV_ONLY(NERV_DOUBLE), 1, 1, NULL},
-            {"the guard", args->guard, NERV_WRITE, NERV_ONLY(NERV_DOUBLE), 1, NERV_GUARD_SIZE, NULL},
+            NERV_GUARD(args->guard, NERV_WRITE),
         };
         if (!NERV_ADMIT(err, operands)) return false;
     }

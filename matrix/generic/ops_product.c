@@ -3,9 +3,31 @@
 
 #include <inttypes.h>
 
+static bool check_taps(const nerv_product_args *args, nerv_error *err) {
+    enum { REACH = 1 << 14 }; /* so that no shifted row leaves an int */
+    const nerv_taps *taps = &args->taps;
+    if (taps->count == 0) return true;
+    if (taps->count < 0 || taps->count > REACH || taps->first < -REACH || taps->first > REACH || taps->step < -REACH ||
+        taps->step > REACH)
+        return nerv_fail(err, "the taps need a positive count, and it, the first and the step within %d of 0", REACH);
+    if (args->transpose_a && args->transpose_b) return nerv_fail(err, "with taps, a and b cannot both be transposed");
+    if (!args->transpose_a && args->b->nrow % taps->count != 0)
+        return nerv_fail(err, "b has %" PRId64 " rows; it needs equally many for each of %" PRId64 " taps",
+                         args->b->nrow, taps->count);
+    return true;
+}
+
+/* The blocks of rows in b, and those in the result. */
+static int64_t blocks_of_b(const nerv_product_args *args) {
+    return args->transpose_a ? 1 : nerv_max(1, args->taps.count);
+}
+static int64_t blocks_of_c(const nerv_product_args *args) {
+    return args->transpose_a ? nerv_max(1, args->taps.count) : 1;
+}
+
 static bool check_sizes(const nerv_product_args *args, nerv_error *err) {
     const nerv_matrix *a = args->a, *b = args->b;
-    int64_t inner = nerv_inner_size(args);
+    int64_t inner = nerv_inner_size(args) * (args->transpose_b ? 1 : blocks_of_b(args));
     if (inner != (args->transpose_b ? b->ncol : b->nrow))
         return nerv_fail(err,
                          "a is %" PRId64 "x%" PRId64 " and b is %" PRId64 "x%" PRId64 "; b needs %" PRId64
@@ -33,8 +55,9 @@ static bool check_epilogue(const nerv_product_args *args, nerv_error *err) {
 
 bool nerv_product(const nerv_product_args *args, nerv_error *err) {
     const nerv_matrix *a = args->a, *b = args->b, *c = args->update ? args->update->weight : args->c;
-    if (!check_epilogue(args, err) || !check_sizes(args, err)) return false;
-    int64_t nrow = args->transpose_a ? a->ncol : a->nrow, ncol = args->transpose_b ? b->nrow : b->ncol;
+    if (!check_epilogue(args, err) || !check_taps(args, err) || !check_sizes(args, err)) return false;
+    int64_t nrow = args->transpose_a ? a->ncol * blocks_of_c(args) : a->nrow;
+    int64_t ncol = args->transpose_b ? b->nrow / blocks_of_b(args) : b->ncol;
     const nerv_operand operands[] = {
         NERV_LEADER("a", a, NERV_READ, NERV_FLOATING),
         NERV_LEADER("b", b, NERV_READ, NERV_ONLY(a->type)),
@@ -60,5 +83,30 @@ const nerv_product_args *nerv_slice_product(nerv_product_part *part, const nerv_
     part->args = *whole;
     part->args.a = &part->a, part->args.b = &part->b, part->args.c = &part->c;
     if (inner && start > 0) part->args.beta = 1;
+    return &part->args;
+}
+
+const nerv_product_args *nerv_tap_product(nerv_product_part *part, const nerv_product_args *whole, int64_t tap,
+                                          const nerv_matrix *sums, int64_t row, int64_t col) {
+    const nerv_matrix *a = whole->a, *b = whole->b;
+    /* Rows [begin, end) of the shifted a lie inside it. The tap adds to rows [top, bottom) of the result. */
+    int64_t shift = whole->taps.first + tap * whole->taps.step;
+    int64_t begin = nerv_max(0, -shift), end = a->nrow - nerv_max(0, shift);
+    int64_t top = nerv_max(row, whole->transpose_a ? tap * a->ncol : begin);
+    int64_t bottom = nerv_min(row + sums->nrow, whole->transpose_a ? (tap + 1) * a->ncol : end);
+    if (begin >= end || top >= bottom || a->ncol == 0) return NULL;
+    if (whole->transpose_a) {
+        part->a = nerv_block(a, begin + shift, end - begin, top - tap * a->ncol, bottom - top);
+        part->b = nerv_block(b, begin, end - begin, col, sums->ncol);
+    } else {
+        int64_t height = b->nrow / whole->taps.count;
+        nerv_matrix block = nerv_rows(b, tap * height, height);
+        part->a = nerv_rows(a, top + shift, bottom - top);
+        part->b = slice(&block, !whole->transpose_b, col, sums->ncol);
+    }
+    part->c = nerv_rows(sums, top - row, bottom - top);
+    part->args = *whole;
+    part->args.a = &part->a, part->args.b = &part->b, part->args.c = &part->c;
+    part->args.taps.count = 0, part->args.beta = 1;
     return &part->args;
 }

@@ -1,12 +1,8 @@
 /* The loss and the weight update. */
 #include "matrix/generic/check.h"
 
-static nerv_operand guard_operand(const nerv_matrix *guard, nerv_role role) {
-    return (nerv_operand){"the guard", guard, role, NERV_ONLY(NERV_DOUBLE), 1, NERV_GUARD_SIZE, NULL};
-}
-
 bool nerv_guard_advance(const nerv_matrix *guard, nerv_error *err) {
-    const nerv_operand operands[] = {guard_operand(guard, NERV_WRITE)};
+    const nerv_operand operands[] = {NERV_GUARD(guard, NERV_WRITE)};
     if (!NERV_ADMIT(err, operands)) return false;
     nerv_kernels_for(guard)->guard_advance(guard);
     return nerv_finish(guard->device, err);
@@ -18,7 +14,7 @@ bool nerv_tally(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_m
         {"the loss matrix", losses, NERV_READ, NERV_REALS, losses->nrow, 1, "a loss per row"},
         {"the tally", tally, NERV_WRITE, NERV_ONLY(NERV_DOUBLE), losses->nrow, 3, NULL},
         NERV_LIKE("the weight matrix", weights, NERV_READ, losses, "the losses"),
-        guard_operand(guard, NERV_WRITE),
+        NERV_GUARD(guard, NERV_WRITE),
     };
     if (!NERV_ADMIT(err, operands)) return false;
     if (losses->nrow > 0) nerv_kernels_for(losses)->tally(tally, guard, losses, weights);
@@ -49,7 +45,7 @@ bool nerv_cross_entropy(const nerv_cross_entropy_args *args, nerv_error *err) {
         {"the output", args->log_likelihood, NERV_WRITE, NERV_REAL_OF(logits), nrow, 1, "a value per row"},
         NERV_LIKE("the gradient", args->gradient, NERV_WRITE, logits, "the logits"),
         {"the tally", args->tally, NERV_WRITE, NERV_ONLY(NERV_DOUBLE), nrow, 3, NULL},
-        guard_operand(args->guard, NERV_WRITE),
+        NERV_GUARD(args->guard, NERV_WRITE),
     };
     if (!NERV_ADMIT(err, operands) || !nerv_admit_indices(args->labels, logits->ncol, "the label of row", err))
         return false;
@@ -69,7 +65,7 @@ bool nerv_admit_update(const nerv_update *update, const nerv_matrix *source, con
         {"the rounded weight", update->rounded, NERV_WRITE, NERV_ONLY(NERV_BF16), weight->nrow, weight->ncol, NULL},
         {"the setting list", update->settings, NERV_READ, NERV_ONLY(NERV_DOUBLE), 1, NERV_SETTING_COUNT, NULL},
         {"the factor", update->factor, NERV_READ, NERV_ONLY(NERV_DOUBLE), 1, 1, NULL},
-        guard_operand(update->guard, NERV_READ),
+        NERV_GUARD(update->guard, NERV_READ),
     };
     return NERV_ADMIT(err, operands);
 }

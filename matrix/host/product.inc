@@ -59,31 +59,56 @@ static void finish_span(const product_job *job, int64_t row, int64_t col, real *
     }
 }
 
+static void multiply(const product_job *job, const nerv_product_args *part, int thread) {
+    double terms = (double)(part->c->nrow * part->c->ncol) * (double)nerv_inner_size(part);
+    if (part->a->type == ELEM_TYPE && terms <= TINY_PRODUCT) {
+        tiny_gemm(part);
+    } else if (!nerv_host_gemm(part, thread)) {
+#pragma omp atomic write
+        *job->failed = true;
+    }
+}
+
+/* Sets `sums` to beta times the tile of c from (row, col). */
+static void start_sums(const nerv_matrix *sums, const nerv_product_args *args, int64_t row, int64_t col) {
+    real beta = (real)args->beta;
+    for (int64_t i = 0; i < sums->nrow; i++) {
+        real *sum = real_row_of(sums, i);
+        if (beta == 0)
+            memset(sum, 0, (size_t)sums->ncol * sizeof *sum);
+        else if (args->c->type == ELEM_TYPE)
+            for (int64_t j = 0; j < sums->ncol; j++) sum[j] = beta * widen(row_of(args->c, row + i)[col + j]);
+        else
+            for (int64_t j = 0; j < sums->ncol; j++) sum[j] = beta * real_row_of(args->c, row + i)[col + j];
+    }
+}
+
+/* Computes the tile from (row, col) into `sums`, which is that part of c unless the job has buffers. */
+static void sum_tile(const product_job *job, const nerv_matrix *sums, int64_t row, int64_t col, int thread) {
+    const nerv_product_args *args = &job->args;
+    nerv_product_part rows, tile;
+    bool started = args->taps.count > 0 || (job->buffers && args->beta != 0);
+    if (started) start_sums(sums, args, row, col);
+    for (int64_t tap = 0; tap < args->taps.count; tap++)
+        if (nerv_tap_product(&tile, args, tap, sums, row, col)) multiply(job, &tile.args, thread);
+    if (args->taps.count > 0) return;
+    nerv_slice_product(&rows, args, NERV_AXIS_ROWS, row, sums->nrow);
+    nerv_slice_product(&tile, &rows.args, NERV_AXIS_COLUMNS, col, sums->ncol);
+    tile.c = *sums, tile.args.beta = started ? 1 : args->beta;
+    multiply(job, &tile.args, thread);
+}
+
 static void product_tiles(const void *context, int64_t begin, int64_t end, int thread) {
     const product_job *job = context;
-    const nerv_product_args *args = &job->args;
+    const nerv_matrix *c = job->args.c;
     for (int64_t t = begin; t < end; t++) {
         int64_t row = t / job->tiles_across * job->tile_rows, col = t % job->tiles_across * job->tile_cols;
-        int64_t nrow = nerv_min(job->tile_rows, args->c->nrow - row),
-                ncol = nerv_min(job->tile_cols, args->c->ncol - col);
-        nerv_product_part rows, tile;
-        nerv_slice_product(&rows, args, NERV_AXIS_ROWS, row, nrow);
-        nerv_slice_product(&tile, &rows.args, NERV_AXIS_COLUMNS, col, ncol);
-        if (job->buffers) {
-            real *buffer = job->buffers + thread * job->tile_rows * job->tile_cols;
-            nerv_matrix sums = nerv_wrap(tile.c.device, REAL_TYPE, buffer, nrow, ncol);
-            for (int64_t i = 0; i < nrow && args->beta != 0; i++)
-                for (int64_t j = 0; j < ncol; j++) real_row_of(&sums, i)[j] = widen(row_of(&tile.c, i)[j]);
-            tile.c = sums;
-        }
-        if (tile.a.type == ELEM_TYPE && (double)(nrow * ncol) * (double)nerv_inner_size(args) <= TINY_PRODUCT) {
-            tiny_gemm(&tile.args);
-        } else if (!nerv_host_gemm(&tile.args, thread)) {
-#pragma omp atomic write
-            *job->failed = true;
-        }
-        for (int64_t i = 0; i < nrow && job->buffers; i++)
-            finish_span(job, row + i, col, real_row_of(&tile.c, i), ncol);
+        int64_t nrow = nerv_min(job->tile_rows, c->nrow - row), ncol = nerv_min(job->tile_cols, c->ncol - col);
+        nerv_matrix sums = nerv_block(c, row, nrow, col, ncol);
+        if (job->buffers)
+            sums = nerv_wrap(c->device, REAL_TYPE, job->buffers + thread * job->tile_rows * job->tile_cols, nrow, ncol);
+        sum_tile(job, &sums, row, col, thread);
+        for (int64_t i = 0; i < nrow && job->buffers; i++) finish_span(job, row + i, col, real_row_of(&sums, i), ncol);
     }
 }
 
@@ -125,7 +150,7 @@ static void product(const nerv_product_args *args) {
         job.args.c = args->update->weight, job.args.alpha = 1, job.args.beta = 0;
     }
     bool buffered = nerv_has_epilogue(args) || args->c->type != REAL_TYPE;
-    int64_t tiles = cut_into_tiles(&job, buffered);
+    int64_t tiles = cut_into_tiles(&job, buffered || args->taps.count > 0);
 
     /* A CPU without bf16 products multiplies float copies. */
     bool widens = ELEM_TYPE == NERV_BF16 && !device->info.fast_bf16 && nerv_inner_size(args) > 0;

@@ -4,6 +4,7 @@
 ---@field width integer
 ---@field storage string
 ---@field stride number
+---@field height? integer
 
 ---The index of the instruction after which each wire is dead.
 ---@param instructions nerv.Instruction[]
@@ -59,7 +60,7 @@ return function(instructions, reuse, separate_phases)
             if not wire.external and not buffers[wire] then
                 local shares = reuse and not wire.reserved and not (separate_phases and last[wire] == math.huge)
                 buffers[wire] = shares and take(free, wire)
-                    or { width = wire.width, storage = wire.storage, stride = wire.stride }
+                    or { width = wire.width, storage = wire.storage, stride = wire.stride, height = wire.height }
                 dying[last[wire]] = dying[last[wire]] or {}
                 table.insert(dying[last[wire]], buffers[wire])
             end

@@ -9,6 +9,7 @@ local class = require("nerv.class")
 ---@field storage "real"|"bf16"|"int"
 ---@field stride? number input frames per row; math.huge for a row per utterance
 ---@field padded? boolean
+---@field height? integer where it does not follow the batch
 ---@field from? nerv.Node
 ---@field to? nerv.Node
 ---@field gradient? nerv.Wire absent where nobody would read it
@@ -26,6 +27,7 @@ local class = require("nerv.class")
 ---@field kept? table<string, nerv.Wire> for its layer's `keeps`
 ---@field sees_lengths? boolean it is a user's layer in a padded plan, so its matrices differ from batch to batch
 ---@field inherited? boolean it runs its class's built-in methods, which the layer's own have called
+---@field masked? boolean see nerv.Batch
 ---@field params? nerv.MatrixParam[]
 ---@field goes_back? boolean its back_propagate has to run
 
@@ -187,9 +189,10 @@ function graph.assign_storage(flat, low, labels)
             wire.storage = in_bf16 and not traits.loss and "bf16" or "real"
         end
         for name, kept in pairs(traits.sequence and node.layer.keeps or {}) do
-            local storage = in_bf16 and not kept.real and "bf16" or "real"
+            local storage = in_bf16 and not (kept.real or kept.rows) and "bf16" or "real"
             node.kept = node.kept or {}
             node.kept[name] = { width = kept.width, storage = storage, stride = node.stride, padded = true }
+            node.kept[name].height, node.kept[name].reserved = kept.rows, kept.rows ~= nil
         end
     end
     for port, wire in ipairs(flat.outputs) do

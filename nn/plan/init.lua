@@ -91,24 +91,35 @@ function Plan:mark_ports(mode)
     end
 end
 
----The last instruction of an update: gathered gradients are applied, and the guard moves on. Only in a step
----without any plain Lua is it the same gradients every time.
+---The last instruction of an update: gathered gradients are applied, layers settle, and the guard moves on. Only in
+---a step without any plain Lua is it the same gradients every time.
 ---@param instructions nerv.Instruction[]
 function Plan:append_finish(instructions)
     local capturable = true
     for _, instruction in ipairs(instructions) do
         capturable = capturable and instruction.capturable
     end
-    local function run(_, batch)
-        if optimizer.scope.owner == self then
+    local settling = program.settling(self.graph)
+    local function run(values, batch)
+        local owner = optimizer.scope.owner
+        if owner == self then
             optimizer.apply_gathered()
-            if batch.guard then
-                core.guard_advance(batch.guard)
-            end
+        end
+        if owner then -- a gradient check has none, and must change nothing
+            settling.run(values, batch)
+        end
+        if owner == self and batch.guard then
+            core.guard_advance(batch.guard)
         end
     end
-    instructions[#instructions + 1] =
-        { name = "optimizer", phase = "update", run = run, uses = {}, capturable = capturable }
+    instructions[#instructions + 1] = {
+        name = "optimizer",
+        phase = "update",
+        run = run,
+        uses = settling.uses,
+        nodes = settling.nodes[1] and settling.nodes,
+        capturable = capturable,
+    }
 end
 
 ---Makes the buffers of a stride at least this high. Replacing them ends all shapes.
@@ -125,7 +136,7 @@ function Plan:reserve(stride, rows)
         if buffer.stride == stride then
             local element_type = buffer.storage == "real" and self.real.element_type or buffer.storage
             local cls = matrix.class(self.real.place, element_type)
-            matrices[buffer] = matrices[buffer] or cls(self.heights[stride], buffer.width)
+            matrices[buffer] = matrices[buffer] or cls(buffer.height or self.heights[stride], buffer.width)
             self.buffers[wire] = matrices[buffer]:cols(0, wire.width)
         end
     end

@@ -72,7 +72,7 @@ function padding.insert(graph, keeps_losses)
     local function repacked(wire, consumer)
         local widths, name = { wire.width }, wire.padded and "unpad" or "pad"
         local layer = (wire.padded and Unpad or Pad)(name, {}, { dim_in = widths, dim_out = widths })
-        local traits = { loss = wire.from and wire.from.traits and wire.from.traits.loss }
+        local traits = { loss = wire.from and wire.from.traits and wire.from.traits.loss, masks = not wire.padded }
         local node = { name = name, layer = layer, traits = traits, stride = wire.stride, inputs = { wire } }
         local result = { width = wire.width, storage = wire.storage, stride = wire.stride, padded = not wire.padded }
         wire.to, result.from, result.to = node, node, consumer

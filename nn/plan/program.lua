@@ -54,6 +54,7 @@ local function batch_at(node, values, batch)
     local own = { rows = layouts[node.stride].frames, lengths = layouts[node.stride].lengths }
     if node.traits then
         own.layout, own.output_layout, own.kept = layouts[node.stride], layouts[node.output_stride], {}
+        own.masked = node.masked or false
         for name, wire in pairs(node.kept or {}) do
             own.kept[name] = values[wire]
         end
@@ -76,7 +77,7 @@ local function instruction(nodes, phase, lists, action)
         end
     end
     for _, name in ipairs(check.sorted_keys(node.kept or {})) do
-        uses[#uses + 1] = node.kept[name]
+        uses[#uses + 1] = not (phase == "propagate" and node.layer.keeps[name].backward) and node.kept[name] or nil
     end
     local function run(values, batch)
         action(values, batch.layouts and batch_at(node, values, batch) or batch)
@@ -112,7 +113,7 @@ local function has(node, trait)
 end
 
 ---@class nerv.Fusions
----@field products boolean affine + activation, forward and backward
+---@field products boolean affine + activation, forward and backward; and trusting `masks`
 ---@field losses boolean a loss + its gradient, which needs both passes in one step
 
 ---@param node nerv.Node
@@ -126,8 +127,8 @@ local function forward(node, fuse, absorbed)
         local partner = assert(y.to)
         local activation, activated = has(partner, "activation"), partner.outputs[1]
         absorbed[partner].propagate = true
-        return instruction({ node, partner }, "propagate", { { x, activated } }, function(values)
-            layer:forward(values[activated], values[x], activation)
+        return instruction({ node, partner }, "propagate", { { x, activated } }, function(values, batch)
+            layer:forward(values[activated], values[x], activation, batch)
         end)
     end
     local unweighted = has(node, "fuses_gradient") and not (y and y.to)
@@ -150,14 +151,15 @@ end
 ---@return nerv.Instruction
 local function backward(node, fuse, absorbed)
     local x = node.inputs[1]
-    if fuse.products and has(node, "affine") and has(x.from, "activation") then
+    local activation = fuse.products and x and x.gradient and has(x.from, "activation")
+    if activation and (has(node, "affine") or has(node, "absorbs") == activation) then
         local layer = node.layer --[[@as nerv.AffineLayer]]
         local partner = assert(x.from)
-        local derivative = has(partner, "activation") .. "_grad"
+        local derivative = activation .. "_grad"
         local dx, dy = partner.inputs[1].gradient, node.outputs[1].gradient
         absorbed[partner].back_propagate = true
-        return instruction({ node, partner }, "back_propagate", { { dx, dy, x } }, function(values)
-            layer:backward(values[dx], values[dy], derivative, values[x])
+        return instruction({ node, partner }, "back_propagate", { { dx, dy, x } }, function(values, batch)
+            layer:backward(values[dx], values[dy], derivative, values[x], batch)
         end)
     end
     local reads = node.traits and (node.traits.backward_reads or "neither")
@@ -176,7 +178,8 @@ local function updates(node)
     local list, dy = {}, gradients_of(node.outputs)
     local fields = {}
     for _, field in ipairs(check.sorted_keys(trains)) do
-        fields[#fields + 1] = not node.layer[field].frozen and field or nil
+        local param = node.layer[field] -- some are optional
+        fields[#fields + 1] = param and not param.frozen and field or nil
     end
     for i, field in ipairs(fields) do
         local param, source = node.layer[field], trains[field]
@@ -195,6 +198,27 @@ local function updates(node)
     return list
 end
 
+---The calls of `settle` on the layers that are trained, as one piece of an instruction.
+---@param graph nerv.Graph
+---@return {run: fun(values: nerv.Values, batch: nerv.Batch), uses: nerv.Wire[], nodes: nerv.Node[]}
+function program.settling(graph)
+    local nodes, uses = {}, {}
+    for _, node in ipairs(graph.nodes) do
+        if node.traits and node.layer.settle and graphs.is_trained(node) then
+            nodes[#nodes + 1] = node
+            for _, name in ipairs(check.sorted_keys(node.kept or {})) do
+                uses[#uses + 1] = node.kept[name]
+            end
+        end
+    end
+    local function run(values, batch)
+        for _, node in ipairs(nodes) do
+            node.layer:settle(batch_at(node, values, batch))
+        end
+    end
+    return { run = run, uses = uses, nodes = nodes }
+end
+
 ---The instructions of all three phases. Each layer's update follows its back_propagate, the last to read its
 ---weights.
 ---@param graph nerv.Graph
@@ -204,7 +228,7 @@ end
 function program.compile(graph, fuse, trains)
     local list, absorbed = {}, {}
     for _, node in ipairs(graph.nodes) do
-        absorbed[node] = {}
+        absorbed[node], node.masked = {}, fuse.products and node.inputs[1] and has(node.inputs[1].from, "masks")
     end
     for _, node in ipairs(graph.nodes) do
         if not absorbed[node].propagate then

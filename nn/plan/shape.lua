@@ -110,8 +110,8 @@ end
 ---@param wire nerv.Wire
 ---@return integer
 function Shape:rows_of(wire)
-    if not self.layouts then
-        return self.rows
+    if wire.height or not self.layouts then
+        return wire.height or self.rows
     end
     local layout = self.layouts[wire.stride]
     return wire.padded and layout.rows or layout.capacity

@@ -23,6 +23,16 @@ local SHAPES = {
 }
 local GPU_SHAPES = { { 256, 2048, 3001 }, { 384, 1536, 1536 }, { 2100, 1030, 2050 } }
 
+-- Shapes with a count of taps, the first and the step. Some reach past the matrix.
+local TAPPED = {
+    { 1, 1, 1, 3, -1, 1 },
+    { 7, 5, 3, 2, -9, 11 },
+    { 300, 40, 136, 5, -2, 1 },
+    { 261, 131, 70, 3, 4, -3 },
+    { 1100, 256, 264, 3, -3, 3 },
+}
+local GPU_TAPPED = { { 9795, 512, 512, 3, -3, 3 }, { 9795, 40, 512, 5, -2, 1 }, { 17000, 200, 600, 2, 0, 1 } }
+
 local seed = 0
 
 -- Returns the matrix, and what it holds in double on the host.
@@ -54,6 +64,28 @@ local function each_shape(device, check)
             check(shape[1], shape[2], shape[3], table.concat(shape, "x"))
         end
     end
+end
+
+local function each_tapped(device, check)
+    for _, shapes in ipairs({ TAPPED, device == "cuda" and GPU_TAPPED or nil }) do
+        for _, s in ipairs(shapes) do
+            check(s[1], s[2], s[3], { count = s[4], first = s[5], step = s[6] }, table.concat(s, " "))
+        end
+    end
+end
+
+-- The shifted copies of x that taps stand for, side by side.
+local function spliced(x, taps)
+    local rows, width = x:nrow(), x:ncol()
+    local result = Double(rows, taps.count * width)
+    for tap = 0, taps.count - 1 do
+        local shift = taps.first + tap * taps.step
+        local top, bottom = math.max(0, -shift), math.min(rows, rows - shift)
+        if top < bottom then
+            result:rows(top, bottom):cols(tap * width, (tap + 1) * width):convert(x:rows(top + shift, bottom + shift))
+        end
+    end
+    return result
 end
 
 local function elementwise(op, a, b)
@@ -143,6 +175,67 @@ support.each_device(function(device)
                             tf32 = kind.tf32,
                         })
                         assert_near(elementwise(op, sums, y), c, kind.tolerance, shape .. " " .. op)
+                    end
+                end)
+            end)
+
+            it("convolves through taps", function()
+                each_tapped(device, function(rows, inputs, outputs, taps, shape)
+                    local a, x = sample(class, rows, inputs)
+                    local b, w = sample(class, taps.count * inputs, outputs, inputs ^ -0.5)
+                    local bias, shift = sample(real, 1, outputs)
+                    local sums, c = product(device, spliced(x, taps), w), class(rows, outputs)
+                    for beta = 0, 1 do
+                        core.mul({ c = c, a = a, b = b, taps = taps, beta = beta, tf32 = kind.tf32 })
+                        assert_near((1 + beta) * sums, c, kind.tolerance, shape .. " with beta " .. beta)
+                    end
+                    sums:add_row(shift)
+                    core.mul({ c = c, a = a, b = b, taps = taps, bias = bias, activation = "relu", tf32 = kind.tf32 })
+                    assert_near(elementwise("relu", sums), c, 2 * kind.tolerance, shape .. " relu")
+                end)
+            end)
+
+            it("convolves through taps with transposed weights", function()
+                each_tapped(device, function(rows, inputs, outputs, taps, shape)
+                    local a, dy = sample(class, rows, outputs)
+                    local b, w = sample(class, taps.count * inputs, outputs, outputs ^ -0.5)
+                    local aux, y = sample(class, rows, inputs, 0.5)
+                    local turned = Double(taps.count * outputs, inputs)
+                    for tap = 0, taps.count - 1 do
+                        turned
+                            :rows(tap * outputs, (tap + 1) * outputs)
+                            :convert(w:rows(tap * inputs, (tap + 1) * inputs):trans())
+                    end
+                    local sums = product(device, spliced(dy, taps), turned)
+                    local args =
+                        { c = class(rows, inputs), a = a, b = b, transpose_b = true, taps = taps, tf32 = kind.tf32 }
+                    core.mul(args)
+                    assert_near(sums, args.c, kind.tolerance, shape)
+                    args.activation, args.aux = "tanh_grad", aux
+                    core.mul(args)
+                    assert_near(elementwise("tanh_grad", sums, y), args.c, kind.tolerance, shape .. " tanh_grad")
+                end)
+            end)
+
+            it("gives and applies the gradient of a convolution", function()
+                each_tapped(device, function(rows, inputs, outputs, taps, shape)
+                    local a, x = sample(class, rows, inputs)
+                    local b, dy = sample(class, rows, outputs, rows ^ -0.5)
+                    local gradient = product(device, spliced(x, taps):trans(), dy)
+                    local c, before = sample(real, taps.count * inputs, outputs)
+                    core.mul({ c = c, a = a, b = b, transpose_a = true, taps = taps, beta = 1, tf32 = kind.tf32 })
+                    assert_near(before + gradient, c, kind.tolerance, shape)
+                    for _, adamw in ipairs({ false, true }) do
+                        check_update(adamw, gradient, function(update)
+                            core.mul({
+                                a = a,
+                                b = b,
+                                transpose_a = true,
+                                taps = taps,
+                                update = update,
+                                tf32 = kind.tf32,
+                            })
+                        end, shape)
                     end
                 end)
             end)

@@ -225,13 +225,14 @@ local function describe_case(case)
 end
 
 describe("layers", function()
-    it("all have a case here", function()
+    it("all have a case here, but for those of sequences, which have specs of their own", function()
         local covered = { DAGLayer = true, LossLayer = true, PointwiseLayer = true, Layer = true }
         for _, case in ipairs(CASES) do
             covered[case[1]] = true
         end
         for name, cls in pairs(nerv) do
-            assert.is_true(covered[name] or type(cls) ~= "table" or not rawget(cls, "__traits"), name)
+            local traits = type(cls) == "table" and rawget(cls, "__traits")
+            assert.is_true(covered[name] or not traits or traits.sequence, name)
         end
     end)
 

@@ -1,0 +1,101 @@
+/* Stacking, pooling and sums by index on the GPU. No sum uses atomics, so results repeat. */
+#include "matrix/cuda/template.h"
+
+namespace {
+
+#include "matrix/cuda/launch.cuh"
+#include "matrix/generic/frames_steps.h"
+
+void stack(const nerv_stack_args *args) {
+    stack_job job = stack_job_of(args);
+    for_each_pack(job.frames.device, job.pieces, job.frames.ncol, false,
+                  [=] __device__(int64_t piece, int64_t col, int count) {
+                      elem *place;
+                      const elem *source = locate_piece(&job, piece, &place);
+                      store(place + col, source ? load(source + col, count) : Pack<elem>{}, count);
+                  });
+}
+
+/* In the other two kernels a block makes WARP columns of one row, and its warps share out the rows that are summed. */
+constexpr int WARPS = BLOCK / WARP;
+
+struct Place {
+    int64_t row, col;
+    int warp;
+
+    __device__ Place(int64_t ncol) : warp(threadIdx.x / WARP) {
+        unsigned strips = nerv_ceil_div(ncol, WARP);
+        row = blockIdx.x / strips, col = int64_t(blockIdx.x % strips) * WARP + threadIdx.x % WARP;
+    }
+
+    static Shape launch_shape(int64_t nrow, int64_t ncol) { return {dim3(nrow * nerv_ceil_div(ncol, WARP)), BLOCK}; }
+
+    /* Adds up a value from each warp; all get the result. */
+    __device__ real sum(real value) const {
+        __shared__ real by_warp[WARPS][WARP];
+        __syncthreads();
+        by_warp[warp][threadIdx.x % WARP] = value;
+        __syncthreads();
+        real total = 0;
+        for (auto &values : by_warp) total += values[threadIdx.x % WARP];
+        return total;
+    }
+};
+
+__global__ void __launch_bounds__(BLOCK) pool_kernel(nerv_matrix pooled, nerv_matrix dx, nerv_matrix x,
+                                                     nerv_layout layout, nerv_layout output_layout, real epsilon) {
+    Place place(x.ncol);
+    bool inside = place.col < x.ncol;
+    await_inputs();
+    pooled_span span = span_of(&layout, &output_layout, place.row);
+    auto each_frame = [&](auto f) {
+#pragma unroll 4
+        for (int t = place.warp; t < (inside ? span.length : 0); t += WARPS)
+            f(span.first + t, widen(row_of(&x, span.first + t)[place.col]));
+    };
+    real sum = 0, squares = 0;
+    each_frame([&](int, real value) { sum += value; });
+    real mean = span.share * place.sum(sum);
+    each_frame([&](int, real value) { squares += (value - mean) * (value - mean); });
+    real deviation = pooled_deviation(place.sum(squares), span.share, epsilon);
+    if (!inside) return;
+    elem *of_mean = row_of(&pooled, place.row) + place.col, *of_deviation = of_mean + x.ncol;
+    if (dx.data) {
+        real d_mean = widen(*of_mean), d_deviation = widen(*of_deviation);
+        each_frame([&](int row, real value) {
+            row_of(&dx, row)[place.col] =
+                narrow(pooled_gradient(value - mean, deviation, d_mean, d_deviation, span.share));
+        });
+    } else if (place.warp == 0) {
+        *of_mean = narrow(mean), *of_deviation = narrow(deviation);
+    }
+}
+
+void pool(const nerv_pool_args *args) {
+    launch(args->x->device, pool_kernel, Place::launch_shape(args->pooled->nrow, args->x->ncol), *args->pooled,
+           optional(args->dx), *args->x, *args->layout, *args->output_layout, real(args->epsilon));
+}
+
+/* A warp looks through WARP entries of the index at once, and adds the rows that match in order. */
+__global__ void __launch_bounds__(BLOCK) sum_by_index_kernel(nerv_matrix dst, nerv_matrix src, nerv_matrix index) {
+    Place place(dst.ncol);
+    bool inside = place.col < dst.ncol;
+    real sum = 0;
+    await_inputs();
+    for (int64_t first = place.warp * WARP; first < src.nrow; first += BLOCK) {
+        int64_t own = first + threadIdx.x % WARP;
+        unsigned matches = __ballot_sync(~0U, own < src.nrow && nerv_read(&index, own, 0) == double(place.row));
+        for (; matches && inside; matches &= matches - 1)
+            sum += widen(row_of(&src, first + __ffs(matches) - 1)[place.col]);
+    }
+    sum = place.sum(sum);
+    if (inside && place.warp == 0) real_row_of(&dst, place.row)[place.col] = sum;
+}
+
+void sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const nerv_matrix *index) {
+    launch(dst->device, sum_by_index_kernel, Place::launch_shape(dst->nrow, dst->ncol), *dst, *src, *index);
+}
+
+} // namespace
+
+extern const nerv_frames_kernels NERV_FAMILY(frames) = {stack, pool, sum_by_index};

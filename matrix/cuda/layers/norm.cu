@@ -1,0 +1,246 @@
+/* Batch norm, layer norm and the semi-orthogonal step on the GPU. No sum uses atomics, so results repeat. */
+#include "matrix/cuda/template.h"
+
+namespace {
+
+#include "matrix/cuda/launch.cuh"
+#include "matrix/generic/formulas.h"
+#include "matrix/generic/norm_steps.h"
+
+#include "matrix/cuda/rows.cuh"
+
+/* ---- Batch norm ----
+ * A block takes a strip of columns, one cache line wide, over a chunk of the rows. The first kernel leaves each
+ * block's sums; in the second, every block adds up those of its strip, which is quicker than a kernel in between. */
+
+constexpr int THREADS = 512, PER_MULTIPROCESSOR = ELEM_TYPE == NERV_DOUBLE ? 1 : 2, MAX_CHUNKS = 64;
+constexpr int STRIP_PACKS = 8, STRIP = STRIP_PACKS * PACK, STRIP_ROWS = THREADS / STRIP_PACKS, SUMS = 2 * STRIP;
+
+/* A thread's columns. */
+struct Share {
+    int offset; /* in the strip */
+    int64_t col;
+    int count;
+
+    __device__ Share(const batch_norm_job &job)
+        : offset(threadIdx.x % STRIP_PACKS * PACK), col(int64_t(blockIdx.x) * STRIP + offset),
+          count(nerv_min(PACK, job.x.ncol - col)) {}
+
+    /* Calls f(row, whether it is a frame, x, dy) on the thread's rows, with several reads in flight. */
+    template <bool BACKWARD, class F>
+    __device__ __forceinline__ void each_row(const batch_norm_job &job, F f) const {
+        constexpr int AHEAD = BACKWARD ? 2 : 4;
+        int height = (int(job.x.nrow) + gridDim.y - 1) / gridDim.y, top = blockIdx.y * height;
+        int end = count > 0 ? min(int(job.x.nrow), top + height) : 0;
+#pragma unroll 1
+        for (int first = top + threadIdx.x / STRIP_PACKS; first < end; first += AHEAD * STRIP_ROWS) {
+            Pack<elem> x[AHEAD], dy[AHEAD];
+            int owner[AHEAD];
+#pragma unroll
+            for (int i = 0; i < AHEAD; i++) {
+                int row = first + i * STRIP_ROWS < end ? first + i * STRIP_ROWS : first;
+                owner[i] = job.owner[row];
+                x[i] = load(row_of(&job.x, row) + col, count);
+                dy[i] = BACKWARD ? load(row_of(&job.dy, row) + col, count) : Pack<elem>{};
+            }
+#pragma unroll
+            for (int i = 0; i < AHEAD; i++)
+                if (first + i * STRIP_ROWS < end) f(first + i * STRIP_ROWS, owner[i] >= 0, x[i], dy[i]);
+        }
+    }
+};
+
+/* `partial` has SUMS numbers for each block, by strip and then by chunk: the sums, and then the cross sums. */
+template <bool BACKWARD>
+__global__ void __launch_bounds__(THREADS, PER_MULTIPROCESSOR) column_sums_kernel(real *partial, batch_norm_job job) {
+    __shared__ real by_warp[THREADS / WARP][SUMS];
+    Share share(job);
+    await_inputs();
+    Pack<real> centre = pack_of<real>([&](int k) { return k < share.count ? centre_of(&job, share.col + k) : 0; });
+    real sums[2][PACK] = {};
+    share.each_row<BACKWARD>(job, [&](int, bool is_frame, const Pack<elem> &x, const Pack<elem> &dy) {
+        if (!is_frame) return;
+#pragma unroll
+        for (int k = 0; k < PACK; k++) {
+            real centred = widen(x.at[k]) - centre.at[k], u = BACKWARD ? widen(dy.at[k]) : centred;
+            sums[0][k] += u, sums[1][k] += u * centred;
+        }
+    });
+#pragma unroll
+    for (int i = 0; i < 2 * PACK; i++) {
+        real sum = sums[i / PACK][i % PACK];
+#pragma unroll
+        for (int distance = STRIP_PACKS; distance < WARP; distance *= 2) sum += __shfl_xor_sync(~0U, sum, distance);
+        if (threadIdx.x % WARP < STRIP_PACKS)
+            by_warp[threadIdx.x / WARP][i / PACK * STRIP + share.offset + i % PACK] = sum;
+    }
+    __syncthreads();
+    if (threadIdx.x >= SUMS) return;
+    real total = 0;
+    for (auto &warp : by_warp) total += warp[threadIdx.x];
+    partial[(int64_t(blockIdx.x) * gridDim.y + blockIdx.y) * SUMS + threadIdx.x] = total;
+}
+
+/* Leaves the lines of the block's strip in `lines`, which is shared memory. */
+__device__ __forceinline__ void find_lines(column_line *lines, const batch_norm_job &job, const real *partial,
+                                           int chunks) {
+    constexpr int GROUPS = THREADS / SUMS;
+    __shared__ real by_group[GROUPS][SUMS];
+    real total = 0;
+#pragma unroll 8
+    for (int chunk = threadIdx.x / SUMS; chunk < chunks; chunk += GROUPS)
+        total += partial[(int64_t(blockIdx.x) * chunks + chunk) * SUMS + threadIdx.x % SUMS];
+    by_group[threadIdx.x / SUMS][threadIdx.x % SUMS] = total;
+    __syncthreads();
+    if (threadIdx.x < STRIP) {
+        int64_t col = int64_t(blockIdx.x) * STRIP + threadIdx.x;
+        real sum = 0, cross_sum = 0;
+        for (auto &group : by_group) sum += group[threadIdx.x], cross_sum += group[STRIP + threadIdx.x];
+        lines[threadIdx.x] = col < job.x.ncol ? line_of(&job, col, sum, cross_sum, blockIdx.y == 0) : column_line{};
+    }
+    __syncthreads();
+}
+
+template <bool BACKWARD>
+__global__ void __launch_bounds__(THREADS, PER_MULTIPROCESSOR)
+    batch_norm_kernel(batch_norm_job job, const real *partial, int chunks) {
+    __shared__ column_line strip_lines[STRIP];
+    Share share(job);
+    await_inputs();
+    find_lines(strip_lines, job, partial, chunks);
+    if (!job.result.data) return;
+    const column_line *lines = strip_lines + share.offset;
+    share.each_row<BACKWARD>(job, [&](int row, bool is_frame, const Pack<elem> &x, const Pack<elem> &dy) {
+        Pack<elem> result = pack_of([&](int k) {
+            real value = widen(x.at[k]), y = line_at(value, lines[k].mean, lines[k].by_x, lines[k].shift);
+            if (BACKWARD) y = batch_norm_gradient(value, widen(dy.at[k]), lines[k].by_dy, y, job.through_relu);
+            return narrow(is_frame ? y : 0);
+        });
+        store(row_of(&job.result, row) + share.col, result, share.count);
+    });
+}
+
+void batch_norm(const nerv_batch_norm_args *args) {
+    nerv_device *device = args->x->device;
+    batch_norm_job job = batch_norm_job_of(args);
+    int64_t strips = nerv_ceil_div(job.x.ncol, STRIP), blocks = PER_MULTIPROCESSOR * gpu_of(device)->multiprocessors;
+    int chunks = std::clamp<int64_t>(nerv_min(blocks / strips, job.x.nrow / STRIP_ROWS), 1, MAX_CHUNKS);
+    Shape shape = {dim3(strips, chunks), THREADS};
+    real *partial = nullptr;
+    if (needs_sums(&job)) {
+        partial = static_cast<real *>(nerv_scratch(device, strips * chunks * SUMS * sizeof(real)));
+        if (!partial) return;
+        launch(device, args->dy ? column_sums_kernel<true> : column_sums_kernel<false>, shape, partial, job);
+    }
+    launch(device, args->dy ? batch_norm_kernel<true> : batch_norm_kernel<false>, shape, job, partial,
+           partial ? chunks : 0);
+}
+
+void track_moments(const nerv_track_moments_args *args) {
+    real *running_mean = real_row_of(args->running_mean, 0), *running_variance = real_row_of(args->running_variance, 0);
+    const real *mean = real_row_of(args->mean, 0), *variance = real_row_of(args->variance, 0),
+               momentum = args->momentum;
+    auto *guard = static_cast<const double *>(optional(args->guard).data);
+    const int32_t *frames = args->layout->frames;
+    for_each_pack<1>(args->mean->device, 1, args->mean->ncol, false, [=] __device__(int64_t, int64_t j, int) {
+        if (!is_tripped(guard))
+            track_column(running_mean + j, running_variance + j, mean[j], variance[j], momentum, *frames);
+    });
+}
+
+/* ---- Layer norm ---- */
+
+struct RowMoments {
+    real mean, inverse;
+
+    __device__ __forceinline__ RowMoments(Row &row, real epsilon) {
+        real share = 1 / real(row.team.ncol), squares = 0, centre = share * row.sum([](real x) { return x; });
+        row.each_pack([&](auto, int count, const Pack<elem> &x) {
+#pragma unroll
+            for (int k = 0; k < PACK; k++) {
+                real centred = k < count ? widen(x.at[k]) - centre : 0;
+                squares += centred * centred;
+            }
+        });
+        mean = centre, inverse = inverse_deviation(share * row.team.sum(squares), epsilon);
+    }
+
+    __device__ real normal(elem x) const { return (widen(x) - mean) * inverse; }
+};
+
+void layer_norm_forward(const nerv_layer_norm_args *args) {
+    nerv_matrix input = *args->x, output = *args->result;
+    const real *gains = real_row_of(args->gain, 0), *biases = real_row_of(args->bias, 0), epsilon = args->epsilon;
+    for_each_row(&input, [=] __device__(const Team &team) {
+        Row row(team, input, 0);
+        RowMoments moments(row, epsilon);
+        row.each_pack([&](auto col, int count, const Pack<elem> &x) {
+            Pack<real> gain = load(gains + col, count), bias = load(biases + col, count);
+            Pack<elem> y = pack_of([&](int k) {
+                return narrow(line_at(widen(x.at[k]), moments.mean, gain.at[k] * moments.inverse, bias.at[k]));
+            });
+            store(row_of(&output, team.row) + col, y, count);
+        });
+    });
+}
+
+/* The gain and dy read as zero past the end of a row, so those places add nothing. */
+void layer_norm_backward(const nerv_layer_norm_args *args) {
+    nerv_matrix input = *args->x, errors = *args->dy, terms = *args->gain_terms, result = optional(args->result);
+    const real *gains = real_row_of(args->gain, 0), epsilon = args->epsilon;
+    for_each_row(&input, [=] __device__(const Team &team) {
+        Row row(team, input, 0);
+        RowMoments moments(row, epsilon);
+        real sum = 0, cross_sum = 0;
+        row.each_pack([&](auto col, int count, const Pack<elem> &x) {
+            Pack<real> gain = load(gains + col, count);
+            Pack<elem> dy = load(row_of(&errors, team.row) + col, count);
+            Pack<elem> products = pack_of([&](int k) {
+                real term = widen(dy.at[k]) * moments.normal(x.at[k]);
+                sum += gain.at[k] * widen(dy.at[k]), cross_sum += gain.at[k] * term;
+                return narrow(term);
+            });
+            store(row_of(&terms, team.row) + col, products, count);
+        });
+        real mean_u = team.sum(sum) / real(team.ncol), mean_u_normal = team.sum(cross_sum) / real(team.ncol);
+        if (!result.data) return;
+        row.each_pack([&](auto col, int count, const Pack<elem> &x) {
+            Pack<real> gain = load(gains + col, count);
+            Pack<elem> dy = load(row_of(&errors, team.row) + col, count);
+            Pack<elem> dx = pack_of([&](int k) {
+                real u = gain.at[k] * widen(dy.at[k]);
+                return narrow(layer_norm_gradient(moments.normal(x.at[k]), u, moments.inverse, mean_u, mean_u_normal));
+            });
+            store(row_of(&result, team.row) + col, dx, count);
+        });
+    });
+}
+
+void layer_norm(const nerv_layer_norm_args *args) { args->dy ? layer_norm_backward(args) : layer_norm_forward(args); }
+
+/* ---- The semi-orthogonal constraint ---- */
+
+/* One block, with a warp to a row. */
+__global__ void __launch_bounds__(MAX_TEAM) orthogonal_kernel(nerv_matrix square, const double *guard) {
+    auto each = [&](auto f) {
+        for (int i = threadIdx.x / WARP; i < square.nrow; i += MAX_TEAM / WARP)
+#pragma unroll 4
+            for (int j = threadIdx.x % WARP; j < square.ncol; j += WARP) f(real_row_of(&square, i)[j], i == j);
+    };
+    double trace = 0, squares = 0;
+    await_inputs();
+    each([&](double p, bool diagonal) { trace += diagonal ? p : 0, squares += p * p; });
+    Team block = {MAX_TEAM, int(threadIdx.x)};
+    trace = block.sum(trace), squares = block.sum(squares);
+    orthogonal_rule rule = orthogonal_rule_of(trace, squares, square.nrow, guard);
+    each([&](real &p, bool diagonal) { p = rule.slope * p + (diagonal ? rule.diagonal : 0); });
+}
+
+void orthogonal_step(const nerv_matrix *square, const nerv_matrix *guard) {
+    launch(square->device, orthogonal_kernel, {1, MAX_TEAM}, *square,
+           static_cast<const double *>(optional(guard).data));
+}
+
+} // namespace
+
+extern const nerv_norm_kernels NERV_FAMILY(norm) = {batch_norm, track_moments, layer_norm, orthogonal_step};

@@ -1,0 +1,43 @@
+/* Ops that regroup frames: into fewer and wider ones, by utterance, or by token. The conventions are those of ops.h. */
+#ifndef NERV_FRAMES_H
+#define NERV_FRAMES_H
+
+#include "matrix/generic/layout.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Frame i of an utterance in `stacked` is its frames from i * stride in `frames`, side by side: as many as fit, which
+ * may not be more than `stride`. With `backward` the copy goes the other way. What has no source is written as zero. */
+typedef struct {
+    const nerv_layout *layout, *output_layout; /* with equally many slots */
+    const nerv_matrix *frames, *stacked;
+    int64_t stride;
+    bool backward;
+} nerv_stack_args;
+bool nerv_stack(const nerv_stack_args *args, nerv_error *err);
+
+/* An utterance's row of `pooled` is the mean of its frames in x, and then sqrt(variance + epsilon). Given dx, which
+ * it writes, `pooled` is the gradient at that output. */
+typedef struct {
+    const nerv_layout *layout, *output_layout; /* with equally many slots, and a frame for each in the second */
+    const nerv_matrix *x, *pooled, *dx;
+    double epsilon;
+} nerv_pool_args;
+bool nerv_pool_frames(const nerv_pool_args *args, nerv_error *err);
+
+/* Row k of the real dst becomes the sum of the rows i of src with index[i] = k, in an order that repeats. The index
+ * is a column of any type; an entry that names no row of dst adds nothing. */
+bool nerv_sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const nerv_matrix *index, nerv_error *err);
+
+typedef struct {
+    void (*stack)(const nerv_stack_args *args);
+    void (*pool)(const nerv_pool_args *args); /* leaves the padding of dx alone */
+    void (*sum_by_index)(const nerv_matrix *dst, const nerv_matrix *src, const nerv_matrix *index);
+} nerv_frames_kernels;
+
+#ifdef __cplusplus
+}
+#endif
+#endif

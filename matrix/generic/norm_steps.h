@@ -1,0 +1,113 @@
+/* The arithmetic of norm.h, for all back ends and types. They include element.h and define MATH(function) first. */
+#ifndef NERV_NORM_STEPS_H
+#define NERV_NORM_STEPS_H
+
+NERV_INLINE real inverse_deviation(real variance, real epsilon) { return 1 / MATH(sqrt)(variance + epsilon); }
+
+NERV_INLINE real line_at(real x, real mean, real slope, real shift) { return slope * (x - mean) + shift; }
+
+NERV_INLINE bool is_tripped(const double *guard) { return guard && guard[NERV_GUARD_TRIPPED] != 0; }
+
+/* ---- Batch norm ----
+ * Both directions first sum u and u (x - centre) down each column, with u = x - centre on the way forward and u = dy
+ * on the way back. Their results then lie on a line in x and dy. */
+
+/* A nerv_batch_norm_args by value, fit to hand to a kernel. Absent matrices have NULL data. */
+typedef struct {
+    nerv_matrix x, dy, result;
+    const int32_t *owner, *frames;
+    const elem *first_frame;
+    const real *gain, *bias;
+    real *mean, *variance, *gain_gradient, *bias_gradient;
+    real epsilon;
+    bool of_batch, through_relu;
+} batch_norm_job;
+
+NERV_INLINE batch_norm_job batch_norm_job_of(const nerv_batch_norm_args *args) {
+    batch_norm_job job = {*args->x,
+                          optional(args->dy),
+                          optional(args->result),
+                          args->layout->owner,
+                          args->layout->frames,
+                          row_of(args->x, nerv_min(args->layout->gap, args->x->nrow - 1)),
+                          real_row_of(args->gain, 0),
+                          real_row_of(args->bias, 0),
+                          real_row_of(args->mean, 0),
+                          real_row_of(args->variance, 0),
+                          (real *)optional(args->gain_gradient).data,
+                          (real *)optional(args->bias_gradient).data,
+                          (real)args->epsilon,
+                          args->of_batch,
+                          args->through_relu};
+    return job;
+}
+
+NERV_INLINE bool needs_sums(const batch_norm_job *job) { return job->of_batch || job->dy.data; }
+
+/* Squares about a value from the column itself keep their digits, however far its mean is from zero. */
+NERV_INLINE real centre_of(const batch_norm_job *job, int64_t col) {
+    return job->dy.data ? job->mean[col] : widen(job->first_frame[col]);
+}
+
+typedef struct {
+    real mean, by_x, by_dy, shift;
+} column_line;
+
+/* Turns a column's sums into its line. Whoever `records` also writes the moments, or the parameters' gradients. */
+NERV_INLINE column_line line_of(const batch_norm_job *job, int64_t col, real sum, real cross_sum, bool records) {
+    real share = *job->frames > 0 ? 1 / (real)*job->frames : 0, mean, variance;
+    if (job->of_batch && !job->dy.data) {
+        mean = centre_of(job, col) + share * sum;
+        variance = share * (cross_sum - share * sum * sum);
+        variance = variance < 0 ? 0 : variance;
+        if (records) job->mean[col] = mean, job->variance[col] = variance;
+    } else {
+        mean = job->mean[col], variance = job->variance[col];
+    }
+    real inverse = inverse_deviation(variance, job->epsilon), slope = job->gain[col] * inverse;
+    column_line line = {mean, slope, 0, job->bias[col]};
+    if (job->dy.data) {
+        if (records) job->gain_gradient[col] = inverse * cross_sum, job->bias_gradient[col] = sum;
+        real pull = job->of_batch ? -slope * share : 0;
+        line.by_x = pull * inverse * inverse * cross_sum, line.by_dy = slope, line.shift = pull * sum;
+    }
+    return line;
+}
+
+/* From a column's line at x, and its slope in dy. */
+NERV_INLINE real batch_norm_gradient(real x, real dy, real by_dy, real on_line, bool through_relu) {
+    real dx = by_dy * dy + on_line;
+    return through_relu && !(x > 0) ? 0 : dx;
+}
+
+/* A single frame says nothing about the variance. */
+NERV_INLINE void track_column(real *running_mean, real *running_variance, real mean, real variance, real momentum,
+                              int32_t frames) {
+    if (frames > 0) *running_mean += momentum * (mean - *running_mean);
+    if (frames > 1) *running_variance += momentum * (variance * (real)frames / (real)(frames - 1) - *running_variance);
+}
+
+/* ---- Layer norm ---- */
+
+/* `normal` is x at mean 0 and deviation 1, and u = gain dy; the two means are over the row. */
+NERV_INLINE real layer_norm_gradient(real normal, real u, real inverse, real mean_u, real mean_u_normal) {
+    return inverse * (u - mean_u - normal * mean_u_normal);
+}
+
+/* ---- The semi-orthogonal constraint, as in Kaldi's factorised TDNN ---- */
+
+typedef struct {
+    real diagonal, slope; /* D = diagonal I + slope P */
+} orthogonal_rule;
+
+/* From the trace of P and the sum of its squares. A step at full speed converges quadratically, but only from near. */
+NERV_INLINE orthogonal_rule orthogonal_rule_of(double trace, double squares, int64_t size, const double *guard) {
+    orthogonal_rule rule = {0, 0};
+    if (is_tripped(guard) || !(squares > 0)) return rule;
+    double unevenness = squares * (double)size / (trace * trace);
+    double speed = unevenness > 1.1 ? 0.125 : unevenness > 1.02 ? 0.25 : 0.5;
+    rule.diagonal = (real)speed, rule.slope = (real)(-speed * trace / squares);
+    return rule;
+}
+
+#endif

@@ -1,0 +1,59 @@
+/* The checks of the ops that regroup frames. */
+#include "matrix/generic/check.h"
+
+#include <inttypes.h>
+
+static bool check_slots(const nerv_layout *layout, const nerv_layout *output_layout, nerv_error *err) {
+    if (layout->slots == output_layout->slots) return true;
+    return nerv_fail(err, "the output's layout has %d slots; it needs %d, like the input's", output_layout->slots,
+                     layout->slots);
+}
+
+bool nerv_stack(const nerv_stack_args *args, nerv_error *err) {
+    const nerv_matrix *frames = args->frames, *stacked = args->stacked;
+    if (args->stride < 1 || args->stride > NERV_MAX_LAYOUT_ROWS)
+        return nerv_fail(err, "the stride is %" PRId64 "; it needs to be from 1 to %d", args->stride,
+                         NERV_MAX_LAYOUT_ROWS);
+    int64_t count = nerv_max(1, nerv_min(args->stride, stacked->ncol / nerv_max(1, frames->ncol)));
+    const nerv_operand operands[] = {
+        NERV_PADDED("the frame matrix", frames, args->backward ? NERV_WRITE : NERV_READ, NERV_FLOATING, args->layout,
+                    frames->ncol),
+        NERV_PADDED("the stacked matrix", stacked, args->backward ? NERV_READ : NERV_WRITE, NERV_ONLY(frames->type),
+                    args->output_layout, count * frames->ncol),
+        NERV_LAYOUT(args->layout),
+        NERV_LAYOUT(args->output_layout),
+    };
+    if (!check_slots(args->layout, args->output_layout, err) || !NERV_ADMIT(err, operands)) return false;
+    if (!nerv_is_empty(args->backward ? frames : stacked)) nerv_kernels_for(frames)->frames->stack(args);
+    return nerv_finish(frames->device, err);
+}
+
+bool nerv_pool_frames(const nerv_pool_args *args, nerv_error *err) {
+    const nerv_matrix *x = args->x;
+    const nerv_operand operands[] = {
+        NERV_PADDED("the input", x, NERV_READ, NERV_FLOATING, args->layout, x->ncol),
+        NERV_PADDED("the pooled matrix", args->pooled, args->dx ? NERV_READ : NERV_WRITE, NERV_ONLY(x->type),
+                    args->output_layout, 2 * x->ncol),
+        NERV_LIKE("the input's gradient", args->dx, NERV_WRITE, x, "the input"),
+        NERV_LAYOUT(args->layout),
+        NERV_LAYOUT(args->output_layout),
+    };
+    if (!check_slots(args->layout, args->output_layout, err) || !NERV_ADMIT(err, operands)) return false;
+    if (args->output_layout->longest > 1)
+        return nerv_fail(err, "the output's layout takes %d frames in an utterance; it needs to take 1",
+                         args->output_layout->longest);
+    if (!nerv_is_empty(args->pooled)) nerv_kernels_for(x)->frames->pool(args);
+    if (args->dx) return nerv_repack(&(nerv_repack_args){args->layout, NERV_CLEAR_PADDING, args->dx, NULL}, err);
+    return nerv_finish(x->device, err);
+}
+
+bool nerv_sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const nerv_matrix *index, nerv_error *err) {
+    const nerv_operand operands[] = {
+        NERV_LEADER("the input", src, NERV_READ, NERV_FLOATING),
+        {"the output", dst, NERV_WRITE, NERV_REAL_OF(src), dst->nrow, src->ncol, "as wide as the input"},
+        {"the index", index, NERV_READ, NERV_ANY_TYPE, src->nrow, 1, "an entry per row"},
+    };
+    if (!NERV_ADMIT(err, operands)) return false;
+    if (!nerv_is_empty(dst)) nerv_kernels_for(src)->frames->sum_by_index(dst, src, index);
+    return nerv_finish(src->device, err);
+}

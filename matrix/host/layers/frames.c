@@ -1,0 +1,93 @@
+/* Stacking, pooling and sums by index on the host. */
+#include "matrix/generic/element.h"
+#include "matrix/host/host.h"
+#include "matrix/host/vector_math.h"
+
+#include "matrix/generic/frames_steps.h"
+
+enum { STRIP = 256 }; /* columns that a thread sums at once */
+
+static void copy_pieces(const void *context, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const stack_job *job = context;
+    size_t bytes = (size_t)job->frames.ncol * sizeof(elem);
+    for (int64_t piece = begin; piece < end; piece++) {
+        elem *place;
+        const elem *source = locate_piece(job, piece, &place);
+        source ? memcpy(place, source, bytes) : memset(place, 0, bytes);
+    }
+}
+
+static void stack(const nerv_stack_args *args) {
+    stack_job job = stack_job_of(args);
+    nerv_parallel(job.frames.device, copy_pieces, &job, job.pieces, job.frames.ncol);
+}
+
+/* Sums are in double, since an utterance may be very long. */
+static void pool_strip(const nerv_pool_args *args, int64_t row, int64_t col, int64_t count) {
+    pooled_span span = span_of(args->layout, args->output_layout, row);
+    double sums[STRIP] = {0}, squares[STRIP] = {0};
+    real mean[STRIP], deviation[STRIP];
+    for (int32_t t = 0; t < span.length; t++) {
+        const elem *x = row_of(args->x, span.first + t) + col;
+        for (int64_t j = 0; j < count; j++) sums[j] += widen(x[j]);
+    }
+    for (int64_t j = 0; j < count; j++) mean[j] = span.share * (real)sums[j];
+    for (int32_t t = 0; t < span.length; t++) {
+        const elem *x = row_of(args->x, span.first + t) + col;
+        for (int64_t j = 0; j < count; j++) squares[j] += (widen(x[j]) - mean[j]) * (widen(x[j]) - mean[j]);
+    }
+    for (int64_t j = 0; j < count; j++)
+        deviation[j] = pooled_deviation((real)squares[j], span.share, (real)args->epsilon);
+
+    elem *means = row_of(args->pooled, row) + col, *deviations = means + args->x->ncol;
+    for (int64_t j = 0; j < count && !args->dx; j++) means[j] = narrow(mean[j]), deviations[j] = narrow(deviation[j]);
+    for (int32_t t = 0; t < span.length && args->dx; t++) {
+        const elem *x = row_of(args->x, span.first + t) + col;
+        elem *dx = row_of(args->dx, span.first + t) + col;
+#pragma omp simd
+        for (int64_t j = 0; j < count; j++)
+            dx[j] = narrow(pooled_gradient(widen(x[j]) - mean[j], deviation[j], widen(means[j]), widen(deviations[j]),
+                                           span.share));
+    }
+}
+
+static void pool_strips(const void *job, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const nerv_pool_args *args = job;
+    int64_t ncol = args->x->ncol, strips = nerv_ceil_div(ncol, STRIP);
+    for (int64_t i = begin; i < end; i++)
+        pool_strip(args, i / strips, i % strips * STRIP, nerv_min(STRIP, ncol - i % strips * STRIP));
+}
+
+static void pool(const nerv_pool_args *args) {
+    int64_t strips = args->pooled->nrow * nerv_ceil_div(args->x->ncol, STRIP);
+    nerv_parallel(args->x->device, pool_strips, args, strips, 2 * args->x->nrow * args->x->ncol / strips);
+}
+
+typedef struct {
+    const nerv_matrix *dst, *src, *index;
+} sum_job;
+
+/* Each thread has rows of its own in dst, and reads the whole index. */
+static void sum_into_rows(const void *context, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const sum_job *job = context;
+    int64_t ncol = job->dst->ncol;
+    for (int64_t k = begin; k < end; k++) memset(real_row_of(job->dst, k), 0, (size_t)ncol * sizeof(real));
+    for (int64_t i = 0; i < job->src->nrow; i++) {
+        double k = nerv_read(job->index, i, 0);
+        if (!nerv_is_index(k, end) || k < (double)begin) continue;
+        real *sum = real_row_of(job->dst, (int64_t)k);
+        const elem *x = row_of(job->src, i);
+#pragma omp simd
+        for (int64_t j = 0; j < ncol; j++) sum[j] += widen(x[j]);
+    }
+}
+
+static void sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const nerv_matrix *index) {
+    nerv_parallel(dst->device, sum_into_rows, &(sum_job){dst, src, index}, dst->nrow,
+                  dst->ncol * (1 + src->nrow / dst->nrow));
+}
+
+const nerv_frames_kernels NERV_FAMILY(frames) = {stack, pool, sum_by_index};

@@ -1,0 +1,107 @@
+local Layer = require("nerv.layer")
+local Norm = require("nerv.layers.norm")
+local class = require("nerv.class")
+local core = require("nerv.core")
+
+---Normalises each column: in training over the batch's frames, and otherwise by running averages of those moments.
+---@class nerv.BatchNormLayer: nerv.NormLayer
+---@field momentum number the weight of each batch in the averages
+---@field running_mean nerv.MatrixParam
+---@field running_variance nerv.MatrixParam
+local BatchNorm = class("nerv.BatchNormLayer", "nerv.NormLayer")
+
+---@param id string
+---@param gconf table
+---@param conf table
+function BatchNorm:__init(id, gconf, conf)
+    Norm.__init(self, id, gconf, conf)
+    local momentum, width = conf.momentum == nil and 0.1 or conf.momentum, self.dim_in[1]
+    self.momentum =
+        self:check(type(momentum) == "number" and momentum >= 0 and momentum <= 1, momentum, "momentum", "from 0 to 1")
+    for _, field in ipairs({ "running_mean", "running_variance" }) do
+        self:take_param(conf, field, 1, width)
+        self[field].statistic = true
+    end
+    local row = { rows = 1, width = width }
+    self.keeps = { mean = row, variance = row, gain_gradient = row, bias_gradient = row }
+end
+
+---Whether the moments are the batch's own. A frozen layer keeps to its averages.
+---@param batch nerv.Batch
+---@return boolean
+function BatchNorm:measures(batch)
+    return batch.training ~= false and not (self.gain.frozen and self.bias.frozen)
+end
+
+---The arguments that both directions share.
+---@param x nerv.Matrix
+---@param result nerv.Matrix?
+---@param batch nerv.Batch
+---@return nerv.BatchNormArgs
+function BatchNorm:arguments(x, result, batch)
+    local of_batch = self:measures(batch)
+    return {
+        layout = batch.layout.handle,
+        x = x,
+        result = result,
+        gain = self.gain.trans,
+        bias = self.bias.trans,
+        mean = of_batch and batch.kept.mean or self.running_mean.trans,
+        variance = of_batch and batch.kept.variance or self.running_variance.trans,
+        epsilon = self.epsilon,
+        of_batch = of_batch,
+    }
+end
+
+---@param input nerv.Matrix[]
+---@param output nerv.Matrix[]
+---@param batch nerv.Batch
+function BatchNorm:propagate(input, output, batch)
+    core.batch_norm(self:arguments(input[1], output[1], batch))
+end
+
+---@param dx nerv.Matrix?
+---@param dy nerv.Matrix
+---@param derivative? "relu_grad" of the activation that made x
+---@param x nerv.Matrix
+---@param batch nerv.Batch
+function BatchNorm:backward(dx, dy, derivative, x, batch)
+    local args = self:arguments(x, dx, batch)
+    args.dy, args.through_relu = dy, derivative ~= nil
+    args.gain_gradient, args.bias_gradient = batch.kept.gain_gradient, batch.kept.bias_gradient
+    core.batch_norm(args)
+end
+
+---@param bp_err nerv.Matrix[]
+---@param next_bp_err nerv.Matrix[]
+---@param input nerv.Matrix[]
+---@param batch nerv.Batch
+function BatchNorm:back_propagate(bp_err, next_bp_err, input, _, batch)
+    self:backward(next_bp_err[1], bp_err[1], nil, input[1], batch)
+end
+
+---@param batch nerv.Batch
+function BatchNorm:settle(batch)
+    if self:measures(batch) then
+        core.track_moments({
+            layout = batch.layout.handle,
+            running_mean = self.running_mean.trans,
+            running_variance = self.running_variance.trans,
+            mean = batch.kept.mean,
+            variance = batch.kept.variance,
+            momentum = self.momentum,
+            guard = batch.guard,
+        })
+    end
+end
+
+Layer.declare(BatchNorm, {
+    sequence = true,
+    bf16 = true,
+    masks = true,
+    absorbs = "relu",
+    backward_reads = "input",
+    trains = { gain = Norm.lesson_in("gain_gradient"), bias = Norm.lesson_in("bias_gradient") },
+})
+
+return BatchNorm

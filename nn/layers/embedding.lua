@@ -1,0 +1,50 @@
+local Layer = require("nerv.layer")
+local class = require("nerv.class")
+local core = require("nerv.core")
+
+---Looks up a column of token numbers, from 0, in the rows of `ltp`.
+---@class nerv.EmbeddingLayer: nerv.Layer
+---@field ltp nerv.MatrixParam
+local Embedding = class("nerv.EmbeddingLayer", "nerv.Layer")
+Embedding.left_context, Embedding.right_context = 0, 0
+
+---@param id string
+---@param gconf table
+---@param conf table
+function Embedding:__init(id, gconf, conf)
+    Layer.__init(self, id, gconf, conf)
+    self:check_dim_len(1, 1)
+    self:check(self.dim_in[1] == 1, self.dim_in[1], "the input's width", "1, for a token's number")
+    local tokens = conf.tokens
+    self:check(type(tokens) == "number" and tokens % 1 == 0 and tokens >= 1, tokens, "tokens", "a whole number from 1")
+    self:take_param(conf, "ltp", tokens, self.dim_out[1])
+    self.keeps = { gradient = { rows = tokens, width = self.dim_out[1], backward = true } }
+end
+
+---Padding becomes token 0, to which its zero gradient adds nothing.
+---@param input nerv.Matrix[]
+---@param output nerv.Matrix[]
+---@param batch nerv.Batch
+function Embedding:propagate(input, output, batch)
+    if not batch.masked then
+        batch.layout:clear_padding(input[1])
+    end
+    output[1]:gather_rows(self.ltp.trans, input[1])
+end
+
+---@param next_bp_err nerv.Matrix[]
+function Embedding.back_propagate(_, _, next_bp_err)
+    if next_bp_err[1] then
+        next_bp_err[1]:fill(0)
+    end
+end
+
+---@type nerv.Lesson
+local function lesson(_, bp_err, input, batch)
+    core.sum_by_index(batch.kept.gradient, bp_err[1], input[1])
+    return batch.kept.gradient
+end
+
+Layer.declare(Embedding, { sequence = true, trains = { ltp = lesson } })
+
+return Embedding
