@@ -1,5 +1,5 @@
--- Times the loader of utterances alone, on 40 filterbanks with three speeds and SpecAugment, and prints a JSON line with
--- the seconds of the survey, of the first and the last epoch, and of them all.
+-- Times the loader of utterances alone, on 40 filterbanks with three speeds and SpecAugment, and prints a JSON line
+-- with the seconds of the survey, of the first and the last epoch, and of them all.
 --   nerv bench/utterance_loader.lua an4/train --root an4 --epochs 45
 local Dataset = require("nerv.dataset")
 local UtteranceLoader = require("nerv.utterance_loader")

@@ -48,6 +48,7 @@ local random = require("nerv.random")
 ---@field targeting "frames"|"utterance"|"sequence" likewise
 ---@field stride integer likewise
 ---@field buffer_size integer likewise
+---@field opened_by? nerv.Loader loaders may take turns, a pass at a time
 ---@field private utt2spk? string
 ---@overload fun(given: any, name: string, options?: {from_audio?: boolean, allow_pipes?: boolean}): nerv.Dataset
 local Dataset = class("nerv.Dataset")
@@ -182,7 +183,7 @@ Dataset.word = Dataset.text
 function Dataset:tokens()
     local seen = {}
     for number = 1, self.keys:count() do
-        seen[self:word(number) or ""] = true
+        seen[self:text(number) or ""] = true
     end
     seen[""] = nil
     return check.sorted_keys(seen)

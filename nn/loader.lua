@@ -9,13 +9,14 @@ local matrix = require("nerv.matrix")
 ---@alias nerv.FrameBuffer table<"features"|"labels"|"shares"|"weights"|"bounds"|"order"|"picks", nerv.Matrix>
 
 ---@class nerv.Loader
----@field handle any
+---@field set nerv.Dataset
+---@field handle any the set's
 ---@field frontend nerv.Frontend
 ---@field frames integer in the set
 ---@field dithers boolean
 ---@field redrawn? boolean a pass has had a dither of its own
 ---@field batching table how the set is cut; see speech/loader/schedule.h
----@field capacity? table<string, integer> rows of a buffer's matrices, once the set is open
+---@field capacity? table<string, integer> rows of a buffer's matrices, once the set has been opened
 ---@field storage table<string, nerv.Matrix> the working copy of a buffer, at full capacity
 ---@field resident? nerv.FrameBuffer the whole set
 ---@field batch table<string, nerv.Matrix> a batch's labels and shares, on their way to distributions
@@ -29,7 +30,7 @@ local CORES_PER_READER = 4
 ---@param frontend nerv.Frontend
 function Loader:__init(set, frontend)
     self.handle, self.frames, self.frontend, self.storage, self.batch = set.handle, set.found.frames, frontend, {}, {}
-    self.dithers = not set.features and frontend.features.options.dither ~= 0
+    self.set, self.dithers = set, not set.features and frontend.features.options.dither ~= 0
     self.batching = { cutting = "frames", buffer_frames = set.buffer_size }
 end
 
@@ -77,9 +78,13 @@ end
 function Loader:rewind(place, key, masking)
     if key and self.dithers and not self.redrawn then
         self.handle:close() -- the utterances that the survey has kept have its dither
-        self.capacity, self.redrawn = nil, true
+        self.set.opened_by, self.redrawn = nil, true
     end
-    self.capacity = self.capacity or self.handle:open(place, self.batching)
+    if self.set.opened_by ~= self then
+        self.set.opened_by = nil
+        self.capacity = self.handle:open(place, self.batching)
+        self.set.opened_by = self
+    end
     local cores = core.device_info("host").threads
     local threads = core.device_info(place).is_gpu and cores - 1 or math.floor(cores / CORES_PER_READER)
     return self.handle:rewind(math.max(1, threads), key, masking)
@@ -101,7 +106,7 @@ function Loader:buffers(Input, key)
         end
         self.resident = self:next_buffer(Input)
         self.handle:close()
-        self.capacity = nil
+        self.set.opened_by = nil
     end
     local unseen = setmetatable({}, { __index = self.resident }) ---@type nerv.FrameBuffer?
     if key then
@@ -169,7 +174,7 @@ function Loader:batches(step, key)
             self:gather_targets(inputs[2], inputs[3], buffer, index)
             filled, used, left = filled + count, used + count, left - count
         end
-        if self.capacity then
+        if self.set.opened_by == self then
             self.handle:poll()
         end
         return filled > 0 and filled or nil

@@ -31,7 +31,6 @@ local core = require("nerv.core")
 ---@field most_frames integer in any batch
 ---@field most_utterances integer
 ---@field longest integer
----@field set nerv.Dataset
 ---@field masking? nerv.SpecAugment
 ---@overload fun(set: nerv.Dataset, frontend: nerv.Frontend, options?: nerv.BatchOptions): nerv.UtteranceLoader
 local UtteranceLoader = class("nerv.UtteranceLoader", "nerv.Loader")
@@ -100,7 +99,7 @@ function UtteranceLoader:__init(set, frontend, options)
     options = options or {}
     check.known_keys(options, OPTIONS, "UtteranceLoader")
     Loader.__init(self, set, frontend)
-    self.set, self.batching = set, read_batching(set, options)
+    self.batching = read_batching(set, options)
     self.masking = options.spec_augment and read_masking(options.spec_augment --[[@as true]], frontend.raw_dim) or nil
     self.most_frames, self.most_utterances, self.longest = self.handle:measure(self.batching)
 end

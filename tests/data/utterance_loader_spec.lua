@@ -215,6 +215,18 @@ support.each_device(function(device)
             end
         end)
 
+        it("come from two loaders of one set in turn", function()
+            local pass, loader = open(helpers.set(30), { targets = "frames" }, { batch_frames = 40 })
+            local expected, single = pass(1), UtteranceLoader(loader.set, loader.frontend, { batch_utterances = 1 })
+            local network = nerv.network({ cumat_type = support.class(device, "float") }, 3, { nn.affine(2) })
+            local count = 0
+            for lengths in single:batches(nerv.Step(network, "evaluate", single.most_frames)) do
+                count = count + 1
+                assert.equal(1, #lengths)
+            end
+            assert.same({ 30, expected }, { count, pass(1) })
+        end)
+
         it("have a label each", function()
             local given = transcribed(40, function(u)
                 return u % 3 == 0 and "yes" or "no"

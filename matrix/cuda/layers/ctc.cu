@@ -184,10 +184,11 @@ __device__ void sweep_strip(const Ctc &c, int slot, int count, int role, int fir
             const Frame &frame = present[k];
             labels[k % 2][threadIdx.x + 1] = own.label;
             __syncthreads();
+            if (j > count || start + k >= frames) continue;
             double before = threadIdx.x == 0 ? frame.edge : labels[k % 2][threadIdx.x];
             advance_pair(&own.blank, &own.label, before, repeats, log_probability(frame.blank, frame.by),
                          log_probability(frame.label, frame.by));
-            if (j <= count && start + k < frames) *result = own;
+            *result = own;
         }
     }
     __syncthreads(); /* the next strip reads this one's results */
