@@ -65,6 +65,11 @@ local KEYS = {
     root = true,
 }
 local FORMS = "a data directory, a table such as {features = ..., alignments = ...}, or a list of recordings"
+local TARGET_SOURCES = {
+    frames = "alignments, posteriors, or a data directory with text",
+    utterance = "a data directory whose text has each utterance's label",
+    sequence = "labels, or a data directory with text",
+}
 local STATUS_SECONDS, BUFFER_SIZE, CACHE_SIZE, MAX_FRAMES = 0.2, 2 ^ 19, 1024, 2 ^ 31 - 1
 
 ---@param given any
@@ -192,14 +197,9 @@ end
 ---The archive that holds the kind of targets that has been asked for; nil if they come from the text.
 ---@return nerv.Archive?
 function Dataset:target_archive()
-    local needs = {
-        frames = { self.targets, "alignments, posteriors, or a data directory with text" },
-        utterance = { nil, "a data directory whose text has each utterance's label" },
-        sequence = { self.labels, "labels, or a data directory with text" },
-    }
-    local archive, needed = unpack(needs[self.targeting], 1, 2)
+    local archive = ({ frames = self.targets, sequence = self.labels })[self.targeting]
     if not (archive or self:list("text")) then
-        check.fail("%s has no targets that suit the network; it needs %s", self.name, needed)
+        check.fail("%s has no targets that suit the network; it needs %s", self.name, TARGET_SOURCES[self.targeting])
     elseif self.weights and self.targeting ~= "frames" then
         check.fail("%s has weights, which need a target for each frame; the network has none", self.name)
     end

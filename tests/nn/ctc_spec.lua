@@ -255,6 +255,13 @@ describe("CTC", function()
             assert.is_true(nerv.gradcheck(network, { lengths = { 5, 4 } }) < 1e-6)
         end)
 
+        it("is as precise in float over minutes of frames", function()
+            local long = utterances(5, { { 10000, 150 } })
+            local expected, found = { compute(long, device, "double") }, { compute(long, device, "float") }
+            support.assert_close(expected[1], found[1], 1e-6)
+            support.assert_close(expected[2], found[2], 3e-5)
+        end)
+
         it("keeps totals until init", function()
             local input, lengths = pack({ list[1], utterances(4, { { 1, 2 } })[1] }, device, "float")
             local layer, output = new_layer(helpers.gconf(device), input), { support.class(device, "float")(2, 1) }
