@@ -25,6 +25,13 @@ local CORE_OPS = {
     "random",
     "dropout",
     "ctc",
+    "batch_norm",
+    "track_moments",
+    "layer_norm",
+    "orthogonal_step",
+    "stack",
+    "pool_frames",
+    "sum_by_index",
 }
 
 ---@param record table
