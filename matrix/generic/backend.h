@@ -44,10 +44,10 @@ typedef struct {
     void (*guard_advance)(const nerv_matrix *guard);
     void (*apply_gradient)(const nerv_update *update, const nerv_matrix *gradient);
     void (*product)(const nerv_product_args *args);
-    const nerv_frames_kernels *frames;
-    const nerv_norm_kernels *norm;
 
     const nerv_ctc_kernels *ctc;
+    const nerv_frames_kernels *frames;
+    const nerv_norm_kernels *norm;
 
     /* For float and double. */
     void (*clip_gradients)(const nerv_clip_args *args);
