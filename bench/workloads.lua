@@ -6,11 +6,18 @@ local NAMED = {
     dnn = "429-2048x7-3001:sigmoid:256",
     ["dnn-4096"] = "429-2048x7-3001:sigmoid:4096",
     tdnn = "tdnn:512:64x150",
+    lstmp = "80-lstm1024p512x3-3001:64x20",
+    ["blstm-ctc"] = "120-blstm320x4-72:32x400:ctc60",
 }
 
 -- PyTorch's SGD at 0.01 with momentum 0.9 and weight decay 1e-6.
 local function sgd(precision)
     return { lrate = 0.1, momentum = 0.9, wcost = 1e-6, precision = precision }
+end
+
+-- PyTorch's AdamW at 1e-4, with its defaults.
+local function adamw(precision)
+    return { optimizer = "adamw", lrate = 1e-4, wcost = 0.01, precision = precision }
 end
 
 -- The values in play decide how much power a GPU draws, and so its clock; both sides must start alike.
@@ -68,6 +75,30 @@ local FAMILIES = {
             local body = nerv.network(sgd(precision), 40, { blocks, nn.affine(3001) })
             local lengths, rows = spread_lengths(utterances, shortest, tonumber(longest) or shortest)
             return nerv.with_loss(initialize_as_pytorch(body)), lengths, random_labels(rows, 3001)
+        end,
+    },
+    {
+        usage = "INPUTS-[b]lstm|gruCELLS[pPROJECTION]xDEPTH-CLASSES:UTTERANCESx[SHORTEST-]LONGEST[:ctcLABELS]",
+        pattern = "^(%d+)%-(b?)(%a+)(%d+)p?(%d*)x(%d+)%-(%d+):(%d+)x(%d+)(.*)$",
+        build = function(precision, inputs, both, cell, cells, projection, depth, classes, utterances, frames, rest)
+            local blocks, labels = {}, tonumber(rest:match(":ctc(%d+)"))
+            local options = { bidirectional = both == "b", projection = tonumber(projection) }
+            for i = 1, depth do
+                blocks[i] = assert(nn[cell], "unknown cell")(cells, options)
+            end
+            local body = nerv.network((labels and adamw or sgd)(precision), inputs, { blocks, nn.affine(classes) })
+            for _, param in ipairs(initialize_as_pytorch(body):get_params():sorted()) do
+                if param.id:find("^" .. cell) then
+                    param.trans:fill_uniform(-cells ^ -0.5, cells ^ -0.5)
+                end
+            end
+            local lengths, rows = spread_lengths(utterances, frames, tonumber(rest:match("^%-(%d+)")) or frames)
+            if not labels then
+                return nerv.with_loss(body), lengths, random_labels(rows, classes)
+            end
+            local targets = nerv.CuMatrixFloat(utterances, labels)
+            targets:fill_uniform(1, classes - 0.5)
+            return nerv.with_loss(body, { ctc = labels }), lengths, targets:to(nil, "int")
         end,
     },
 }

@@ -56,6 +56,7 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_ctc(L);
     nerv_lua_open_frames(L);
     nerv_lua_open_norms(L);
+    nerv_lua_open_recurrent(L);
     nerv_lua_open_files(L);
     nerv_lua_open_sparse(L);
     nerv_lua_open_features(L);

@@ -62,6 +62,7 @@ void nerv_lua_open_layouts(lua_State *L);
 void nerv_lua_open_ctc(lua_State *L);
 void nerv_lua_open_frames(lua_State *L);
 void nerv_lua_open_norms(lua_State *L);
+void nerv_lua_open_recurrent(lua_State *L);
 void nerv_lua_open_files(lua_State *L);
 void nerv_lua_open_sparse(lua_State *L);
 void nerv_lua_open_access(lua_State *L);

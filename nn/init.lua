@@ -18,6 +18,7 @@ require("nerv.corpus")
 require("nerv.decoder")
 require("nerv.error_rate")
 require("nerv.sparse")
+require("nerv.state")
 require("nerv.tokens")
 
 ---@class nerv

@@ -10,6 +10,7 @@ local matrix = require("nerv.matrix")
 ---@field lengths? integer[] the frames of each utterance, which lie end to end; by default all rows are one utterance
 ---@field training? boolean
 ---@field guard? nerv.Matrix tripped by a loss that is not finite; see ops.h
+---@field state? nerv.State what recurrent layers start from, and leave for the next batch
 ---@field same_noise? boolean asks random layers to draw what they drew last
 ---@field layout? nerv.Layout for built-in layers of a plan whose matrices are padded: that of the first input ...
 ---@field output_layout? nerv.Layout ... and that of the outputs
@@ -58,6 +59,7 @@ local matrix = require("nerv.matrix")
 ---@field keeps? table<string, nerv.Kept>
 ---@field left_context? number the input rows that an output reads before row i * stride, in evaluation ...
 ---@field right_context? number ... and after it
+---@field state_width? integer its columns in a nerv.State
 ---@field settle? fun(self: any, batch: nerv.Batch) a built-in layer's work after all gradients are applied
 ---@field plan? nerv.Plan
 ---@field negates_output? boolean it sends back the gradient of minus its output

@@ -9,6 +9,7 @@ local nn = Block.makers
 require("nerv.blocks.ctc")
 require("nerv.blocks.frames")
 require("nerv.blocks.sequence")
+require("nerv.blocks.recurrent")
 
 ---The connections of all values, with a fork for each that is read more than once.
 ---@param builder nerv.Builder

@@ -29,6 +29,7 @@ local profile = require("nerv.profile")
 ---@field accumulates integer batches in an update
 ---@field finish? nerv.Instruction[] the end of an update, where that is not part of every step
 ---@field pending? nerv.Pending
+---@field state? nerv.State
 ---@field unfinished? boolean an error has ended the last step
 ---@overload fun(network: nerv.Layer, mode: "train"|"evaluate", batch_size: integer): nerv.Step
 local Step = class("nerv.Step")
@@ -58,6 +59,16 @@ function Step:init()
     for _, segment in ipairs(not self.plan.gaps and self.segments or {}) do
         segment:forget_captures() -- a user's captured layer may depend on anything
     end
+end
+
+---Lets each batch's utterances continue the streams of a state.
+---@param state? nerv.State nil makes them start from zero again
+function Step:carry(state)
+    check.that(state == nil or class.is_type(state, "nerv.State"), state, "carry: the state", "a nerv.State or nil")
+    for _, segment in ipairs(state ~= self.state and self.segments or {}) do
+        segment:forget_captures()
+    end
+    self.state = state
 end
 
 ---@param size nerv.BatchSize
@@ -118,6 +129,10 @@ function Step:run(size)
     local values = assert(shape.values)
     local batch =
         { rows = rows, lengths = lengths, layouts = shape.layouts, training = self.training, guard = self.guard }
+    if self.state then
+        batch.state = self.state
+        self.state:check_streams(lengths and #lengths or 1)
+    end
     local captures = self.captures and not profile.enabled
     if self.unfinished and self.guard then
         self.guard:set_elem(TRIPPED, 0)

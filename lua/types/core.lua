@@ -96,6 +96,9 @@
 ---@field version string
 ---@field where fun(): string
 ---@field now fun(): number
+---recurrent.c
+---@field recur_forward fun(op: table)
+---@field recur_backward fun(op: table)
 ---layout.c
 ---@field new_layout fun(place: nerv.Place, ...: integer): userdata, integer, nerv.Matrix
 ---@field set_layout fun(layout: userdata, lengths: integer[])

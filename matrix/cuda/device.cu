@@ -178,6 +178,7 @@ bool describe(nerv_gpu *gpu, int index) {
     nerv_cuda_describe_gemm(&device->info);
     device->info.fast_tf32 = device->info.fast_bf16 = card.major >= 8;
     gpu->multiprocessors = card.multiProcessorCount;
+    gpu->cooperative_shared_bytes = card.cooperativeLaunch ? card.sharedMemPerBlockOptin : 0;
     gpu->chains_launches = code.ptxVersion >= 90 && CUDART_VERSION >= 12030; /* earlier ones cannot capture it */
 #ifdef NERV_HOPPER
     if (card.major == 9 && code.ptxVersion == 90)

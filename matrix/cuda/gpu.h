@@ -39,7 +39,8 @@ struct nerv_gpu {
     int *claimed;
     struct nerv_cusparse *cusparse; /* loaded on first use */
     int multiprocessors;
-    bool chains_launches; /* a kernel may start while the one before it drains; see launch.cuh */
+    int cooperative_shared_bytes; /* the most that a block of a cooperative launch can have; 0 without those */
+    bool chains_launches;         /* a kernel may start while the one before it drains; see launch.cuh */
     decltype(cuTensorMapEncodeTiled) *encode_tensor_map; /* set where the Hopper kernels can run */
 };
 

@@ -21,13 +21,17 @@ struct Shape {
     dim3 grid, block;
     size_t shared_bytes = 0;
     unsigned cluster_depth = 1; /* blocks along z that can reach one another's shared memory */
+    bool cooperative = false;   /* all blocks run at once, so they may wait for one another */
 };
 
 template <class... Parameters, class... Arguments>
 void launch(nerv_device *device, void (*kernel)(Parameters...), Shape shape, const Arguments &...arguments) {
     cudaLaunchAttribute attributes[2];
     cudaLaunchConfig_t config = {shape.grid, shape.block, shape.shared_bytes, stream_of(device), attributes, 0};
-    if (gpu_of(device)->chains_launches) {
+    if (shape.cooperative) {
+        attributes[config.numAttrs].id = cudaLaunchAttributeCooperative;
+        attributes[config.numAttrs++].val.cooperative = 1;
+    } else if (gpu_of(device)->chains_launches) {
         attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
         attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
     }

@@ -10,6 +10,7 @@
 #include "matrix/generic/layout.h"
 #include "matrix/generic/norm.h"
 #include "matrix/generic/ops.h"
+#include "matrix/generic/recurrent.h"
 #include "matrix/generic/sparse.h"
 
 #ifdef __cplusplus
@@ -48,6 +49,7 @@ typedef struct {
     const nerv_ctc_kernels *ctc;
     const nerv_frames_kernels *frames;
     const nerv_norm_kernels *norm;
+    const nerv_recurrent_kernels *recurrent;
 
     /* For float and double. */
     void (*clip_gradients)(const nerv_clip_args *args);

@@ -3,6 +3,7 @@
 extern const nerv_ctc_kernels NERV_FAMILY(ctc);
 extern const nerv_frames_kernels NERV_FAMILY(frames);
 extern const nerv_norm_kernels NERV_FAMILY(norm);
+extern const nerv_recurrent_kernels NERV_FAMILY(recurrent);
 #endif
 
 const nerv_kernels NERV_KERNELS = {
@@ -33,6 +34,7 @@ const nerv_kernels NERV_KERNELS = {
     .ctc = &NERV_FAMILY(ctc),
     .frames = &NERV_FAMILY(frames),
     .norm = &NERV_FAMILY(norm),
+    .recurrent = &NERV_FAMILY(recurrent),
 #endif
 #ifdef ELEM_IS_REAL
     .clip_gradients = clip_gradients,

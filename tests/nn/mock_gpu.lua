@@ -10,6 +10,7 @@ local CORE_OPS = [[
     apply_gradients clip_gradients
     ctc
     stack pool_frames sum_by_index batch_norm track_moments layer_norm orthogonal_step
+    recur_forward recur_backward
 ]]
 
 -- Returns a function that undoes it.

@@ -1,0 +1,276 @@
+/* What one cell of an LSTM or a GRU does at one frame, for all back ends; they add the products and the loops.
+ * The back end includes element.h and defines MATH(function) first, and also share(place, value), which stores an
+ * element that a later product of the same op reads. */
+#ifndef NERV_RECURRENT_CELLS_H
+#define NERV_RECURRENT_CELLS_H
+
+/* Where this is a constant, only its own formulas are left. */
+typedef struct {
+    bool gru, peepholes, projects;
+} cell_form;
+
+NERV_INLINE cell_form form_of(const nerv_recurrence *op) {
+    bool gru = op->cell == NERV_GRU;
+    cell_form form = {gru, !gru && op->cell_weights[0].data, op->projection[0].data != NULL};
+    return form;
+}
+
+/* ---- Finding a frame ---- */
+
+/* An utterance as one direction reads it. Time t counts from where that direction starts. */
+typedef struct {
+    int32_t slot, direction, start, length;
+} walk;
+
+NERV_INLINE walk walk_of(const nerv_layout *layout, int direction, int64_t slot) {
+    int32_t length = layout->length[slot];
+    walk w = {(int32_t)slot, direction, layout->first[slot] + (direction ? length - 1 : 0), length};
+    return w;
+}
+
+/* The utterance that is `rank` places below the longest; an empty one where there is none. */
+NERV_INLINE walk ranked_walk(const nerv_layout *layout, int direction, int64_t rank) {
+    walk none = {0, direction, 0, 0};
+    return rank < layout->slots ? walk_of(layout, direction, layout->by_length[rank]) : none;
+}
+
+NERV_INLINE int32_t row_at(walk w, int32_t t) { return w.direction ? w.start - t : w.start + t; }
+
+/* The walk's half of a row of a matrix that is `width` wide for each direction. */
+NERV_INLINE elem *part_at(const nerv_matrix *m, walk w, int32_t t, int32_t width) {
+    return m->data ? row_of(m, row_at(w, t)) + w.direction * width : NULL;
+}
+
+/* The size of `carry`, which each pass needs for itself: a real for each slot, direction and cell. It takes the last
+ * memory on the way forward, and holds the gradient at the memory on the way back. */
+NERV_INLINE int64_t carry_size(const nerv_recurrence *op) {
+    return (int64_t)op->layout.slots * op->directions * op->cells;
+}
+
+/* One frame's part of each matrix. */
+typedef struct {
+    int32_t cells;
+    real clip;
+    const real *cell_weights;
+    real *memory, *next_memory, *carry;
+    elem *gates, *inner, *output, *next_previous;
+    elem *errors, *recurrent_errors, *projection_errors, *peephole_terms;
+} frame;
+
+NERV_INLINE frame frame_at(const nerv_recurrence *op, real *carry, walk w, int32_t t) {
+    int32_t n = op->cells, r = op->outputs, all_gates = nerv_gate_count(op->cell) * n;
+    bool last = t + 1 == w.length;
+    frame at;
+    at.cells = n, at.clip = (real)op->clip;
+    at.cell_weights = (const real *)(w.direction ? op->cell_weights[1].data : op->cell_weights[0].data);
+    at.carry = carry + ((int64_t)w.slot * op->directions + w.direction) * n;
+    at.memory = real_row_of(&op->memory, row_at(w, t)) + w.direction * n;
+    at.next_memory = last ? at.carry : real_row_of(&op->memory, row_at(w, t + 1)) + w.direction * n;
+    at.gates = part_at(&op->gates, w, t, all_gates);
+    at.inner = part_at(&op->inner, w, t, n);
+    at.output = part_at(&op->output, w, t, r);
+    at.next_previous = last ? at.output : part_at(&op->previous, w, t + 1, r); /* the last is just written twice */
+    at.errors = part_at(&op->errors, w, t, all_gates);
+    at.recurrent_errors = part_at(&op->recurrent_errors, w, t, all_gates);
+    at.projection_errors = part_at(&op->projection_errors, w, t, r);
+    at.peephole_terms = part_at(&op->peephole_terms, w, t, 3 * n);
+    return at;
+}
+
+/* ---- Products ---- */
+
+/* A step's products: one with the recurrent weights and, if there is one, one with the projection. */
+typedef enum { RECURRENT, PROJECTION, PRODUCT_COUNT } step_product;
+
+NERV_INLINE const nerv_matrix *weights_of(const nerv_recurrence *op, step_product product, int direction) {
+    return product == RECURRENT ? &op->weights[direction] : &op->projection[direction];
+}
+
+/* The terms in each of a product's sums, and the number of those. The backward pass transposes the weights. */
+NERV_INLINE int32_t depth_of(const nerv_recurrence *op, step_product product, bool backward) {
+    const nerv_matrix *weights = weights_of(op, product, 0);
+    return (int32_t)(backward ? weights->ncol : weights->nrow);
+}
+
+NERV_INLINE int32_t width_of(const nerv_recurrence *op, step_product product, bool backward) {
+    return depth_of(op, product, !backward);
+}
+
+NERV_INLINE const nerv_matrix *operand_of(const nerv_recurrence *op, step_product product, bool backward) {
+    if (product == PROJECTION) return backward ? &op->projection_errors : &op->inner;
+    return !backward ? &op->previous : op->cell == NERV_GRU ? &op->recurrent_errors : &op->errors;
+}
+
+/* The row that a product takes for time t of a walk; NULL stands for zeros. */
+NERV_INLINE const elem *operand_at(const nerv_recurrence *op, step_product product, bool backward, walk w, int32_t t) {
+    t += backward && product == RECURRENT; /* a frame's output reaches the gates of the next */
+    return t < w.length ? part_at(operand_of(op, product, backward), w, t, depth_of(op, product, backward)) : NULL;
+}
+
+/* ---- The ends of a walk that is not empty. Each function takes elements begin, begin + stride, ... ---- */
+
+NERV_INLINE real *state_of(const nerv_recurrence *op, walk w) {
+    return w.direction == 0 && w.slot < op->state.nrow ? real_row_of(&op->state, w.slot) : NULL;
+}
+
+NERV_INLINE void start_forward(const nerv_recurrence *op, real *carry, walk w, int begin, int stride) {
+    const real *state = state_of(op, w);
+    real *memory = frame_at(op, carry, w, 0).memory;
+    elem *previous = part_at(&op->previous, w, 0, op->outputs);
+    for (int j = begin; j < op->cells; j += stride) memory[j] = state ? state[j] : 0;
+    for (int j = begin; j < op->outputs; j += stride) share(&previous[j], state ? state[op->cells + j] : 0);
+}
+
+NERV_INLINE void save_state(const nerv_recurrence *op, real *carry, walk w, int begin, int stride) {
+    real *state = state_of(op, w);
+    frame last = frame_at(op, carry, w, w.length - 1);
+    for (int j = begin; state && j < op->cells; j += stride) state[j] = last.carry[j];
+    for (int j = begin; state && j < op->outputs; j += stride) state[op->cells + j] = widen(last.output[j]);
+}
+
+NERV_INLINE void start_backward(const nerv_recurrence *op, real *carry, walk w, int begin, int stride) {
+    real *own = frame_at(op, carry, w, 0).carry;
+    for (int j = begin; j < op->cells; j += stride) own[j] = 0;
+}
+
+/* ---- A cell. Reading is apart from computing, so that a GPU can read while it waits for the product. ---- */
+
+enum { INPUT_GATE = 0, FORGET_GATE, CANDIDATE, OUTPUT_GATE, MAX_GATES, RESET_GATE = 0, UPDATE_GATE };
+
+typedef struct {
+    elem gates[MAX_GATES];
+    real memory, weights[3];
+    elem inner, error; /* these and `carry` only on the way back */
+    real carry;
+} cell_inputs;
+
+/* The recurrent product's result for each gate. */
+typedef struct {
+    real at[MAX_GATES];
+} gate_sums;
+
+NERV_INLINE cell_inputs read_cell(cell_form form, bool backward, const frame *at, int64_t j) {
+    int64_t n = at->cells;
+    cell_inputs x;
+    x.gates[0] = at->gates[j], x.gates[1] = at->gates[n + j], x.gates[2] = at->gates[2 * n + j];
+    x.gates[3] = form.gru ? 0 : at->gates[3 * n + j];
+    x.memory = at->memory[j];
+    x.weights[0] = form.gru || form.peepholes ? at->cell_weights[j] : 0;
+    x.weights[1] = form.peepholes ? at->cell_weights[n + j] : 0;
+    x.weights[2] = form.peepholes ? at->cell_weights[2 * n + j] : 0;
+    x.inner = backward && form.gru ? at->inner[j] : 0;
+    x.error = backward && !form.projects ? at->output[j] : 0;
+    x.carry = backward ? at->carry[j] : 0;
+    return x;
+}
+
+NERV_INLINE real logistic(real x) { return 1 / (1 + MATH(exp)(-x)); }
+
+/* tanh, by way of the exp that every back end inlines. */
+NERV_INLINE real squash(real x) { return 2 * logistic(2 * x) - 1; }
+
+NERV_INLINE real clipped(real x, real bound) { return x < -bound ? -bound : x > bound ? bound : x; }
+
+/* x, and what a peephole lets through to it. */
+NERV_INLINE real peep(cell_form form, real x, real weight, real seen) { return form.peepholes ? x + weight * seen : x; }
+
+NERV_INLINE void emit_output(const frame *at, int64_t j, real y) {
+    share(&at->next_previous[j], y);
+    at->output[j] = narrow(y);
+}
+
+NERV_INLINE void lstm_forward(cell_form form, const frame *at, int64_t j, cell_inputs x, gate_sums sums) {
+    int64_t n = at->cells;
+    real input = logistic(peep(form, widen(x.gates[INPUT_GATE]) + sums.at[INPUT_GATE], x.weights[0], x.memory));
+    real forget = logistic(peep(form, widen(x.gates[FORGET_GATE]) + sums.at[FORGET_GATE], x.weights[1], x.memory));
+    real candidate = squash(widen(x.gates[CANDIDATE]) + sums.at[CANDIDATE]);
+    real memory = clipped(forget * x.memory + input * candidate, at->clip);
+    real output = logistic(peep(form, widen(x.gates[OUTPUT_GATE]) + sums.at[OUTPUT_GATE], x.weights[2], memory));
+    real y = output * squash(memory);
+    form.projects ? share(&at->inner[j], y) : emit_output(at, j, y);
+    at->next_memory[j] = memory;
+    at->gates[INPUT_GATE * n + j] = narrow(input), at->gates[FORGET_GATE * n + j] = narrow(forget);
+    at->gates[CANDIDATE * n + j] = narrow(candidate), at->gates[OUTPUT_GATE * n + j] = narrow(output);
+}
+
+/* The new memory is computed again, which costs less than reading it. */
+NERV_INLINE void lstm_backward(cell_form form, const frame *at, int64_t j, cell_inputs x, real dy) {
+    int64_t n = at->cells;
+    real input = widen(x.gates[INPUT_GATE]), forget = widen(x.gates[FORGET_GATE]);
+    real candidate = widen(x.gates[CANDIDATE]), output = widen(x.gates[OUTPUT_GATE]);
+    real unclipped = forget * x.memory + input * candidate, memory = clipped(unclipped, at->clip);
+    real squashed = squash(memory), d_output = dy * squashed * output * (1 - output);
+    real d_memory = peep(form, x.carry + dy * output * (1 - squashed * squashed), x.weights[2], d_output);
+    d_memory = MATH(fabs)(unclipped) > at->clip ? 0 : d_memory;
+    real d_input = d_memory * candidate * input * (1 - input), d_forget = d_memory * x.memory * forget * (1 - forget);
+    share(&at->errors[INPUT_GATE * n + j], d_input);
+    share(&at->errors[FORGET_GATE * n + j], d_forget);
+    share(&at->errors[CANDIDATE * n + j], d_memory * input * (1 - candidate * candidate));
+    share(&at->errors[OUTPUT_GATE * n + j], d_output);
+    at->carry[j] = peep(form, peep(form, d_memory * forget, x.weights[0], d_input), x.weights[1], d_forget);
+    if (form.peepholes) {
+        at->peephole_terms[j] = narrow(d_input * x.memory);
+        at->peephole_terms[n + j] = narrow(d_forget * x.memory);
+        at->peephole_terms[2 * n + j] = narrow(d_output * memory);
+    }
+}
+
+/* A GRU's memory is its output, kept unrounded. */
+NERV_INLINE void gru_forward(const frame *at, int64_t j, cell_inputs x, gate_sums sums) {
+    int64_t n = at->cells;
+    real reset = logistic(widen(x.gates[RESET_GATE]) + sums.at[RESET_GATE]);
+    real update = logistic(widen(x.gates[UPDATE_GATE]) + sums.at[UPDATE_GATE]);
+    real inner = sums.at[CANDIDATE] + x.weights[0], candidate = squash(widen(x.gates[CANDIDATE]) + reset * inner);
+    real y = candidate + update * (x.memory - candidate);
+    emit_output(at, j, y);
+    at->next_memory[j] = y, at->inner[j] = narrow(inner);
+    at->gates[RESET_GATE * n + j] = narrow(reset), at->gates[UPDATE_GATE * n + j] = narrow(update);
+    at->gates[CANDIDATE * n + j] = narrow(candidate);
+}
+
+NERV_INLINE void gru_backward(const frame *at, int64_t j, cell_inputs x, real dy) {
+    int64_t n = at->cells;
+    real reset = widen(x.gates[RESET_GATE]), update = widen(x.gates[UPDATE_GATE]);
+    real candidate = widen(x.gates[CANDIDATE]), d_memory = dy + x.carry;
+    real d_candidate = d_memory * (1 - update) * (1 - candidate * candidate);
+    real d_reset = d_candidate * widen(x.inner) * reset * (1 - reset);
+    real d_update = d_memory * (x.memory - candidate) * update * (1 - update);
+    share(&at->recurrent_errors[RESET_GATE * n + j], d_reset);
+    share(&at->recurrent_errors[UPDATE_GATE * n + j], d_update);
+    share(&at->recurrent_errors[CANDIDATE * n + j], d_candidate * reset);
+    at->errors[RESET_GATE * n + j] = narrow(d_reset), at->errors[UPDATE_GATE * n + j] = narrow(d_update);
+    at->errors[CANDIDATE * n + j] = narrow(d_candidate);
+    at->carry[j] = d_memory * update;
+}
+
+NERV_INLINE void forward_cell(cell_form form, const frame *at, int64_t j, cell_inputs x, gate_sums sums) {
+    form.gru ? gru_forward(at, j, x, sums) : lstm_forward(form, at, j, x, sums);
+}
+
+/* `sum` is from the product with the projection, or without one from that with the recurrent weights. */
+NERV_INLINE void backward_cell(cell_form form, const frame *at, int64_t j, cell_inputs x, real sum) {
+    real dy = sum + widen(x.error);
+    form.gru ? gru_backward(at, j, x, dy) : lstm_backward(form, at, j, x, dy);
+}
+
+/* ---- A frame's work after each product, for back ends that have all of its sums in a row ---- */
+
+NERV_INLINE bool feeds_cells(cell_form form, step_product product, bool backward) {
+    return product == (backward && form.projects ? PROJECTION : RECURRENT);
+}
+
+/* Element j is a cell if the product feeds those, and otherwise an output. */
+NERV_INLINE void finish_element(cell_form form, step_product product, bool backward, const frame *at, int64_t j,
+                                const real *sums) {
+    int64_t n = at->cells;
+    if (!feeds_cells(form, product, backward)) {
+        backward ? share(&at->projection_errors[j], sums[j] + widen(at->output[j])) : emit_output(at, j, sums[j]);
+    } else if (backward) {
+        backward_cell(form, at, j, read_cell(form, true, at, j), sums[j]);
+    } else {
+        gate_sums own = {{sums[j], sums[n + j], sums[2 * n + j], form.gru ? 0 : sums[3 * n + j]}};
+        forward_cell(form, at, j, read_cell(form, false, at, j), own);
+    }
+}
+
+#endif

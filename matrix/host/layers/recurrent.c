@@ -1,0 +1,156 @@
+/* Recurrences on the host. A thread takes some of the utterances in one direction from start to end, so threads never
+ * wait for one another, and an utterance costs nothing once it has ended. */
+#include "matrix/generic/element.h"
+#include "matrix/host/host.h"
+
+#include "matrix/host/vector_math.h"
+
+NERV_INLINE void share(elem *place, real value) { *place = narrow(value); }
+
+#include "matrix/generic/recurrent_cells.h"
+
+#include "matrix/host/layers/panels.inc"
+
+typedef struct {
+    const nerv_recurrence *op;
+    bool backward;
+    int products;
+    packed_weights weights[NERV_MAX_DIRECTIONS][PRODUCT_COUNT];
+    int64_t groups, group_size; /* of utterances, which are dealt out in order of length */
+    real *carry;
+    real *rows, *sums; /* each task's operand and result, `task_size` from the last task's */
+    int64_t task_size;
+} pass_job;
+
+NERV_INLINE void finish_loop(cell_form form, step_product product, bool backward, frame at, int64_t count,
+                             const real *sums) {
+#pragma omp simd
+    for (int64_t j = 0; j < count; j++) finish_element(form, product, backward, &at, j, sums);
+}
+
+/* Picks the loop that is made for this form of cell. */
+NERV_INLINE void finish_frame(const nerv_recurrence *op, step_product product, bool backward, frame at,
+                              const real *sums) {
+    cell_form form = form_of(op);
+    step_product to_outputs = backward ? RECURRENT : PROJECTION, to_cells = backward ? PROJECTION : RECURRENT;
+    if (form.gru)
+        finish_loop((cell_form){.gru = true}, RECURRENT, backward, at, op->cells, sums);
+    else if (!form.projects && !form.peepholes)
+        finish_loop((cell_form){0}, RECURRENT, backward, at, op->cells, sums);
+    else if (!form.projects)
+        finish_loop((cell_form){.peepholes = true}, RECURRENT, backward, at, op->cells, sums);
+    else if (product == to_outputs)
+        finish_loop((cell_form){.projects = true}, to_outputs, backward, at, op->outputs, sums);
+    else if (!form.peepholes)
+        finish_loop((cell_form){.projects = true}, to_cells, backward, at, op->cells, sums);
+    else
+        finish_loop((cell_form){.peepholes = true, .projects = true}, to_cells, backward, at, op->cells, sums);
+}
+
+/* A task's utterances come longest first. */
+static walk member(const pass_job *job, int64_t task, int64_t i) {
+    return ranked_walk(&job->op->layout, (int)(task / job->groups), task % job->groups + i * job->groups);
+}
+
+static void take_step(const pass_job *job, int64_t task, int32_t t) {
+    const nerv_recurrence *op = job->op;
+    real *rows = job->rows + task * job->task_size, *sums = job->sums + task * job->task_size;
+    int64_t running = 0;
+    while (member(job, task, running).length > t) running++;
+    for (step_product product = RECURRENT; (int)product < job->products; product++) {
+        const packed_weights *weights = &job->weights[task / job->groups][product];
+        for (int64_t i = 0; i < running; i++)
+            pack_row(weights, rows + i * weights->row_pitch,
+                     operand_at(op, product, job->backward, member(job, task, i), t));
+        multiply_packed(weights, sums, rows, running);
+        for (int64_t i = 0; i < running; i++) {
+            frame at = frame_at(op, job->carry, member(job, task, i), t);
+            if (job->backward)
+                finish_frame(op, product, true, at, sums + i * weights->sum_pitch);
+            else
+                finish_frame(op, product, false, at, sums + i * weights->sum_pitch);
+        }
+    }
+}
+
+static void run_tasks(const void *context, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const pass_job *job = context;
+    for (int64_t task = begin; task < end; task++) {
+        walk w;
+        for (int64_t i = 0; (w = member(job, task, i)).length > 0; i++)
+            job->backward ? start_backward(job->op, job->carry, w, 0, 1) : start_forward(job->op, job->carry, w, 0, 1);
+        int32_t steps = member(job, task, 0).length;
+        for (int32_t step = 0; step < steps; step++) take_step(job, task, job->backward ? steps - 1 - step : step);
+        for (int64_t i = 0; !job->backward && (w = member(job, task, i)).length > 0; i++)
+            save_state(job->op, job->carry, w, 0, 1);
+    }
+}
+
+/* Each of `shares` takes its part of every matrix's panels. */
+static void pack_shares(const void *context, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const pass_job *job = context;
+    int shares = job->op->gates.device->info.threads;
+    for (int direction = 0; direction < job->op->directions; direction++)
+        for (step_product product = RECURRENT; (int)product < job->products; product++) {
+            const packed_weights *w = &job->weights[direction][product];
+            for (int64_t panel = w->panels * begin / shares; panel < w->panels * end / shares; panel++)
+                pack_weights(w, panel, weights_of(job->op, product, direction), job->backward);
+        }
+}
+
+/* Sizes the job's buffers and places them in scratch memory. */
+static bool reserve(pass_job *job) {
+    const nerv_recurrence *op = job->op;
+    int64_t packed = 0, row_pitch = 0, sum_pitch = 0;
+    for (int direction = 0; direction < op->directions; direction++)
+        for (step_product product = RECURRENT; (int)product < job->products; product++) {
+            packed_weights *w = &job->weights[direction][product];
+            *w = plan_packing(depth_of(op, product, job->backward), width_of(op, product, job->backward));
+            packed += packed_size(w);
+            row_pitch = nerv_max(row_pitch, w->row_pitch), sum_pitch = nerv_max(sum_pitch, w->sum_pitch);
+        }
+    job->task_size = job->group_size * (row_pitch + sum_pitch);
+    int64_t tasks_size = op->directions * job->groups * job->task_size;
+    real *next = nerv_scratch(op->gates.device, (packed + tasks_size + carry_size(op)) * (int64_t)sizeof(real));
+    if (!next) return false;
+    for (int direction = 0; direction < op->directions; direction++)
+        for (int product = 0; product < job->products; product++) {
+            job->weights[direction][product].data = next;
+            next += packed_size(&job->weights[direction][product]);
+        }
+    job->rows = next, job->sums = next + job->group_size * row_pitch, job->carry = next + tasks_size;
+    return true;
+}
+
+static void clear_padding(const nerv_recurrence *op, const nerv_matrix *m) {
+    if (m->data) m->device->kernels[ELEM_TYPE]->repack(&(nerv_repack_args){&op->layout, NERV_CLEAR_PADDING, m, NULL});
+}
+
+static void run_pass(const nerv_recurrence *op, bool backward) {
+    enum { MOST_IN_A_GROUP = 64 }; /* whose rows and sums still fit the cache */
+    nerv_device *device = op->gates.device;
+    int64_t utterances = 1, threads = device->info.threads, weight_count = op->weights[0].nrow * op->weights[0].ncol;
+    while (ranked_walk(&op->layout, 0, utterances).length > 0) utterances++;
+    int64_t side_by_side = threads % op->directions == 0 ? threads / op->directions : threads;
+
+    pass_job job = {.op = op, .backward = backward, .products = form_of(op).projects ? 2 : 1};
+    job.groups = nerv_min(utterances, nerv_round_up(nerv_ceil_div(utterances, MOST_IN_A_GROUP), side_by_side));
+    job.group_size = nerv_ceil_div(utterances, job.groups);
+    if (!reserve(&job)) return;
+    nerv_parallel(device, pack_shares, &job, threads, weight_count / threads);
+    nerv_parallel(device, run_tasks, &job, op->directions * job.groups,
+                  weight_count * nerv_min(*op->layout.frames, INT16_MAX) / job.groups);
+
+    const nerv_matrix *written[2][4] = {
+        {&op->output, &op->previous, &op->inner},
+        {&op->errors, &op->recurrent_errors, &op->projection_errors, &op->peephole_terms},
+    };
+    for (int i = 0; i < 4 && written[backward][i]; i++) clear_padding(op, written[backward][i]);
+}
+
+static void forward(const nerv_recurrence *op) { run_pass(op, false); }
+static void backward(const nerv_recurrence *op) { run_pass(op, true); }
+
+const nerv_recurrent_kernels NERV_FAMILY(recurrent) = {forward, backward};

@@ -1,0 +1,78 @@
+---The blocks that remember earlier frames.
+local Block = require("nerv.blocks.block")
+local Gated = require("nerv.layers.recurrent")
+local check = require("nerv.check")
+
+local nn = Block.makers
+
+---@param deviation number
+---@return fun(weights: nerv.Matrix)
+local function normal(deviation)
+    return function(weights)
+        weights:fill_normal(0, deviation)
+    end
+end
+
+---@class nerv.GatedOptions
+---@field bidirectional? boolean
+---@field projection? integer the outputs of each direction, if they are not its cells
+---@field peepholes? boolean
+---@field clip? number
+
+---@param cell "lstm"|"gru"
+---@param cells integer
+---@param options nerv.GatedOptions
+---@return nerv.Block
+local function gated(cell, cells, options)
+    check.integer(cells, cell .. ": the number of cells", 1)
+    for _, flag in ipairs({ "bidirectional", "peepholes" }) do
+        check.that(type(options[flag] or false) == "boolean", options[flag], cell .. ": " .. flag, "true or false")
+    end
+    local outputs = check.integer(options.projection or cells, cell .. ": the projection", 1)
+    local directions, gates = options.bidirectional and 2 or 1, (cell == "lstm" and 4 or 3) * cells
+    local function open_forget_gates(bias)
+        for start = cells, cell == "lstm" and bias:ncol() or 0, gates do
+            bias:cols(start, start + cells):fill(1)
+        end
+    end
+    return Block.new(cell, ("nerv.%sLayer"):format(cell:upper()), function(self, builder, id, conf)
+        local function add(field, name, nrow, ncol, initialize, decays)
+            local spec = { id = id .. "." .. name, nrow = nrow, ncol = ncol, initialize = initialize, decays = decays }
+            self:add_param(builder, conf, field, spec)
+        end
+        local function add_each(name, ...)
+            for direction = 1, directions do
+                add(name .. Gated.SUFFIXES[direction], name .. Gated.SUFFIXES[direction], ...)
+            end
+        end
+        conf.dim_out, conf.cells = { directions * outputs }, cells
+        conf.bidirectional, conf.clip = options.bidirectional, options.clip
+        add("ltp", "weight", conf.dim_in[1], directions * gates, normal(conf.dim_in[1] ^ -0.5), true)
+        add("bp", "bias", 1, directions * gates, open_forget_gates)
+        add_each("recurrent", outputs, gates, normal((3 * outputs) ^ -0.5), true)
+        if options.projection then
+            add_each("projection", cells, outputs, normal(cells ^ -0.5), true)
+        end
+        if options.peepholes then
+            add_each("peepholes", 1, 3 * cells)
+        elseif cell == "gru" then
+            add_each("inner_bias", 1, cells)
+        end
+    end)
+end
+
+---@param cells integer of each direction
+---@param options? nerv.GatedOptions
+---@return nerv.Block
+function nn.lstm(cells, options)
+    check.known_keys(options or {}, { bidirectional = true, projection = true, peepholes = true, clip = true }, "lstm")
+    return gated("lstm", cells, options or {})
+end
+
+---@param cells integer of each direction
+---@param options? {bidirectional?: boolean}
+---@return nerv.Block
+function nn.gru(cells, options)
+    check.known_keys(options or {}, { bidirectional = true }, "gru")
+    return gated("gru", cells, options or {} --[[@as nerv.GatedOptions]])
+end

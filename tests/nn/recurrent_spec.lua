@@ -1,0 +1,221 @@
+local cases = require("tests.nn.recurrent_cases")
+local core = require("nerv.core")
+local helpers = require("tests.nn.helpers")
+local safetensors = require("nerv.safetensors")
+local support = require("tests.support")
+
+local nn = nerv.nn
+local INPUTS, CELLS, LENGTHS = 4, 5, { 3, 7, 0, 1, 7, 4 }
+
+local function build(device, variant, settings)
+    return cases.network(device, settings, INPUTS, { nn[variant.cell](CELLS, variant.options) })
+end
+
+for _, variant in ipairs(cases.variants) do
+    describe(variant.name, function()
+        support.each_device(function(device)
+            it("follows its formulas", function()
+                for type, tolerance in pairs({ float = 1e-5, double = 1e-13 }) do
+                    local network = build(device, variant, { type = type })
+                    local x = cases.random(network.gconf.cumat_type, cases.total(LENGTHS), INPUTS, 1)
+                    local expected = cases.oracle(network:get_layer(variant.cell .. 1), x, LENGTHS)
+                    support.assert_close(expected, cases.forward(network, x, { lengths = LENGTHS }), tolerance)
+                end
+            end)
+
+            it("passes the gradient check", function()
+                local layer = build(device, variant, { type = "double" }):get_layer(variant.cell .. 1)
+                assert.is_true(nerv.gradcheck(layer, { lengths = { 3, 0, 5, 1 } }) < 1e-6)
+            end)
+
+            it("has double's values and gradients in every precision", function()
+                local expected = cases.pass(build("cpu", variant, { type = "double" }), { lengths = LENGTHS })
+                -- Rounding moves a memory across its clip now and then, which switches a gradient on or off.
+                local coarse = variant.options.clip and 0.1 or 0.02
+                for precision, tolerance in pairs({ fp32 = 2e-5, tf32 = coarse / 4, bf16 = coarse }) do
+                    helpers.with_planning(true, function()
+                        local network = build(device, variant, { precision = precision })
+                        cases.assert_alike(expected, cases.pass(network, { lengths = LENGTHS }), tolerance)
+                    end)
+                end
+            end)
+
+            it("gives an utterance the same output alone and in a batch", function()
+                local network = build(device, variant, {})
+                local x, first = cases.random(network.gconf.cumat_type, cases.total(LENGTHS), INPUTS, 1), 0
+                local together = cases.forward(network, x, { lengths = LENGTHS, training = false })
+                for _, length in ipairs(LENGTHS) do
+                    if length > 0 then
+                        local alone = cases.forward(network, x:rows(first, first + length), { training = false })
+                        support.assert_close(together:rows(first, first + length), alone, 1e-6)
+                    end
+                    first = first + length
+                end
+            end)
+        end)
+
+        it("survives saving and loading", function()
+            local network, path = build("cuda", variant, {}), support.temp_dir() .. "/model.safetensors"
+            nerv.Model({ network = network }):save(path)
+            local x, batch = cases.random(nerv.CuMatrixFloat, cases.total(LENGTHS), INPUTS, 1), { lengths = LENGTHS }
+            support.assert_close(
+                cases.forward(network, x, batch),
+                cases.forward(nerv.Model.load(path).network, x, batch)
+            )
+        end)
+
+        if not (variant.options.peepholes or variant.options.clip) then
+            it("has PyTorch's values and gradients", function()
+                local python = os.getenv("NERV_TEST_PYTHON") or support.skip("needs NERV_TEST_PYTHON")
+                local network, folder = build("cpu", variant, { type = "double" }), support.temp_dir()
+                local lengths, tensors = { 3, 7, 1, 7, 4 }, {}
+                for id, param in pairs(network:get_params().params) do
+                    tensors[id] = param.trans * 1
+                end
+                local results = cases.pass(network, { lengths = lengths })
+                tensors.x, tensors.dy = results.x, results.dy
+                safetensors.save(folder .. "/in", tensors)
+                local command = "%s tests/nn/torch_recurrent.py %s %s/in %s/out %s"
+                local run =
+                    support.shell(command:format(python, variant.cell, folder, folder, table.concat(lengths, " ")))
+                assert.equal(0, run.status, run.stderr)
+                cases.assert_alike(results, (safetensors.load(folder .. "/out")), 1e-12)
+            end)
+        end
+    end)
+end
+
+-- Several panels and slabs of the host's products, and teams of every kind in the GPU's persistent kernel.
+local SIZES = {
+    { cell = "lstm", cells = 37, utterances = 15, options = { bidirectional = true, projection = 19 } },
+    { cell = "gru", cells = 67, utterances = 70, options = {} },
+    { cell = "lstm", cells = 8, utterances = 1, options = {} },
+    { cell = "lstm", cells = 320, utterances = 32, options = { bidirectional = true } },
+    { cell = "gru", cells = 136, utterances = 21, options = { bidirectional = true } },
+    { cell = "lstm", cells = 200, utterances = 9, options = { projection = 24, peepholes = true } },
+    { cell = "lstm", cells = 512, utterances = 100, options = { bidirectional = true }, gpu_only = true },
+    { cell = "lstm", cells = 1024, utterances = 64, options = { projection = 512 }, gpu_only = true },
+    { cell = "gru", cells = 24, utterances = 2500, options = { bidirectional = true }, gpu_only = true },
+}
+
+describe("a large recurrent layer", function()
+    support.each_device(function(device)
+        for _, size in ipairs(SIZES) do
+            local name = ("is right as %s of %d cells on %d utterances"):format(size.cell, size.cells, size.utterances)
+            local define = (device == "cuda" or not size.gpu_only) and it or function() end
+            define(name, function()
+                local lengths = {}
+                for i = 1, size.utterances do
+                    lengths[i] = (3 + 5 * i) % 9
+                end
+                local function pass(on, settings)
+                    local network = cases.network(on, settings, 16, { nn[size.cell](size.cells, size.options) })
+                    local batch = { lengths = lengths, state = nerv.State(network, #lengths) }
+                    local state = batch.state.matrix
+                    state:convert(cases.random(network.gconf.cumat_type, #lengths, state:ncol(), 7, 0.3))
+                    local results = cases.pass(network, batch)
+                    results.state = state
+                    return results
+                end
+                local expected = pass(size.gpu_only and device or "cpu", { type = "double" })
+                for precision, tolerance in pairs({ fp32 = 5e-5, tf32 = 2e-3, bf16 = 2e-2 }) do
+                    helpers.with_planning(true, function()
+                        local results = pass(device, { precision = precision })
+                        cases.assert_alike(expected, results, tolerance)
+                        cases.assert_alike(results, pass(device, { precision = precision }), 0)
+                    end)
+                end
+            end)
+        end
+
+        it("keeps an utterance that is not finite from the others", function()
+            for _, precision in ipairs({ "fp32", "tf32", "bf16" }) do
+                helpers.with_planning(true, function()
+                    local network = cases.network(device, { precision = precision }, 8, { nn.lstm(32), nn.gru(32) })
+                    local x, batch = cases.random(network.gconf.cumat_type, 12, 8, 1), { lengths = { 6, 6 } }
+                    local clean = cases.forward(network, x, batch)
+                    x:rows(2, 3):fill(0 / 0)
+                    local y = cases.forward(network, x, batch)
+                    support.assert_close(clean:rows(6), y:rows(6))
+                    assert.is_true(y[5][0] ~= y[5][0])
+                end)
+            end
+        end)
+    end)
+
+    it("gives the same bits with any number of threads", function()
+        local threads = core.device_info("host").threads
+        finally(function()
+            nerv.set_threads(threads)
+        end)
+        local function run(count)
+            nerv.set_threads(count)
+            local network = cases.network("cpu", {}, 1, { nn.lstm(48, { bidirectional = true }) })
+            return cases.forward(network, cases.random(nerv.MMatrixFloat, 40, 1, 1), { lengths = { 9, 4, 12, 8, 7 } })
+        end
+        support.assert_close(run(1), run(3))
+        support.assert_close(run(1), run(4))
+    end)
+end)
+
+describe("training recurrent layers", function()
+    helpers.each_device(function(device)
+        it("takes the same steps planned and captured as called one by one", function()
+            local function train(stepped)
+                local blocks = { nn.lstm(8, cases.variants[5].options), nn.gru(6), nn.affine(3) }
+                local network = nerv.with_loss(cases.network(device, { lrate = 0.3 }, INPUTS, blocks))
+                local step = stepped and nerv.Step(network, "train", 40)
+                for index = 1, 8 do
+                    local lengths = { 8 - index % 3, 8, 1 + index % 3 }
+                    local batch = helpers.batch(network.gconf, index, cases.total(lengths), INPUTS, 3)
+                    if step then
+                        for port, input in ipairs(step:inputs(lengths)) do
+                            input:convert(batch[port])
+                        end
+                        step:run(lengths)
+                    else
+                        network:propagate(batch, {}, { lengths = lengths })
+                        network:back_propagate({}, {}, batch, {}, { lengths = lengths })
+                        network:update({}, batch, {}, { lengths = lengths })
+                    end
+                end
+                return helpers.weights(network)
+            end
+            helpers.assert_same_weights(train(false), train(true), 1e-5)
+        end)
+    end)
+end)
+
+describe("a recurrent layer's options", function()
+    local function network(block)
+        return function()
+            nerv.network({}, 3, { block() })
+        end
+    end
+
+    it("are checked", function()
+        local refusals = {
+            ["the number of cells is 0"] = { "lstm", 0 },
+            ["the projection is 2.5"] = { "lstm", 4, { projection = 2.5 } },
+            ["clip is -1; it needs to be a number above 0"] = { "lstm", 4, { clip = -1 } },
+            ["bidirectional is 1; it needs to be true or false"] = { "gru", 4, { bidirectional = 1 } },
+            peepholes = { "gru", 4, { peepholes = true } },
+        }
+        for message, call in pairs(refusals) do
+            support.assert_error(
+                network(function()
+                    return nn[call[1]](unpack(call, 2))
+                end),
+                message
+            )
+        end
+    end)
+
+    it("cannot make the recurrence reach outside its matrices", function()
+        local lstm = cases.network("cpu", {}, 3, { nn.lstm(4) })
+        lstm:get_layer("lstm1").recurrent.trans = nerv.MMatrixFloat(4, 12)
+        support.assert_error(function()
+            cases.forward(lstm, nerv.MMatrixFloat(5, 3))
+        end, 'layer "lstm1"', "weights is 4x12; it needs to be 4x16")
+    end)
+end)
