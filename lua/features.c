@@ -12,6 +12,12 @@ static void release_features(void *features) { nerv_features_free(features); }
 static void release_spans(void *spans) { free(*(nerv_utterance_span **)spans); }
 static void release_audio(void *audio) { free(((nerv_audio *)audio)->samples); }
 
+static void release_reader(void *handle) {
+    nerv_audio_reader **reader = handle;
+    nerv_audio_close(*reader);
+    *reader = NULL;
+}
+
 typedef struct {
     nerv_feature_job *jobs;
     int64_t count;
@@ -27,6 +33,7 @@ static void release_jobs(void *handle) {
 
 const nerv_handle_type nerv_features_handle = {"feature tables", sizeof(nerv_features), release_features};
 static const nerv_handle_type audio_handle = {"decoded audio", sizeof(nerv_audio), release_audio};
+static const nerv_handle_type reader_handle = {"an audio reader", sizeof(nerv_audio_reader *), release_reader};
 static const nerv_handle_type spans_handle = {"utterance spans", sizeof(nerv_utterance_span *), release_spans};
 static const nerv_handle_type jobs_handle = {"feature jobs", sizeof(job_list), release_jobs};
 
@@ -77,7 +84,7 @@ static int l_feature_defaults(lua_State *L) {
     return 1;
 }
 
-/* Features(options): the tables and the number of columns. */
+/* Features(options): the tables, the number of columns, and a frame's length, shift and first start in samples. */
 static int l_features(lua_State *L) {
     nerv_feature_options options = nerv_default_feature_options(is_mfcc(L, nerv_lua_push_field(L, 1, "type")));
 #define FEATURE_OPTION(type, name, fallback, applies) READ_FIELD(L, 1, options.name, #name);
@@ -86,7 +93,10 @@ static int l_features(lua_State *L) {
     nerv_features *features = nerv_lua_push_handle(L, &nerv_features_handle);
     NERV_TRY(L, nerv_features_init(features, &options, &err));
     lua_pushinteger(L, features->dim);
-    return 2;
+    lua_pushinteger(L, features->frame_length);
+    lua_pushinteger(L, features->frame_shift);
+    lua_pushinteger(L, features->first_start);
+    return 5;
 }
 
 /* ---- Audio and features ---- */
@@ -108,22 +118,62 @@ static nerv_audio_source source_at(lua_State *L, int index) {
     return source;
 }
 
-static int l_read_audio(lua_State *L) {
-    lua_settop(L, 2);
+static nerv_audio_options audio_options_at(lua_State *L, int index) {
     nerv_audio_options options = {.channel = -1};
-    READ_FIELD(L, 2, options.sample_frequency, "sample_frequency");
-    READ_FIELD(L, 2, options.channel, "channel");
-    READ_FIELD(L, 2, options.allow_downsample, "allow_downsample");
-    READ_FIELD(L, 2, options.allow_upsample, "allow_upsample");
-    nerv_audio *audio = nerv_lua_push_handle(L, &audio_handle);
-    nerv_audio_source source = source_at(L, 1);
-    NERV_ONCE(L, nerv_read_audio(audio, &source, &options, &err));
+    READ_FIELD(L, index, options.sample_frequency, "sample_frequency");
+    READ_FIELD(L, index, options.channel, "channel");
+    READ_FIELD(L, index, options.allow_downsample, "allow_downsample");
+    READ_FIELD(L, index, options.allow_upsample, "allow_upsample");
+    return options;
+}
+
+/* Moves the samples into a new row. */
+static void push_samples(lua_State *L, nerv_audio *audio) {
     const nerv_matrix *samples = nerv_lua_push_matrix(L, nerv_lua_host(L), NERV_FLOAT, 1, audio->count);
     if (audio->count > 0) memcpy(samples->data, audio->samples, audio->count * sizeof(float));
     free(audio->samples);
     audio->samples = NULL;
+}
+
+static int l_read_audio(lua_State *L) {
+    lua_settop(L, 2);
+    nerv_audio_options options = audio_options_at(L, 2);
+    nerv_audio *audio = nerv_lua_push_handle(L, &audio_handle);
+    nerv_audio_source source = source_at(L, 1);
+    NERV_ONCE(L, nerv_read_audio(audio, &source, &options, &err));
+    push_samples(L, audio);
     lua_pushnumber(L, audio->rate);
     return 2;
+}
+
+/* open_audio(source, options): a reader, and the seconds that it holds. */
+static int l_open_audio(lua_State *L) {
+    lua_settop(L, 2);
+    nerv_audio_options options = audio_options_at(L, 2);
+    nerv_audio_reader **reader = nerv_lua_push_handle(L, &reader_handle);
+    nerv_audio_source source = source_at(L, 1);
+    NERV_ONCE(L, nerv_audio_open(reader, &source, &options, &err) || (release_reader(reader), false));
+    lua_pushnumber(L, nerv_audio_seconds_left(*reader));
+    return 2;
+}
+
+/* reader:read(seconds): samples, and whether they are the last, which closes it. */
+static int l_reader_read(lua_State *L) {
+    nerv_audio_reader **reader = nerv_lua_handle(L, 1, &reader_handle);
+    double seconds = nerv_lua_number(L, 2, "seconds");
+    if (!(seconds > 0)) nerv_lua_reject(L, 2, "seconds", "above 0");
+    nerv_audio *audio = nerv_lua_push_handle(L, &audio_handle);
+    if (!*reader) nerv_lua_raise(L, "the audio is closed");
+    NERV_ONCE(L, nerv_audio_next(audio, *reader, seconds, &err));
+    if (nerv_audio_seconds_left(*reader) == 0) release_reader(reader);
+    push_samples(L, audio);
+    lua_pushboolean(L, !*reader);
+    return 2;
+}
+
+static int l_reader_close(lua_State *L) {
+    release_reader(nerv_lua_handle(L, 1, &reader_handle));
+    return 0;
 }
 
 /* The dither key of the utterance with this number, from 0. */
@@ -188,6 +238,21 @@ static int l_compute(lua_State *L) {
     NERV_TRY(L, nerv_compute_packed(frames, features, &audio, &err));
     lua_insert(L, rows);
     return 2;
+}
+
+/* tables:compute_part(samples, skipped, seed, number): see nerv_compute_part; `number` is the utterance's. */
+static int l_compute_part(lua_State *L) {
+    const nerv_features *features = nerv_lua_handle(L, 1, &nerv_features_handle);
+    const nerv_matrix *samples = nerv_lua_host_matrix(L, 2, "samples", NERV_FLOAT);
+    if (samples->nrow != 1) nerv_lua_reject(L, 2, "samples", "one row");
+    int64_t skipped = nerv_lua_integer_in(L, 3, "skipped", 0, INT64_MAX / 2);
+    uint64_t key = dither_key(L, 4, nerv_lua_opt_integer(L, 5, "number", 0));
+    nerv_device *host = nerv_lua_host(L);
+    const nerv_matrix *frames =
+        nerv_lua_push_matrix(L, host, NERV_FLOAT, nerv_frame_count(features, samples->ncol), features->dim);
+    NERV_TRY(L, nerv_compute_part(frames->data, features, samples->data, samples->ncol, skipped, key,
+                                  nerv_info(host)->threads, &err));
+    return 1;
 }
 
 /* Pushes the packed frames, their offsets, the seconds of each job, and the messages of those that failed. Without a
@@ -277,11 +342,14 @@ static int l_apply_cmvn(lua_State *L) {
 }
 
 void nerv_lua_open_features(lua_State *L) {
-    static const luaL_Reg methods[] = {{"compute", l_compute}, {"compute_files", l_compute_files}, {NULL, NULL}};
+    static const luaL_Reg methods[] = {
+        {"compute", l_compute}, {"compute_part", l_compute_part}, {"compute_files", l_compute_files}, {NULL, NULL}};
+    static const luaL_Reg reader_methods[] = {{"read", l_reader_read}, {"close", l_reader_close}, {NULL, NULL}};
     static const luaL_Reg functions[] = {
         {"feature_defaults", l_feature_defaults},
         {"Features", l_features},
         {"read_audio", l_read_audio},
+        {"open_audio", l_open_audio},
         {"add_deltas", l_add_deltas},
         {"accumulate_cmvn", l_accumulate_cmvn},
         {"apply_cmvn", l_apply_cmvn},
@@ -289,6 +357,7 @@ void nerv_lua_open_features(lua_State *L) {
     };
     nerv_lua_define_handle(L, &nerv_features_handle, methods);
     nerv_lua_define_handle(L, &audio_handle, NULL);
+    nerv_lua_define_handle(L, &reader_handle, reader_methods);
     nerv_lua_define_handle(L, &spans_handle, NULL);
     nerv_lua_define_handle(L, &jobs_handle, NULL);
     nerv_lua_set_functions(L, functions);

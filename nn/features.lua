@@ -1,4 +1,5 @@
 ---Audio, and Kaldi's filterbank and MFCC features. docs/features.md lists the options.
+local Window = require("nerv.stream.window")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
@@ -22,6 +23,9 @@ local core = require("nerv.core")
 ---@class nerv.Features
 ---@field options table<string, any> all of them, from which an equal Features can be made
 ---@field tables any the C struct, which a loader's threads may share
+---@field length integer a frame's samples
+---@field shift integer those from one frame to the next
+---@field first_start integer the one at which frame 0 starts
 ---@field private ncol integer
 ---@overload fun(options?: table<string, any>): nerv.Features
 local Features = class("nerv.Features")
@@ -55,7 +59,7 @@ function Features:__init(options)
     for name, value in pairs(options) do
         self.options[name] = value
     end
-    self.tables, self.ncol = core.Features(self.options)
+    self.tables, self.ncol, self.length, self.shift, self.first_start = core.Features(self.options)
 end
 
 ---@return integer
@@ -68,6 +72,18 @@ end
 ---@return nerv.Matrix frames on the same device
 function Features:compute(samples, seed)
     return (self.tables:compute(samples, nil, seed))
+end
+
+---A stage that takes an utterance's samples in pieces, each a host row, and gives the frames of the whole.
+---@param number? integer the utterance's place in its list, from 0, on which its dither depends
+---@return nerv.Stage
+function Features:stage(number)
+    -- Mirroring at the end may reach a little further back than a frame does.
+    local reach = { left = self.shift - self.first_start, right = self.first_start + self.length - 1 }
+    reach.stride, reach.along = self.shift, "cols"
+    return Window(reach, self.ncol, function(samples, skipped)
+        return self.tables:compute_part(samples, skipped, nil, number)
+    end)
 end
 
 ---Computes utterances that lie end to end; on a GPU, all in one kernel.

@@ -162,7 +162,7 @@
 ---@field sparse_product fun(a: nerv.SparseMatrix, b: nerv.SparseMatrix): nerv.SparseMatrix
 ---@field mul_sparse fun(c: nerv.Matrix, a: nerv.SparseMatrix, b: nerv.Matrix, ...: number|"N"|"T"|nil)
 ---file.c
----@field file_kind fun(path: string): "directory"|"file"|nil
+---@field file_kind fun(path: string): "directory"|"file"|nil, boolean?
 ---@field make_directories fun(path: string)
 ---@field list_directory fun(path: string): string[]
 ---@field is_terminal fun(descriptor: integer): boolean
@@ -172,7 +172,8 @@
 ---@field parse_elements fun(m: nerv.Matrix, text: string, offset: integer): integer, string?
 ---features.c
 ---@field feature_defaults fun(type: string): table
----@field Features fun(options: table): any, integer
+---@field Features fun(options: table): any, integer, integer, integer, integer
+---@field open_audio fun(source: nerv.AudioSource, options?: table): any, number
 ---@field read_audio fun(source: nerv.AudioSource, options?: nerv.AudioOptions): nerv.Matrix, integer
 ---@field add_deltas fun(frames: nerv.Matrix, windows: integer[], htk?: boolean): nerv.Matrix
 ---@field accumulate_cmvn fun(frames: nerv.Matrix, stats: nerv.Matrix)

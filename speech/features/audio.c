@@ -175,53 +175,107 @@ static bool decode_channel(nerv_buffer *samples, SNDFILE *decoder, int channels,
     return true;
 }
 
-static bool decode(nerv_audio *audio, SNDFILE *decoder, const SF_INFO *info, const nerv_audio_source *source,
-                   int channel, nerv_error *err) {
-    double rate = info->samplerate, duration = (double)info->frames / rate;
+struct nerv_audio_reader {
+    char *name;
+    encoded_audio encoded;
+    SNDFILE *decoder;
+    SF_INFO info;
+    int channel;
+    int64_t position, end; /* in the file's own samples */
+    double rate;           /* of those that are handed out */
+    soxr_t resampler;      /* or NULL */
+};
+
+static bool find_segment(nerv_audio_reader *r, const nerv_audio_source *source, nerv_error *err) {
+    double rate = r->info.samplerate, duration = (double)r->info.frames / rate;
     double start = source->start, stop = source->stop <= 0 ? duration : source->stop;
     if (!(start >= 0 && start <= fmin(stop, duration) && stop <= duration + MAX_OVERSHOOT))
         return nerv_fail(err, "the segment from %g s to %g s does not lie within its %g s", start, stop, duration);
-    int64_t first = llround(start * rate), end = stop < duration ? llround(stop * rate) : info->frames;
-    if (first > 0 && sf_seek(decoder, first, SEEK_SET) != first)
-        return nerv_fail(err, "cannot seek to %g s: %s", start, sf_strerror(decoder));
+    r->position = llround(start * rate);
+    r->end = stop < duration ? llround(stop * rate) : r->info.frames;
+    return r->position == 0 || sf_seek(r->decoder, r->position, SEEK_SET) == r->position ||
+           nerv_fail(err, "cannot seek to %g s: %s", start, sf_strerror(r->decoder));
+}
 
-    nerv_buffer samples = {0};
-    bool ok = decode_channel(&samples, decoder, info->channels, channel, end - first, err);
-    *audio = (nerv_audio){(float *)samples.data, samples.size / (int64_t)sizeof(float), rate};
-    bool length_known = info->frames != SF_COUNT_MAX; /* a streamed FLAC file does not give it */
-    if (ok && length_known && first + audio->count < end)
-        return fail_few_samples(first + audio->count, info->frames, err);
+static bool choose_rate(nerv_audio_reader *r, double rate, nerv_error *err) {
+    soxr_error_t failure = NULL;
+    r->rate = rate == 0 ? r->info.samplerate : rate;
+    if (r->rate != r->info.samplerate)
+        r->resampler = soxr_create(r->info.samplerate, rate, 1, &failure, NULL, NULL, NULL);
+    return !failure || nerv_fail(err, "cannot resample: %s", failure);
+}
+
+bool nerv_audio_open(nerv_audio_reader **reader, const nerv_audio_source *source, const nerv_audio_options *options,
+                     nerv_error *err) {
+    nerv_audio_reader *r = *reader = calloc(1, sizeof *r);
+    if (r) *r = (nerv_audio_reader){.name = strdup(source->name), .channel = (int)nerv_max(options->channel, 0)};
+    if (!r || !r->name) return nerv_fail(err, "%s: out of memory for reading it", source->name);
+    return (open_encoded(&r->encoded, source, err) && open_decoder(&r->decoder, &r->info, &r->encoded, err) &&
+            check_format(&r->info, options, err) && check_length(&r->encoded, &r->info, source, err) &&
+            find_segment(r, source, err) && choose_rate(r, options->sample_frequency, err)) ||
+           nerv_fail_at(err, "%s", source->name);
+}
+
+double nerv_audio_seconds_left(const nerv_audio_reader *r) {
+    return (double)(r->end - r->position) / r->info.samplerate;
+}
+
+static bool decode(nerv_buffer *samples, nerv_audio_reader *r, double seconds, nerv_error *err) {
+    bool all = seconds >= nerv_audio_seconds_left(r);
+    int64_t wanted = all ? r->end - r->position : (int64_t)ceil(seconds * r->info.samplerate);
+    if (!decode_channel(samples, r->decoder, r->info.channels, r->channel, wanted, err)) return false;
+    int64_t found = samples->size / (int64_t)sizeof(float);
+    r->position += found;
+    if (found == wanted) return true;
+    r->end = r->position;
+    bool length_known = r->info.frames != SF_COUNT_MAX; /* a streamed FLAC file does not give it */
+    return !length_known || fail_few_samples(r->position, r->info.frames, err);
+}
+
+/* Appends all that the resampler gives for `count` samples; NULL ones tell it that no more will come. */
+static bool run_resampler(nerv_buffer *out, nerv_audio_reader *r, const float *samples, size_t count, nerv_error *err) {
+    for (size_t taken, made = 1; count > 0 || made > 0; count -= taken, samples = samples ? samples + taken : NULL) {
+        size_t room = (size_t)((double)count * r->rate / r->info.samplerate) + DECODE_STEP;
+        if (!nerv_buffer_reserve(out, (int64_t)(room * sizeof(float)), err)) return false;
+        soxr_error_t failure = soxr_process(r->resampler, samples, count, &taken, out->data + out->size, room, &made);
+        if (failure) return nerv_fail(err, "cannot resample: %s", failure);
+        out->size += (int64_t)(made * sizeof(float));
+    }
+    return true;
+}
+
+static bool resample(nerv_buffer *samples, nerv_audio_reader *r, nerv_error *err) {
+    nerv_buffer in = *samples;
+    *samples = (nerv_buffer){0};
+    bool ok = (in.size == 0 || run_resampler(samples, r, (const float *)in.data, in.size / sizeof(float), err)) &&
+              (r->position < r->end || run_resampler(samples, r, NULL, 0, err));
+    nerv_buffer_free(&in);
     return ok;
 }
 
-static bool resample(nerv_audio *audio, double rate, nerv_error *err) {
-    if (rate == 0 || rate == audio->rate) return true;
-    size_t room = (size_t)ceil((double)audio->count * rate / audio->rate), count = 0;
-    float *samples = malloc((room + 1) * sizeof *samples);
-    if (!samples) return nerv_fail(err, "out of memory for %zu samples", room);
-    soxr_error_t failure = audio->count == 0 ? NULL
-                                             : soxr_oneshot(audio->rate, rate, 1, audio->samples, audio->count, NULL,
-                                                            samples, room, &count, NULL, NULL, NULL);
-    free(audio->samples);
-    *audio = (nerv_audio){samples, (int64_t)count, rate};
-    return !failure || nerv_fail(err, "cannot resample: %s", failure);
+bool nerv_audio_next(nerv_audio *audio, nerv_audio_reader *r, double seconds, nerv_error *err) {
+    nerv_buffer samples = {0};
+    bool ok = decode(&samples, r, seconds, err) && (!r->resampler || resample(&samples, r, err));
+    if (!ok) nerv_buffer_free(&samples);
+    *audio = (nerv_audio){(float *)samples.data, samples.size / (int64_t)sizeof(float), r->rate};
+    return ok || nerv_fail_at(err, "%s", r->name);
+}
+
+void nerv_audio_close(nerv_audio_reader *r) {
+    if (!r) return;
+    if (r->resampler) soxr_delete(r->resampler);
+    if (r->decoder) sf_close(r->decoder);
+    nerv_input_close(&r->encoded.input);
+    nerv_buffer_free(&r->encoded.head);
+    free(r->name);
+    free(r);
 }
 
 bool nerv_read_audio(nerv_audio *audio, const nerv_audio_source *source, const nerv_audio_options *options,
                      nerv_error *err) {
     *audio = (nerv_audio){0};
-    encoded_audio encoded = {0};
-    SNDFILE *decoder = NULL;
-    SF_INFO info = {0};
-    bool ok = open_encoded(&encoded, source, err) && open_decoder(&decoder, &info, &encoded, err) &&
-              check_format(&info, options, err) && check_length(&encoded, &info, source, err) &&
-              decode(audio, decoder, &info, source, (int)nerv_max(options->channel, 0), err) &&
-              resample(audio, options->sample_frequency, err);
-    if (decoder) sf_close(decoder);
-    nerv_input_close(&encoded.input);
-    nerv_buffer_free(&encoded.head);
-    if (ok) return true;
-    free(audio->samples);
-    *audio = (nerv_audio){0};
-    return nerv_fail_at(err, "%s", source->name);
+    nerv_audio_reader *reader;
+    bool ok = nerv_audio_open(&reader, source, options, err) && nerv_audio_next(audio, reader, INFINITY, err);
+    nerv_audio_close(reader);
+    return ok;
 }

@@ -28,6 +28,20 @@ typedef struct {
 bool nerv_read_audio(nerv_audio *audio, const nerv_audio_source *source, const nerv_audio_options *options,
                      nerv_error *err);
 
+/* The same a piece at a time. A plain file is read as it is needed; any other source is held whole, still encoded. */
+typedef struct nerv_audio_reader nerv_audio_reader;
+
+/* nerv_audio_close, which takes NULL too, is due whether or not this succeeds. */
+bool nerv_audio_open(nerv_audio_reader **reader, const nerv_audio_source *source, const nerv_audio_options *options,
+                     nerv_error *err);
+void nerv_audio_close(nerv_audio_reader *reader);
+
+/* 0 once all has been read, and huge while a file's length is not known. */
+double nerv_audio_seconds_left(const nerv_audio_reader *reader);
+
+/* Reads about so many seconds, or all that is left. */
+bool nerv_audio_next(nerv_audio *audio, nerv_audio_reader *reader, double seconds, nerv_error *err);
+
 /* Appends the one WAV file that comes next in an archive. */
 bool nerv_read_riff(nerv_buffer *bytes, nerv_input *in, nerv_error *err);
 

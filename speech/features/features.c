@@ -19,7 +19,7 @@ typedef int32_t lane_integers __attribute__((vector_size(sizeof(nerv_lanes))));
 
 typedef struct {
     const float *samples;
-    int64_t sample_count, frame_count;
+    int64_t sample_count, frame_count, skipped_frames;
     uint64_t key;
 } utterance;
 
@@ -111,7 +111,7 @@ NERV_SIMD_TARGETS static void compute_group(float *frames, const nerv_features *
     nerv_lanes *columns = mel + o->num_mel_bins, energy = {0};
 
     load_frames(signal, f, u, first_frame);
-    if (o->dither != 0) add_dither(signal, f, u->key, first_frame);
+    if (o->dither != 0) add_dither(signal, f, u->key, u->skipped_frames + first_frame);
     if (o->remove_dc_offset) remove_mean(signal, f->frame_length);
     if (o->use_energy && o->raw_energy) log_energy(&energy, signal, f);
     shape_frames(signal, f);
@@ -127,9 +127,9 @@ NERV_SIMD_TARGETS static void compute_group(float *frames, const nerv_features *
             frames[(first_frame + lane) * f->dim + column] = columns[column][lane];
 }
 
-bool nerv_compute_features(float *frames, const nerv_features *f, const float *samples, int64_t sample_count,
-                           uint64_t key, int threads, nerv_error *err) {
-    utterance u = {samples, sample_count, nerv_frame_count(f, sample_count), key};
+bool nerv_compute_part(float *frames, const nerv_features *f, const float *samples, int64_t sample_count,
+                       int64_t skipped, uint64_t key, int threads, nerv_error *err) {
+    utterance u = {samples, sample_count, nerv_frame_count(f, sample_count), skipped, key};
     int64_t groups = nerv_ceil_div(u.frame_count, LANES), size = workspace_size(f);
     threads = (int)nerv_max(1, nerv_min(threads, groups / GROUPS_PER_THREAD));
     nerv_lanes *workspaces = aligned_alloc(sizeof(nerv_lanes), threads * size * sizeof(nerv_lanes));
@@ -139,6 +139,11 @@ bool nerv_compute_features(float *frames, const nerv_features *f, const float *s
         compute_group(frames, f, &u, group * LANES, workspaces + omp_get_thread_num() * size);
     free(workspaces);
     return true;
+}
+
+bool nerv_compute_features(float *frames, const nerv_features *f, const float *samples, int64_t sample_count,
+                           uint64_t key, int threads, nerv_error *err) {
+    return nerv_compute_part(frames, f, samples, sample_count, 0, key, threads, err);
 }
 
 static bool run_job(nerv_feature_job *job, const nerv_features *f, int threads, nerv_error *err) {

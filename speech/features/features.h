@@ -45,6 +45,10 @@ int64_t nerv_frame_count(const nerv_features *features, int64_t sample_count);
 bool nerv_compute_features(float *frames, const nerv_features *features, const float *samples, int64_t sample_count,
                            uint64_t key, int threads, nerv_error *err);
 
+/* The same for a part of an utterance that starts `skipped` frame shifts into it, with the dither of the whole. */
+bool nerv_compute_part(float *frames, const nerv_features *features, const float *samples, int64_t sample_count,
+                       int64_t skipped, uint64_t key, int threads, nerv_error *err);
+
 /* Utterances end to end. */
 typedef struct {
     const void *samples; /* floats on the device of the frames or, if `pcm`, int16_t on the host */
