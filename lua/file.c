@@ -24,12 +24,13 @@ static const nerv_matrix *on_host(lua_State *L, const nerv_matrix *m, nerv_type 
 
 /* ---- Paths ---- */
 
-/* file_kind(path): "directory", "file" for anything else that exists, or nil. */
+/* file_kind(path): "directory", "file" for anything else that exists, or nil; and whether it is a regular file. */
 static int l_file_kind(lua_State *L) {
     struct stat status;
     if (stat(path_argument(L), &status) != 0) return 0;
     lua_pushstring(L, S_ISDIR(status.st_mode) ? "directory" : "file");
-    return 1;
+    lua_pushboolean(L, S_ISREG(status.st_mode));
+    return 2;
 }
 
 static int l_make_directories(lua_State *L) {

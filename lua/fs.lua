@@ -33,6 +33,13 @@ function fs.is_directory(path)
     return core.file_kind(path) == "directory"
 end
 
+---Whether it is one that can be read twice, unlike a pipe or a device.
+---@param path string
+---@return boolean
+function fs.is_regular(path)
+    return select(2, core.file_kind(path)) == true
+end
+
 ---@param directory string
 ---@return string[] names sorted, without "." and ".."
 function fs.list(directory)

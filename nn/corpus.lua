@@ -214,12 +214,31 @@ function Corpus:complete_segments()
     end
 end
 
+---A corpus that can be moved as a whole has paths from its own top. Without a root, that is looked for if the
+---current directory lacks the first recording.
+---@param recordings nerv.List
+---@param directory string that holds the list
+---@return string? root
+local function own_root(recordings, directory)
+    local first = recordings:count() > 0 and recordings:at(1) or "/"
+    for _, root in ipairs((first:find("^/") or fs.exists(first)) and {} or { directory, directory .. "/.." }) do
+        if fs.is_regular(root .. "/" .. first) then
+            return root
+        end
+    end
+end
+
 ---@param name "wav.scp"|"segments"|"text"|"utt2spk"|"utt2dur"
 ---@return nerv.List? list nil if there is no such file
 function Corpus:list(name)
     if self.lists[name] == nil then
         local path = self.name .. "/" .. name
         self.lists[name] = fs.exists(path) and List(path, FORMATS[name], self.options)
+        local root = name == "wav.scp" and self.lists[name] and not self.options.root
+        root = root and own_root(self.lists[name] --[[@as nerv.List]], self.name)
+        if root then
+            self.lists[name] = List(path, FORMATS[name], { allow_pipes = self.options.allow_pipes, root = root })
+        end
     end
     return self.lists[name] or nil
 end
