@@ -1,5 +1,6 @@
 ---`nerv info`: the devices and libraries, or a model's layers.
 local Model = require("nerv.model")
+local Stream = require("nerv.stream")
 local core = require("nerv.core")
 local device = require("nerv.device")
 local graphs = require("nerv.plan.graph")
@@ -43,6 +44,18 @@ local function describe_input(model)
     return ("features: %s, %d frames to each side"):format(table.concat(stages, ", "), model:context())
 end
 
+---@param decoder nerv.Decoder
+---@return string
+local function describe_decoder(decoder)
+    local parts, lexicon, lm = { decoder.tokens.unit }, decoder.lexicon, decoder.lm
+    parts[#parts + 1] = lexicon and ("a lexicon of %d words"):format(#lexicon.words)
+    parts[#parts + 1] = lm and ("a %d-gram model of %d words"):format(lm.order, #lm.words)
+    parts[#parts + 1] = lm and "lm_weight " .. decoder.lm_weight
+    parts[#parts + 1] = decoder.greedy and "greedy"
+        or ("word_bonus %s, beam %d"):format(decoder.word_bonus, decoder.beam)
+    return "decoder: " .. table.concat(parts, ", ")
+end
+
 ---@param path string
 local function describe_model(path)
     if not core.compute_is_open() then
@@ -66,6 +79,11 @@ local function describe_model(path)
         local shown = math.min(#model.tokens, 20)
         local more = shown < #model.tokens and " ..." or ""
         print(("%d tokens: %s%s"):format(#model.tokens, table.concat(model.tokens, " ", 1, shown), more))
+    end
+    if model.decoder then
+        local obstacle = Stream.obstacle(model)
+        print(describe_decoder(model.decoder))
+        print(obstacle and "it cannot stream: " .. obstacle or "it can stream")
     end
 end
 

@@ -8,6 +8,7 @@ local COMMANDS = {
     { "train", "CONFIG.lua [key=value]...", "train a model" },
     { "check", "CONFIG.lua [key=value]...", "list the faults of a config's data" },
     { "decode", "MODEL DATA_DIR|AUDIO...", "print the words in recordings" },
+    { "align", "MODEL DATA_DIR", "print the times of a transcript's words, as CTM" },
     { "forward", "MODEL RSPEC WSPEC", "write posteriors or log-likelihoods, with Kaldi's options" },
     { "score", "[--mode=M] REF HYP", "print the word error rate" },
     { "feats", "fbank|mfcc WAV_RSPEC WSPEC", "compute features, with Kaldi's options" },

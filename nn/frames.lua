@@ -38,23 +38,24 @@ function Frames:__init(features, offsets, context)
     end
 end
 
----An iterator that writes each batch into the step's input and gives its rows. The last one may be short.
+---An iterator that writes each batch into the step's input and gives its size. The last one may be short.
 ---@param step nerv.Step
----@return fun(): integer?
-function Frames:batches(step)
-    local size, done = step.plan.capacity, 0
-    local like = step:inputs(size)[1]
-    local Int = matrix.class(like.place, "int")
-    self.features = matrix.as(self.features, getmetatable(like))
-    self.bounds, self.order = matrix.as(self.bounds, Int), matrix.as(self.order, Int)
+---@param lengths? integer[] of the utterances, if they are all to be one packed batch
+---@return fun(): nerv.BatchSize?
+function Frames:batches(step, lengths)
+    local done = 0
     return function()
-        local rows = math.min(size, self.count - done)
+        local rows = math.min(step.plan.capacity, self.count - done)
         if rows == 0 then
             return nil
         end
-        step:inputs(rows)[1]:gather_rows(self.features, self.order:cols(done, done + rows), self.context, self.bounds)
+        local input = step:inputs(lengths or rows)[1]
+        local Int = matrix.class(input.place, "int")
+        self.features = matrix.as(self.features, getmetatable(input))
+        self.bounds, self.order = matrix.as(self.bounds, Int), matrix.as(self.order, Int)
+        input:gather_rows(self.features, self.order:cols(done, done + rows), self.context, self.bounds)
         done = done + rows
-        return rows
+        return lengths or rows
     end
 end
 

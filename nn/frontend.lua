@@ -1,6 +1,7 @@
 ---What lies between audio and a network's input, in the order of Kaldi's recipes: features, CMVN by speaker or
 ---utterance, deltas, a global shift and scale, and frames of context.
 local Features = require("nerv.features")
+local Window = require("nerv.stream.window")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local matrix = require("nerv.matrix")
@@ -26,6 +27,8 @@ local transforms = require("nerv.transforms")
 ---@field scale nerv.Matrix host 1 x frame_dim
 ---@overload fun(options: nerv.FrontendOptions): nerv.Frontend
 local Frontend = class("nerv.Frontend")
+
+Frontend.USUAL_PERIOD = 0.01
 
 local OPTIONS = { features = true, dim = true, deltas = true, cmvn = true, norm_vars = true, context = true }
 local MAX_CONTEXT, MAX_DELTA_ORDER, MAX_DELTA_WINDOW, VARIANCE_FLOOR = 1000, 4, 100, 1e-10
@@ -103,22 +106,50 @@ function Frontend:normalize(frames)
     frames:scale_rows_by_row(matrix.as(self.scale, getmetatable(frames)))
 end
 
----Takes one utterance through every stage but the context.
----@param frames nerv.Matrix its features, an MMatrixFloat, which is left as it is
----@param speaker_stats? nerv.Matrix nerv.cmvn_stats of its speaker's features; by default it is the speaker's only one
----@return nerv.Matrix prepared host, frames x frame_dim
-function Frontend:prepare(frames, speaker_stats)
+---@private
+---@param frames nerv.Matrix
+---@param stats? nerv.Matrix by default those of `frames`
+---@return nerv.Matrix
+function Frontend:apply(frames, stats)
     if matrix.check(frames, "the features"):nrow() == 0 then
         return matrix.class("host", "float")(0, self.frame_dim)
     end
     check.that(frames:ncol() == self.raw_dim, frames:ncol(), "the width of the features", tostring(self.raw_dim))
     local prepared = frames:clone()
-    if self.cmvn == "speaker" or self.cmvn == "utterance" then
-        transforms.apply_cmvn(prepared, self.cmvn == "speaker" and speaker_stats or nil, self.norm_vars)
+    if self:needs_stats() then
+        transforms.apply_cmvn(prepared, stats, self.norm_vars)
     end
     prepared = self.deltas and transforms.add_deltas(prepared, self.deltas) or prepared
     self:normalize(prepared)
     return prepared
+end
+
+---Takes one utterance through every stage but the context.
+---@param frames nerv.Matrix its features, an MMatrixFloat, which is left as it is
+---@param speaker_stats? nerv.Matrix nerv.cmvn_stats of its speaker's features; by default it is the speaker's only one
+---@return nerv.Matrix prepared host, frames x frame_dim
+function Frontend:prepare(frames, speaker_stats)
+    return self:apply(frames, self.cmvn == "speaker" and speaker_stats or nil)
+end
+
+---@return boolean
+function Frontend:needs_stats()
+    return self.cmvn == "speaker" or self.cmvn == "utterance"
+end
+
+---`prepare` for an utterance that comes in pieces.
+---@param stats? nerv.Matrix for CMVN by speaker or utterance
+---@return nerv.Stage
+function Frontend:stage(stats)
+    local reach = self.deltas and self.deltas.order * self.deltas.window or 0
+    return Window({ left = reach, right = reach, stride = 1 }, self.frame_dim, function(frames)
+        return self:apply(frames, stats)
+    end)
+end
+
+---@return number seconds from one frame to the next; Kaldi's default for features from archives
+function Frontend:period()
+    return self.features and self.features.shift / self.features.options.sample_frequency or Frontend.USUAL_PERIOD
 end
 
 return Frontend

@@ -1,125 +1,235 @@
 ---A model's forward pass over a stream of utterances, in batches that run across them and in bounded memory.
 local Frames = require("nerv.frames")
+local Shape = require("nerv.plan.shape")
 local Step = require("nerv.step")
+local Window = require("nerv.stream.window")
 local chain = require("nerv.model.chain")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
+local graphs = require("nerv.plan.graph")
 local matrix = require("nerv.matrix")
+local pieces = require("nerv.stream.pieces")
+local streaming = require("nerv.stream.network")
 
----Keys, each with an MMatrixFloat.
----@alias nerv.Utterances fun(): string?, nerv.Matrix
+---Keys, each with an MMatrixFloat or a nerv.LongUtterance.
+---@alias nerv.Utterances fun(): string?, any
 
-local HOST_BATCH, GPU_BATCH = 512, 4096
+---Changes each batch of outputs in place, on the device.
+---@alias nerv.Finisher fun(y: nerv.Matrix)
+
+---The frames in a batch: of separate frames, and of whole utterances.
+local BATCH = { host = { frames = 512, packed = 4096 }, gpu = { frames = 4096, packed = 16384 } }
 
 ---Utterances are gathered until they fill this many batches, or their outputs this many elements.
 local BATCHES_PER_GROUP, ELEMENTS_PER_GROUP = 16, 2 ^ 23
 
+local Float = matrix.class("host", "float")
+
 ---@class nerv.Inference
 ---@field logits boolean whether the output still lacks its softmax
 ---@field outputs integer its width
+---@field stride number input frames for each of its rows; math.huge if it has one for each utterance
+---@field obstacle? string why the network has to see utterances whole
+---@field private reach? nerv.NetworkReach
 ---@field private context integer
 ---@field private frame_dim integer
----@field private splicer? nerv.DAGLayer a transform that has to see each utterance whole
+---@field private packed boolean whether batches hold whole utterances
+---@field private batch_size integer
+---@field private network nerv.Layer
 ---@field private step nerv.Step
 ---@overload fun(model: nerv.Model): nerv.Inference
 local Inference = class("nerv.Inference")
-
----@param layers nerv.Layer[]
----@return boolean
-local function has_splice(layers)
-    for _, layer in ipairs(layers) do
-        if class.is_type(layer, "nerv.model.Splice") then
-            return true
-        end
-    end
-    return false
-end
 
 ---@param model nerv.Model
 function Inference:__init(model)
     check.that(class.is_type(model, "nerv.Model"), model, "Inference: the argument", "a nerv.Model")
     local body, logits = model:body()
     local layers = { model:rearrangement() }
+    layers[#layers + 1] = model.transform
+    layers[#layers + 1] = body
+    self.network = chain.join("inference", body.gconf, layers)
     self.logits, self.outputs = logits, body.dim_out[1]
     self.context, self.frame_dim = model:context(), model:frame_dim()
-    if has_splice(chain.layers(body)) or has_splice(chain.layers(model.transform)) and self.context > 0 then
-        check.fail("the model has a Splice that would see parts of utterances; it needs to be in the transform, alone")
-    elseif has_splice(chain.layers(model.transform)) then
-        self.splicer = chain.join("splicer", body.gconf, { model.transform })
-    else
-        layers[#layers + 1] = model.transform
-    end
-    layers[#layers + 1] = body
-    local batch_size = core.device_info("compute").is_gpu and GPU_BATCH or HOST_BATCH
-    self.step = Step(chain.join("inference", body.gconf, layers), "evaluate", batch_size)
+    self.stride = graphs.flatten(self.network).outputs[1].stride or 1
+    self.reach, self.obstacle = streaming.reach(self.network)
+    local reach = self.reach
+    self.packed = not reach or reach.carries or reach.left + reach.right > 0 or reach.stride > 1
+    local sizes = core.device_info("compute").is_gpu and BATCH.gpu or BATCH.host
+    self.batch_size = self.packed and sizes.packed or sizes.frames
+    self.step = Step(self.network, "evaluate", self.batch_size)
 end
+
+-- ---- Batches ----
+
+---@private
+---@param size nerv.BatchSize
+---@param finish? nerv.Finisher
+---@return nerv.Matrix outputs on the device, until the next step
+function Inference:run_step(size, finish)
+    self.step:run(size)
+    local y = self.step:outputs(size)[1]
+    if finish then
+        finish(y)
+    end
+    return y
+end
+
+---@private
+---@param parts nerv.Matrix[] none of them empty
+---@param finish? nerv.Finisher
+---@return nerv.Matrix[] outputs on the host
+function Inference:run_together(parts, finish)
+    local lengths, offsets, results = {}, { 0 }, {}
+    for i, part in ipairs(parts) do
+        lengths[i], offsets[i + 1] = part:nrow(), offsets[i] + part:nrow()
+    end
+    local frames, done = Frames(matrix.concat(parts), offsets, self.context), 0
+    local outputs = matrix.blank(Float, Shape.measure(lengths, self.stride), self.outputs)
+    if self.packed and frames.count > self.step.plan.capacity then
+        self.step = Step(self.network, "evaluate", math.ceil(1.25 * frames.count))
+    end
+    for size in frames:batches(self.step, self.packed and lengths or nil) do
+        local y = self:run_step(size, finish)
+        outputs:rows(done, done + y:nrow()):convert(y)
+        done = done + y:nrow()
+    end
+    for i = #parts, 1, -1 do
+        local first = done - Shape.length_at(lengths[i], self.stride)
+        results[i], done = outputs:rows(first, done), first
+    end
+    return results
+end
+
+---Packed batches take utterances of like length, since the longest sets a recurrent layer's pace.
+---@private
+---@param group {frames: nerv.Matrix, place: integer, output?: nerv.Matrix}[] each of them gets its output
+---@param finish? nerv.Finisher
+function Inference:run_group(group, finish)
+    local order = {}
+    for _, entry in ipairs(group) do
+        entry.output = entry.frames:nrow() == 0 and Float(0, self.outputs) or nil
+        order[#order + 1] = not entry.output and entry or nil
+    end
+    table.sort(order, function(a, b)
+        local longer = self.packed and a.frames:nrow() - b.frames:nrow() or 0
+        return longer > 0 or longer == 0 and a.place < b.place
+    end)
+    local room, first = self.packed and self.batch_size or math.huge, 1
+    while order[first] do
+        local parts, total = {}, 0
+        repeat
+            parts[#parts + 1] = order[first + #parts].frames
+            total = total + parts[#parts]:nrow()
+            local following = order[first + #parts]
+        until not following or total + following.frames:nrow() > room
+        for i, output in ipairs(self:run_together(parts, finish)) do
+            order[first + i - 1].output = output
+        end
+        first = first + #parts
+    end
+end
+
+-- ---- Pieces ----
+
+---A network that carries state cannot go over any frame twice, so its layers each keep their own context.
+---@private
+---@param finish? nerv.Finisher
+---@return nerv.Stage
+function Inference:carrying_stage(finish)
+    local real, width = self.step.plan.real, self.network.dim_in[1]
+    local layers = streaming.layer_by_layer(self.network, real)
+    local splice = Window({ left = self.context, right = self.context, stride = 1 }, width, function(frames)
+        local spliced = matrix.blank(real, frames:nrow(), width)
+        spliced:expand_frm(frames, self.context)
+        return spliced
+    end)
+    return function(piece, last)
+        local y = layers(splice(matrix.as(piece, real), last), last)
+        if finish and y:nrow() > 0 then
+            finish(y)
+        end
+        return matrix.as(y, Float)
+    end
+end
+
+---A stage from one utterance's prepared frames to its outputs. Any number of them may be in use at once.
+---@param finish? nerv.Finisher
+---@return nerv.Stage
+function Inference:stage(finish)
+    local reach = self.reach or check.fail("the network cannot stream: %s", self.obstacle)
+    local spliced = { left = reach.left + self.context, right = reach.right + self.context, stride = reach.stride }
+    local stage = reach.carries and self:carrying_stage(finish)
+        or Window(spliced, self.outputs, function(frames)
+            return self:run_together({ frames }, finish)[1]
+        end)
+    return function(piece, last)
+        local results = {}
+        for part, ends in pieces.of(piece, self.packed and self.batch_size / 2 or nil) do -- leaves room for context
+            results[#results + 1] = stage(part, last and ends)
+        end
+        return matrix.concat(results)
+    end
+end
+
+-- ---- Streams of utterances ----
 
 ---@private
 ---@param key string
----@param frames nerv.Matrix not empty
----@return nerv.Matrix
+---@param frames any
+---@return nerv.Matrix? frames nil if the utterance is to go through in pieces
 function Inference:admit(key, frames)
-    if frames:ncol() ~= self.frame_dim then
+    if type(frames) == "function" then
+        return not self.reach and pieces.join(frames()) or nil
+    elseif matrix.check(frames, "an utterance"):nrow() > 0 and frames:ncol() ~= self.frame_dim then
         check.fail('utterance "%s" has %d columns; the model needs %d', key, frames:ncol(), self.frame_dim)
-    elseif not self.splicer then
-        return frames
     end
-    local real = self.step.plan.real
-    local spliced = matrix.blank(real, frames:nrow(), self.splicer.dim_out[1])
-    self.splicer:propagate({ matrix.as(frames, real) }, { spliced }, { training = false })
-    return spliced
+    return not (self.packed and self.reach and frames:nrow() > self.batch_size) and frames or nil
 end
 
----@private
----@param parts nerv.Matrix[]
----@param offsets integer[]
----@param finish? fun(y: nerv.Matrix)
----@return nerv.Matrix outputs host, end to end
-function Inference:run(parts, offsets, finish)
-    local step, done = self.step, 0
-    local outputs = matrix.blank(matrix.class("host", "float"), offsets[#offsets], self.outputs)
-    if #parts == 0 then
-        return outputs
-    end
-    for rows in Frames(matrix.concat(parts), offsets, self.context):batches(step) do
-        step:run(rows)
-        local y = step:outputs(rows)[1]
-        if finish then
-            finish(y)
+---As `each`, but a long utterance's outputs are not held whole. They have to be read before the next key.
+---@param utterances nerv.Utterances
+---@param finish? nerv.Finisher
+---@return fun(): string?, nerv.Pieces
+function Inference:each_in_pieces(utterances, finish)
+    local size = self.batch_size
+    local enough = math.max(size, math.min(size * BATCHES_PER_GROUP, ELEMENTS_PER_GROUP / self.outputs))
+    local group, given, long, ended = {}, 0, nil, false
+    local function refill()
+        local total = 0
+        group, given = {}, 0
+        while not (ended or long) and total < enough and #group < enough do
+            local key, utterance = utterances()
+            local frames = key and self:admit(key, utterance)
+            if frames then
+                group[#group + 1], total = { key = key, frames = frames, place = #group }, total + frames:nrow()
+            end
+            ended, long = not key, key and not frames and { key = key, utterance = utterance } or nil
         end
-        outputs:rows(done, done + rows):convert(y)
-        done = done + rows
+        self:run_group(group, finish)
     end
-    return outputs
+    return function()
+        if given == #group and not long then
+            refill()
+        end
+        if given < #group then
+            given = given + 1
+            return group[given].key, pieces.of(group[given].output)
+        end
+        local entry = long
+        long = nil
+        return entry and entry.key, entry and pieces.through(pieces.of(entry.utterance, size), self:stage(finish))
+    end
 end
 
 ---@param utterances nerv.Utterances as `Model:prepare` leaves them
----@param finish? fun(y: nerv.Matrix) changes each batch of outputs in place, on the device
----@return nerv.Utterances outputs
+---@param finish? nerv.Finisher
+---@return fun(): string?, nerv.Matrix outputs on the host
 function Inference:each(utterances, finish)
-    local capacity = self.step.plan.capacity
-    local enough = math.max(capacity, math.min(capacity * BATCHES_PER_GROUP, ELEMENTS_PER_GROUP / self.outputs))
-    local keys, offsets, outputs, given, ended = {}, {}, nil, 0, false
-    local function refill()
-        local parts = {}
-        keys, offsets, given = {}, { 0 }, 0
-        while not ended and offsets[#offsets] < enough and #keys < enough do
-            local key, frames = utterances()
-            ended = not key
-            if key then
-                keys[#keys + 1], offsets[#offsets + 1] = key, offsets[#offsets] + frames:nrow()
-                parts[#parts + 1] = frames:nrow() > 0 and self:admit(key, frames) or nil
-            end
-        end
-        outputs = self:run(parts, offsets, finish)
-    end
+    local source = self:each_in_pieces(utterances, finish)
     return function()
-        if given == #keys then
-            refill()
-        end
-        given = math.min(given + 1, #keys)
-        return keys[given], keys[given] and assert(outputs):rows(offsets[given], offsets[given + 1])
+        local key, outputs = source()
+        return key, key and pieces.join(outputs)
     end
 end
 

@@ -1,6 +1,7 @@
 ---A trained model, with all that turns audio into words, and its safetensors file (docs/models.md).
 local Frontend = require("nerv.frontend")
 local Inference = require("nerv.inference")
+local Stream = require("nerv.stream")
 local blueprint = require("nerv.blueprint")
 local chain = require("nerv.model.chain")
 local check = require("nerv.check")
@@ -9,16 +10,21 @@ local class = require("nerv.class")
 local htk = require("nerv.htk")
 local json = require("nerv.json")
 local kaldi = require("nerv.kaldi")
-local log = require("nerv.log")
 local matrix = require("nerv.matrix")
 local nnet1 = require("nerv.model.nnet1")
+local pieces = require("nerv.stream.pieces")
 local reorder = require("nerv.model.reorder")
 local safetensors = require("nerv.safetensors")
+local storage = require("nerv.decoder.storage")
 local utterances = require("nerv.utterances")
 
-local FORMAT_VERSION = 1
-local PARTS =
-    { network = true, transform = true, frontend = true, htk = true, tokens = true, counts = true, logits = true }
+---A file has the later version only if it holds a decoder, whose blank an older reader would take for a word.
+local PLAIN_VERSION, DECODER_VERSION = 1, 2
+
+local PARTS = {}
+for name in ("network transform frontend htk tokens decoder counts logits"):gmatch("%S+") do
+    PARTS[name] = true
+end
 
 ---What a nerv.TNetReader does to its files before the global transform.
 ---@class nerv.HtkInput
@@ -31,11 +37,12 @@ local PARTS =
 ---@field frontend? nerv.Frontend
 ---@field htk? nerv.HtkInput in place of a frontend
 ---@field tokens? string[] the word that each output stands for
+---@field decoder? nerv.Decoder for a CTC network; its symbols are then the tokens
 ---@field counts? nerv.Matrix host double 1 x outputs: each class's frames in training, from which priors come
 ---@field logits? boolean whether the network leaves out its softmax; by default, if there are tokens or counts
 
 ---@class nerv.Model: nerv.ModelParts
----@field private inference? nerv.Inference
+---@field private own_inference? nerv.Inference
 ---@overload fun(parts: nerv.ModelParts): nerv.Model
 local Model = class("nerv.Model")
 
@@ -45,9 +52,13 @@ function Model:__init(parts)
     check.known_keys(parts, PARTS, "Model")
     check.that(class.is_type(parts.network, "nerv.Layer"), parts.network, "Model: network", "a layer")
     self.network, self.transform, self.frontend = parts.network, parts.transform, parts.frontend
-    self.htk, self.tokens, self.logits = parts.htk, parts.tokens, parts.logits
+    self.htk, self.tokens, self.decoder, self.logits = parts.htk, parts.tokens, parts.decoder, parts.logits
+    if self.decoder ~= nil then
+        check.that(class.is_type(self.decoder, "nerv.Decoder"), self.decoder, "Model: decoder", "a nerv.Decoder")
+        self.tokens = self.decoder.tokens.symbols
+    end
     if self.logits == nil then
-        self.logits = (parts.tokens or parts.counts) ~= nil
+        self.logits = (self.tokens or parts.counts) ~= nil
     end
     if self.htk then
         check.that(type(self.htk.config) == "table", self.htk.config, "Model: htk.config", "a table")
@@ -111,6 +122,18 @@ function Model:body()
     return body, softmax or self.logits == true
 end
 
+---Its forward pass, which is made once.
+---@return nerv.Inference
+function Model:inference()
+    self.own_inference = self.own_inference or Inference(self)
+    return self.own_inference
+end
+
+---@return number seconds from one row of the output to the next
+function Model:period()
+    return (self.frontend and self.frontend:period() or Frontend.USUAL_PERIOD) * self:inference().stride
+end
+
 -- ---- Files ----
 
 ---@return table<string, nerv.Matrix> tensors
@@ -122,15 +145,17 @@ function Model:serialize()
         tensors["$frontend." .. name] = tensor
     end
     tensors["$counts"] = self.counts
+    local tokens = self.decoder and self.decoder.tokens.symbols or self.tokens
     return tensors,
         {
             format = "nerv",
-            version = tostring(FORMAT_VERSION),
+            version = tostring(self.decoder and DECODER_VERSION or PLAIN_VERSION),
             graph = json.encode(graph),
             frontend = self.frontend and json.encode(self.frontend:describe()),
             htk = self.htk and json.encode(self.htk),
             logits = tostring(self.logits),
-            tokens = self.tokens and json.encode(self.tokens),
+            tokens = tokens and json.encode(tokens),
+            decoder = self.decoder and json.encode(storage.save(self.decoder, tensors)),
         }
 end
 
@@ -166,7 +191,8 @@ local function deserialize(tensors, metadata)
     end
     check.that(metadata.format == "nerv", metadata.format, "its format", '"nerv"')
     local version = tonumber(metadata.version)
-    check.that(version == FORMAT_VERSION, version, "its format version", FORMAT_VERSION .. "; a later nerv may open it")
+    local known = version == PLAIN_VERSION or version == DECODER_VERSION
+    check.that(known, version, "its format version", "1 or 2; a later nerv may open it")
     local roots = blueprint.build(decode(metadata, "graph") or {}, tensors)
     local options = decode(metadata, "frontend")
     local frontend = options and Frontend(options)
@@ -177,6 +203,7 @@ local function deserialize(tensors, metadata)
     for i, token in ipairs(tokens or {}) do
         check.that(type(token) == "string", token, "token " .. i, "a string")
     end
+    local decoder = decode(metadata, "decoder")
     return Model({
         network = roots.network,
         transform = roots.transform,
@@ -184,6 +211,7 @@ local function deserialize(tensors, metadata)
         htk = decode(metadata, "htk"),
         logits = metadata.logits and metadata.logits == "true",
         tokens = tokens,
+        decoder = decoder and check.context("its decoder", storage.load, decoder, tokens, tensors),
         counts = tensors["$counts"],
     })
 end
@@ -202,14 +230,29 @@ end
 
 -- ---- Running ----
 
+---@param frontend nerv.Frontend
+---@param key string
+---@param utterance nerv.LongUtterance
+---@param stats? nerv.Matrix
+---@return nerv.LongUtterance
+local function prepare_long(frontend, key, utterance, stats)
+    return function()
+        stats = stats or frontend:needs_stats() and utterances.add_stats(key, utterance) or nil
+        return pieces.through(utterance(), frontend:stage(stats))
+    end
+end
+
 ---Takes each utterance's features through the stages that come before splicing.
----@param source fun(): string?, nerv.Matrix, integer? the last is an HTK file's kind
+---@param source fun(): string?, any, integer? as nerv.Utterances; the last is an HTK file's kind
 ---@param stats_of? fun(key: string): nerv.Matrix? the CMVN statistics of its speaker
 ---@return nerv.Utterances
 function Model:prepare(source, stats_of)
     local function prepare(key, frames, kind)
-        if self.frontend then
-            return self.frontend:prepare(frames, stats_of and stats_of(key))
+        local stats = stats_of and stats_of(key)
+        if self.frontend and type(frames) == "function" then
+            return prepare_long(self.frontend, key, frames, stats)
+        elseif self.frontend then
+            return self.frontend:prepare(frames, stats)
         end
         return self.htk and kind and htk.to_target_kind(frames, kind, self.htk.config) or frames
     end
@@ -219,46 +262,94 @@ function Model:prepare(source, stats_of)
     end
 end
 
----Each utterance's word: that with the highest log-posterior over all frames, or "" if there is no frame.
+---Each utterance's word: that with the highest log-posterior over all rows, or "" if there is no frame.
 ---@param prepared nerv.Utterances
 ---@return fun(): string?, string
 function Model:classify(prepared)
     if not self.tokens then
         check.fail("the model has no tokens, so it cannot give words; nerv forward writes its outputs for a decoder")
     end
-    self.inference = self.inference or Inference(self)
-    local outputs = self.inference:each(prepared, function(y)
+    local outputs = self:inference():each_in_pieces(prepared, function(y)
         y:log_softmax(y)
     end)
     return function()
-        local key, scores = outputs()
-        if not key or scores:nrow() == 0 then
-            return key, ""
+        local key, source = outputs()
+        if not key then
+            return nil, ""
         end
-        local _, best = scores:colsum():rowmax_idx()
-        return key, self.tokens[best:get_elem(0) + 1]
+        local sum
+        for scores in source do
+            if scores:nrow() > 0 then
+                sum = sum and sum + scores:colsum() or scores:colsum()
+            end
+        end
+        return key, sum and self.tokens[select(2, sum:rowmax_idx()):get_elem(0) + 1] or ""
     end
 end
 
----The word in each recording.
+---@return nerv.Decoder
+function Model:need_decoder()
+    return self.decoder or check.fail("the model has no decoder; one that was trained with CTC is needed")
+end
+
+---Each utterance's hypotheses, best first, with their times in seconds.
+---@param prepared nerv.Utterances
+---@param take? fun(key: string, words: nerv.Word[]) is given words as they become final, which hypotheses then lack
+---@return fun(): string?, nerv.Hypothesis[]
+function Model:transcribe(prepared, take)
+    local decoder, outputs = self:need_decoder(), self:inference():each_in_pieces(prepared)
+    return function()
+        local key, source = outputs()
+        if not key then
+            return nil, {}
+        end
+        local search = decoder:search(self:period())
+        for scores in source do
+            check.context(('utterance "%s"'):format(key), search.feed, search, scores)
+            if take then
+                take(key, search:take())
+            end
+        end
+        return key, (search:finish())
+    end
+end
+
+---Each utterance's forced alignment, or nil and the reason why there is none.
+---@param prepared nerv.Utterances
+---@param text_of fun(key: string): string?
+---@return fun(): string?, nerv.Hypothesis?, string?
+function Model:align(prepared, text_of)
+    local decoder, outputs = self:need_decoder(), self:inference():each(prepared)
+    return function()
+        local key, scores = outputs()
+        local text = key and text_of(key)
+        if not text then
+            return key, nil, "it has no transcript"
+        end
+        local aligned, alignment, why = pcall(decoder.align, decoder, scores, text, self:period())
+        if not aligned then
+            check.rethrow(alignment, ('utterance "%s"'):format(key))
+        end
+        return key, alignment, why
+    end
+end
+
+---The words in each recording.
 ---@param sources nerv.AudioSource[]
 ---@return string[]
 function Model:recognize(sources)
-    local features = self.frontend and self.frontend.features
-    if not features then
-        check.fail("the model has no feature options, so it cannot take audio")
-    elseif self:normalizes_by_speaker() then
-        log.warning("the model normalises by speaker; without a data directory, each recording is normalised alone")
+    local texts, prepared = {}, utterances.of_sources(self, sources)
+    for _, result in self.decoder and self:transcribe(prepared) or self:classify(prepared) do
+        texts[#texts + 1] = self.decoder and result[1].text or result
     end
-    local given, words = 0, {}
-    local function recordings()
-        given = given + 1
-        return sources[given] and tostring(given), sources[given]
-    end
-    for _, word in self:classify(self:prepare(utterances.compute(assert(features), recordings, {}))) do
-        words[#words + 1] = word
-    end
-    return words
+    return texts
+end
+
+---Starts on live audio.
+---@param options? nerv.StreamOptions
+---@return nerv.Stream
+function Model:stream(options)
+    return Stream(self, options)
 end
 
 return Model

@@ -2,11 +2,13 @@
 local Corpus = require("nerv.corpus")
 local List = require("nerv.list")
 local check = require("nerv.check")
+local core = require("nerv.core")
 local device = require("nerv.device")
 local fs = require("nerv.fs")
 local kaldi = require("nerv.kaldi")
 local log = require("nerv.log")
 local matrix = require("nerv.matrix")
+local pieces = require("nerv.stream.pieces")
 local transforms = require("nerv.transforms")
 
 local utterances = {}
@@ -15,6 +17,9 @@ local utterances = {}
 
 ---Enough work for each thread at a time, in little memory.
 local FRAMES_PER_THREAD, MOST_UTTERANCES = 10000, 1024
+
+---A recording of more seconds than the first is read in pieces of the second.
+local LONG_SECONDS, PIECE_SECONDS = 60, 20
 
 ---As coroutine.wrap, but an error keeps its message.
 ---@param produce function
@@ -55,19 +60,63 @@ function utterances.recordings(from, allow_pipes)
     return script:each(), specifier.flags.p
 end
 
+---Only a regular file can be looked at first, and then read again. Its faults are left for the reading to report.
+---@param features nerv.Features
+---@param source nerv.AudioSource
+---@return boolean
+local function is_long(features, source)
+    source = type(source) == "table" and source or { name = source }
+    local brief = source.stop and source.stop > 0 and source.stop - (source.start or 0) <= LONG_SECONDS
+    if brief or source.bytes or type(source.name) ~= "string" or not fs.is_regular(source.name) then
+        return false
+    end
+    local opened, reader, seconds = pcall(core.open_audio, source, features.options)
+    if opened then
+        reader:close()
+    end
+    return opened and seconds > LONG_SECONDS
+end
+
+---@param features nerv.Features
+---@param key string
+---@param source nerv.AudioSource
+---@param number integer
+---@return nerv.LongUtterance
+local function long_recording(features, key, source, number)
+    return function()
+        local reader, ended = core.open_audio(source, features.options), false
+        return pieces.through(function()
+            if not ended then
+                local read, samples, last = pcall(reader.read, reader, PIECE_SECONDS)
+                ended = last
+                return read and samples or check.rethrow(samples, ('utterance "%s"'):format(key)), last
+            end
+        end, features:stage(number))
+    end
+end
+
+---@class nerv.ComputeOptions
+---@field seed? integer
+---@field device? "cpu"|"cuda"
+---@field skip? fun(key: string, reason: string) without it, a recording that cannot be read is an error
+---@field in_pieces? boolean a long recording gives a nerv.LongUtterance, and no seconds
+
 ---Computes the recordings in batches, and gives each one's key, host frames and seconds in order.
 ---@param features nerv.Features
 ---@param recordings nerv.RecordingStream
----@param options {seed?: integer, device?: "cpu"|"cuda", skip?: fun(key: string, reason: string)} without `skip`, a
----recording that cannot be read is an error
----@return fun(): string?, nerv.Matrix, number
+---@param options nerv.ComputeOptions
+---@return fun(): string?, any, number
 function utterances.compute(features, recordings, options)
     local threads = device.info("host").threads
     local done, wanted = 0, threads
     return iterate(function()
         repeat
-            local keys, sources = {}, {}
+            local keys, sources, long = {}, {}, nil
             for key, source in recordings do
+                if options.in_pieces and is_long(features, source) then
+                    long = { key, long_recording(features, key, source, done + #keys) }
+                    break
+                end
                 keys[#keys + 1], sources[#sources + 1] = key, source
                 if #keys == wanted then
                     break
@@ -84,8 +133,13 @@ function utterances.compute(features, recordings, options)
                     check.fail('utterance "%s": %s', key, failures[i])
                 end
             end
-            local finished, fitting = #keys < wanted, math.floor(#keys * FRAMES_PER_THREAD / (packed:nrow() + 1))
-            done, wanted = done + #keys, math.min(threads * math.max(1, fitting), 2 * wanted, MOST_UTTERANCES)
+            if long then
+                coroutine.yield(unpack(long))
+            end
+            local finished = #keys < wanted and not long
+            local fitting = math.floor(#keys * FRAMES_PER_THREAD / (packed:nrow() + 1))
+            done = done + #keys + (long and 1 or 0)
+            wanted = math.min(threads * math.max(1, fitting), 2 * wanted, MOST_UTTERANCES)
         until finished
     end)
 end
@@ -104,7 +158,7 @@ end
 ---@param model nerv.Model
 ---@param from string
 ---@param options nerv.InputOptions
----@return fun(): string?, nerv.Matrix, integer? features with the kind of an HTK file
+---@return fun(): string?, any, integer? features with the kind of an HTK file
 local function raw_features(model, from, options)
     local features, audio = model.frontend and model.frontend.features, options.audio or from:find("wav%.scp$")
     if not kaldi.is_specifier(from) then
@@ -119,12 +173,25 @@ local function raw_features(model, from, options)
     if not features then
         check.fail("%s gives audio, but the model has no feature options; it needs an archive of features", from)
     end
-    local computed =
-        utterances.compute(assert(features), recordings, { skip = permissive and utterances.warn_skipped or nil })
+    local skip = permissive and utterances.warn_skipped or nil
+    local computed = utterances.compute(assert(features), recordings, { skip = skip, in_pieces = not skip })
     return function()
         local key, frames = computed()
         return key, frames
     end
+end
+
+---@param key string
+---@param utterance nerv.Matrix|nerv.LongUtterance
+---@param stats? nerv.Matrix
+---@return nerv.Matrix? stats nerv.cmvn_stats with the utterance's frames added, if it has any
+function utterances.add_stats(key, utterance, stats)
+    for frames in pieces.of(utterance) do
+        if frames:nrow() > 0 then
+            stats = check.context(('utterance "%s"'):format(key), transforms.cmvn_stats, frames, stats)
+        end
+    end
+    return stats
 end
 
 ---Reads all utterances once, for their speakers' statistics.
@@ -143,14 +210,30 @@ local function speaker_stats(model, from, options)
     end
     for key, frames in raw_features(model, from, options) do
         local speaker = speakers:get(key)
-        if frames:nrow() > 0 then
-            stats[speaker] =
-                check.context(('utterance "%s"'):format(key), transforms.cmvn_stats, frames, stats[speaker])
-        end
+        stats[speaker] = utterances.add_stats(key, frames, stats[speaker])
     end
     return function(key)
         return stats[speakers:get(key)]
     end
+end
+
+---A model's input from a list of recordings, whose keys are their places in it.
+---@param model nerv.Model
+---@param sources nerv.AudioSource[]
+---@return nerv.Utterances
+function utterances.of_sources(model, sources)
+    check.that(type(sources) == "table", sources, "the recordings", "a list of audio sources")
+    local features, given = model.frontend and model.frontend.features, 0
+    if not features then
+        check.fail("the model has no feature options, so it cannot take audio")
+    elseif model:normalizes_by_speaker() then
+        log.warning("the model normalises by speaker; without a data directory, each recording is normalised alone")
+    end
+    local function recordings()
+        given = given + 1
+        return sources[given] and tostring(given), sources[given]
+    end
+    return model:prepare(utterances.compute(assert(features), recordings, { in_pieces = true }))
 end
 
 ---A model's input. It comes from audio where the source has that and the model has feature options.

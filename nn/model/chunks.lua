@@ -60,6 +60,9 @@ function chunks.save(path, tensors, metadata)
         repo:add(id, param)
     end
     for id, tensor in pairs(tensors) do
+        if id:find("^%$decoder%.") then
+            check.fail("%s cannot hold a decoder's lexicon or language model; a .safetensors file is needed", path)
+        end
         add(id, tensor)
         types[id] = tensor.element_type ~= "float" and tensor.element_type or nil
     end

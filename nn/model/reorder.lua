@@ -7,11 +7,12 @@ local matrix = require("nerv.matrix")
 
 local MAX_OFFSET = 1000
 
----Row i is the rows i + offsets[k] side by side, where the edge rows repeat. Its input is one whole utterance.
+---Row i is the rows i + offsets[k] side by side, where an utterance's edge rows repeat.
 ---@class nerv.model.Splice: nerv.Layer
 ---@field offsets integer[]
 ---@overload fun(id: string, gconf: table, conf: table): nerv.model.Splice
 local Splice = class("nerv.model.Splice", "nerv.Layer")
+Splice.sequence = true
 
 ---@param id string
 ---@param gconf table
@@ -20,9 +21,12 @@ function Splice:__init(id, gconf, conf)
     Layer.__init(self, id, gconf, conf)
     self:check_dim_len(1, 1)
     self.offsets = self:check(type(conf.offsets) == "table", conf.offsets, "offsets", "a list")
+    self.left_context, self.right_context = 0, 0
     for _, offset in ipairs(self.offsets) do
         check.integer(offset, ('layer "%s": an offset'):format(id), -MAX_OFFSET)
         self:check(offset <= MAX_OFFSET, offset, "an offset", "at most " .. MAX_OFFSET)
+        self.left_context = math.max(self.left_context, -offset)
+        self.right_context = math.max(self.right_context, offset)
     end
     local width = #self.offsets * self.dim_in[1]
     self:check(self.dim_out[1] == width, self.dim_out[1], "dim_out[1]", width .. ", an input for each offset")
@@ -30,13 +34,18 @@ end
 
 ---@param input nerv.Matrix[]
 ---@param output nerv.Matrix[]
-function Splice:propagate(input, output)
+---@param batch? nerv.Batch
+function Splice:propagate(input, output, batch)
     local nrow, width = input[1]:nrow(), self.dim_in[1]
     local index = matrix.class("host", "int")(1, nrow)
     for k, offset in ipairs(self.offsets) do
-        index[0]:generate(function(row)
-            return math.max(0, math.min(row + offset, nrow - 1))
-        end)
+        local rows, first = index:pointer(), 0
+        for _, length in ipairs(batch and batch.lengths or { nrow }) do
+            for frame = 0, length - 1 do
+                rows[first + frame] = first + math.max(0, math.min(frame + offset, length - 1))
+            end
+            first = first + length
+        end
         output[1]:cols((k - 1) * width, k * width):gather_rows(input[1], index:to("cuda"))
     end
 end

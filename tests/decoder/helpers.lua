@@ -95,4 +95,53 @@ function helpers.all_labellings(scores)
     return found
 end
 
+-- A CTC model of characters with random weights, whose statistics are not those of a new network.
+function helpers.model(blocks, frontend_options, decoder_options)
+    nerv.seed(5)
+    local options = { features = { sample_frequency = 8000, num_mel_bins = 5 }, cmvn = "none" }
+    for name, value in pairs(frontend_options or {}) do
+        options[name] = value or nil
+    end
+    local frontend = nerv.Frontend(options)
+    frontend.shift:fill(frontend:needs_stats() and 0 or -20)
+    local network = nerv.network({}, frontend:dim(), { blocks, nerv.nn.affine(4, { deviation = 1 }) })
+    for _, param in ipairs(network:get_params():sorted()) do
+        if param.trans:nrow() == 1 then
+            param.trans:fill_uniform(0.2, 0.6)
+        end
+    end
+    local decoder = nerv.Decoder({ tokens = nerv.Tokens({ unit = "characters", transcripts = { "a b" } }) })
+    return nerv.Model({ network = network, frontend = frontend, decoder = decoder:with(decoder_options or {}) })
+end
+
+-- A strided TDNN with a bypass and uneven contexts.
+function helpers.tdnn()
+    local nn = nerv.nn
+    local bypassed = nn.residual({ nn.tdnn(8, { -3, 0, 3 }), nn.tanh() })
+    return { nn.tdnn(8), nn.relu(), nn.batch_norm(), nn.subsample(3), bypassed, nn.tdnn(8, { -2, -1, 0 }), nn.tanh() }
+end
+
+-- Noise whose loudness wanders, as a list of whole numbers.
+function helpers.samples(count, seed)
+    local random, samples, level = support.random(seed or 1), {}, 1
+    for i = 1, count do
+        level = i % 400 == 1 and random(300, 8000) or level
+        samples[i] = math.floor(random(-level, level))
+    end
+    return samples
+end
+
+-- The network's outputs for one utterance's features, without nerv.Inference.
+function helpers.alone(model, frames, stats)
+    local stride = model:inference().stride
+    local rows = frames:nrow() > 0 and math.max(1, math.ceil(frames:nrow() / stride)) or 0
+    local x = nerv.CuMatrixFloat(frames:nrow(), model.frontend:dim())
+    local y = nerv.CuMatrixFloat(rows, model.network.dim_out[1])
+    if rows > 0 then
+        x:expand_frm(model.frontend:prepare(frames, stats):to("cuda"), model:context())
+        model.network:propagate({ x }, { y }, { training = false })
+    end
+    return y
+end
+
 return helpers

@@ -1,0 +1,128 @@
+---What a network needs to see of an utterance at once, and the way of pieces through one that carries state.
+local Layer = require("nerv.layer")
+local Window = require("nerv.stream.window")
+local class = require("nerv.class")
+local graphs = require("nerv.plan.graph")
+local matrix = require("nerv.matrix")
+
+local streaming = {}
+
+---A layer's reach, in its own input's rows. One that carries state remembers its past by itself.
+---@param layer nerv.Layer
+---@return nerv.Reach? reach nil if it has not said
+local function reach_of(layer)
+    if not Layer.is_sequential(layer) then
+        return { left = 0, right = 0, stride = 1 }
+    end
+    local left, right = layer.left_context or layer.context, layer.right_context or layer.context
+    return left and right and { left = layer.state_width and 0 or left, right = right, stride = layer.stride or 1 }
+end
+
+---@param node nerv.Node
+---@return string? why its layer needs whole utterances
+local function obstacle(node)
+    local reach = reach_of(node.layer)
+    if node.output_stride == math.huge then
+        return "pools whole utterances"
+    elseif not reach then
+        return "works on sequences, and does not set left_context and right_context"
+    elseif reach.right == math.huge or node.layer.state_width and reach.right > 0 then
+        return "looks ahead to the end of the utterance, as a bidirectional layer does"
+    elseif reach.left == math.huge then
+        return "looks back without bound, and carries no state"
+    elseif (reach.left + reach.right > 0 or reach.stride > 1) and #node.inputs + #node.outputs > 2 then
+        return "has both context and several inputs or outputs"
+    end
+end
+
+---@class nerv.NetworkReach: nerv.Reach
+---@field carries boolean whether any layer carries state, so that `left` is not the whole past
+
+---@param network nerv.Layer with one input and one output
+---@return nerv.NetworkReach? reach in frames
+---@return string? why it cannot stream
+function streaming.reach(network)
+    local graph, carries = graphs.flatten(network), false
+    local reaches = { [graph.inputs[1]] = { left = 0, right = 0 } }
+    for _, node in ipairs(graph.nodes) do
+        local why = obstacle(node)
+        if why then
+            return nil, ('layer "%s" %s'):format(node.name, why)
+        end
+        local own, total = assert(reach_of(node.layer)), { left = 0, right = 0 }
+        for _, wire in ipairs(node.inputs) do
+            total.left = math.max(total.left, reaches[wire].left + own.left * node.stride)
+            total.right = math.max(total.right, reaches[wire].right + own.right * node.stride)
+        end
+        for _, wire in ipairs(node.outputs) do
+            reaches[wire] = total
+        end
+        carries = carries or node.layer.state_width ~= nil
+    end
+    local output = graph.outputs[1]
+    return { left = reaches[output].left, right = reaches[output].right, stride = output.stride, carries = carries }
+end
+
+---@param node nerv.Node
+---@param real nerv.MatrixClass
+---@return fun(inputs: nerv.Matrix[], last?: boolean): nerv.Matrix[]
+local function runner(node, real)
+    local layer, reach = node.layer, assert(reach_of(node.layer))
+    local state = layer.state_width and class.get("nerv.State")(layer, 1) or nil
+    local function run(inputs)
+        local rows, outputs = inputs[1]:nrow(), {}
+        for port, wire in ipairs(node.outputs) do
+            outputs[port] = matrix.blank(real, math.ceil(rows / reach.stride), wire.width)
+        end
+        if rows > 0 then
+            Layer.fit(layer, rows)
+            layer:propagate(inputs, outputs, { rows = rows, lengths = { rows }, training = false, state = state })
+        end
+        return outputs
+    end
+    if reach.left + reach.right == 0 and reach.stride == 1 then
+        return run
+    end
+    local window = Window(reach, node.outputs[1].width, function(input)
+        return run({ input })[1]
+    end)
+    return function(inputs, last)
+        return { window(inputs[1], last) }
+    end
+end
+
+---A stage that runs the layers one by one, each on as many rows as all of its inputs have reached.
+---@param network nerv.Layer that has a reach
+---@param real nerv.MatrixClass of the pieces, and of the results
+---@return nerv.Stage
+function streaming.layer_by_layer(network, real)
+    local graph, runners, waiting = graphs.flatten(network), {}, {}
+    for i, node in ipairs(graph.nodes) do
+        runners[i] = runner(node, real)
+    end
+    local function put(wire, rows)
+        local before = waiting[wire]
+        waiting[wire] = before and before:nrow() > 0 and matrix.concat({ before, rows }) or rows
+    end
+    local function take(wires)
+        local count, taken = math.huge, {}
+        for _, wire in ipairs(wires) do
+            count = math.min(count, waiting[wire]:nrow())
+        end
+        for port, wire in ipairs(wires) do
+            taken[port], waiting[wire] = waiting[wire]:rows(0, count), waiting[wire]:rows(count)
+        end
+        return taken
+    end
+    return function(piece, last)
+        put(graph.inputs[1], piece)
+        for i, node in ipairs(graph.nodes) do
+            for port, rows in ipairs(runners[i](take(node.inputs), last)) do
+                put(node.outputs[port], rows)
+            end
+        end
+        return take(graph.outputs)[1]
+    end
+end
+
+return streaming

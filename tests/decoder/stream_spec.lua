@@ -1,0 +1,182 @@
+-- However an utterance reaches the network, in a batch, in pieces or live, it gives what it does alone and whole.
+local helpers = require("tests.decoder.helpers")
+local speech = require("tests.speech.helpers")
+local support = require("tests.support")
+
+local nn = nerv.nn
+
+-- A user's layer that needs whole utterances, and says no more.
+local Opaque = nerv.class("spec.OpaqueLayer", "nerv.Layer")
+Opaque.sequence = true
+
+function Opaque.propagate(_, input, output)
+    output[1]:copy_from(input[1])
+end
+
+local STREAMING = {
+    ["a TDNN"] = helpers.tdnn,
+    ["a factorised TDNN with stacked frames"] = function()
+        return { nn.stack(2), nn.affine(8), nn.tdnnf(8, 4, { dilation = 2 }), nn.layer_norm(), nn.subsample(2) }
+    end,
+    ["a network of single frames"] = function()
+        return { nn.affine(8), nn.batch_norm(), nn.tanh(), nn.dropout(0.5) }
+    end,
+    --RECURRENT
+}
+
+local WHOLE = {
+    ["pools whole utterances"] = function()
+        return { helpers.tdnn(), nn.stats_pool() }
+    end,
+    ["does not set left_context and right_context"] = function()
+        return { nn.layer("spec.OpaqueLayer") }
+    end,
+    --BIDIRECTIONAL
+}
+
+local function row_of(samples)
+    return #samples > 0 and nerv.MMatrixFloat.from_table({ samples }) or nerv.MMatrixFloat(1, 0)
+end
+
+-- Returns all outputs, and the hypotheses.
+local function stream_through(model, samples, largest, options)
+    local stream, random, outputs, done = model:stream(options), support.random(largest), {}, 0
+    while done < samples:ncol() do
+        local stop = math.min(samples:ncol(), done + math.floor(random(0, largest + 1)))
+        outputs[#outputs + 1], done = stream:accept(samples:cols(done, stop)), stop
+    end
+    local hypotheses, last = stream:finish()
+    outputs[#outputs + 1] = last
+    return nerv.concat(outputs), hypotheses
+end
+
+local function assert_streams(model, count, largest, stats)
+    local samples = row_of(helpers.samples(count))
+    local expected = helpers.alone(model, model.frontend.features:compute(samples), stats)
+    local outputs, hypotheses = stream_through(model, samples, largest, { stats = stats })
+    support.assert_close(expected, outputs, 2e-4)
+    assert.same(model.decoder:decode(outputs, model:period()), hypotheses)
+end
+
+describe("packed inference", function()
+    for _, networks in ipairs({ STREAMING, WHOLE }) do
+        for name, blocks in pairs(networks) do
+            it("gives each utterance what it gets alone, with " .. name, function()
+                local model = helpers.model(blocks(), { features = false, dim = 3, context = 1 })
+                local lengths, inputs, given = { 7, 0, 1, 300, 17000, 2, 3900, 0, 31, 31 }, {}, 0
+                for i, length in ipairs(lengths) do
+                    inputs[i] = helpers.random_scores(length, 3, i) + 20
+                end
+                local count = 0
+                for key, output in
+                    nerv.Inference(model):each(model:prepare(function()
+                        given = given + 1
+                        return inputs[given] and tostring(given), inputs[given]
+                    end))
+                do
+                    count = count + 1
+                    assert.equal(tostring(count), key)
+                    support.assert_close(helpers.alone(model, inputs[count]), output, 2e-4)
+                end
+                assert.equal(#lengths, count)
+            end)
+        end
+    end
+end)
+
+describe("a stream", function()
+    for name, blocks in pairs(STREAMING) do
+        it("gives the offline result with " .. name, function()
+            local model = helpers.model(blocks(), { deltas = {}, context = 1 })
+            for _, case in ipairs({ { 0, 1 }, { 199, 50 }, { 200, 7 }, { 900, 3 }, { 9000, 300 }, { 30011, 9000 } }) do
+                assert_streams(model, case[1], case[2])
+            end
+        end)
+    end
+
+    it("gives the offline features, whatever their options", function()
+        for _, features in ipairs({
+            { snip_edges = false },
+            { dither = 1000, type = "mfcc", num_ceps = 5 },
+            { frame_length = 8, frame_shift = 20 },
+            { frame_length = 8, frame_shift = 20, snip_edges = false },
+            { frame_length = 25.2, frame_shift = 10.2, snip_edges = false },
+        }) do
+            features.sample_frequency, features.num_mel_bins = 8000, 5
+            local extractor = nerv.Features(features)
+            for count = 30, 1300, 37 do
+                local samples, stage, parts = row_of(helpers.samples(count)), extractor:stage(), {}
+                for done = 0, count - 1, 29 do
+                    parts[#parts + 1] = stage(samples:cols(done, math.min(count, done + 29)), done + 29 >= count)
+                end
+                support.assert_close(extractor:compute(samples), nerv.concat(parts))
+            end
+        end
+    end)
+
+    it("gives each output as soon as its right context has come", function()
+        local stream, given = helpers.model(helpers.tdnn()):stream(), 0
+        stream:accept(row_of(helpers.samples(120)))
+        for frames = 1, 40 do -- output i needs the frames up to 3 * i + 1 + 3 * 3
+            given = given + stream:accept(row_of(helpers.samples(80, frames))):nrow()
+            assert.equal(math.max(0, math.ceil((frames - 10) / 3)), given)
+        end
+    end)
+
+    it("takes 16-bit bytes, runs beside others, and hands out words on the way", function()
+        local model, samples = helpers.model(helpers.tdnn(), nil, { max_delay = 8 }), helpers.samples(40000)
+        local bytes, expected = speech.wav(samples):sub(45), select(2, stream_through(model, row_of(samples), 40000))[1]
+        local stream, other, words = model:stream(), model:stream(), {}
+        for first = 1, #bytes, 1600 do
+            stream:accept(bytes:sub(first, first + 1599))
+            other:accept(row_of(helpers.samples(500, first)))
+            for _, word in ipairs(stream:take()) do
+                words[#words + 1] = word.word
+            end
+        end
+        assert(#words > 2 and #stream:partial().words < #expected.words, expected.text)
+        words[#words + 1] = stream:finish()[1].text
+        assert.equal(expected.text, (table.concat(words, " "):gsub(" $", "")))
+        support.assert_error(function()
+            stream:accept("")
+        end, "the stream has ended")
+    end)
+
+    it("normalises by the statistics that it is given, and needs them", function()
+        local model = helpers.model(helpers.tdnn(), { cmvn = "speaker", norm_vars = true })
+        support.assert_error(function()
+            model:stream()
+        end, "the model cannot stream: it normalises by speaker")
+        assert_streams(
+            model,
+            9000,
+            500,
+            nerv.cmvn_stats(model.frontend.features:compute(row_of(helpers.samples(5000))))
+        )
+    end)
+
+    for reason, blocks in pairs(WHOLE) do
+        it("is refused for a layer that " .. reason, function()
+            support.assert_error(function()
+                helpers.model(blocks()):stream()
+            end, 'the model cannot stream: layer "', reason)
+        end)
+    end
+
+    it("refuses chunks of the wrong shape", function()
+        local audio = helpers.model(helpers.tdnn()):stream()
+        local frames = helpers.model(helpers.tdnn(), { features = false, dim = 3 }):stream()
+        for message, case in pairs({
+            ["the number of bytes is 3"] = { audio, "abc" },
+            ["a row of samples"] = { audio, nerv.MMatrixFloat(80, 1) },
+            ["the chunk is a table"] = { audio, { 1, 2 } },
+            ["the chunk's width is 4"] = { frames, nerv.MMatrixFloat(2, 4) },
+        }) do
+            support.assert_error(function()
+                case[1]:accept(case[2])
+            end, message)
+        end
+        frames:accept(nerv.MMatrixFloat(7, 3))
+        assert.equal(3, select(2, frames:finish()):nrow())
+    end)
+end)
