@@ -112,6 +112,11 @@ local function has(node, trait)
     return node and node.traits and node.traits[trait]
 end
 
+---A layer with the trait `affine`, or with `absorbs` and then only the second of these.
+---@class nerv.FusingLayer: nerv.Layer
+---@field forward fun(self: any, y: nerv.Matrix, x: nerv.Matrix, activation: string, batch: nerv.Batch)
+---@field backward fun(self: any, dx: nerv.Matrix, dy: nerv.Matrix, op: string, x: nerv.Matrix, batch: nerv.Batch)
+
 ---@class nerv.Fusions
 ---@field products boolean affine + activation, forward and backward; and trusting `masks`
 ---@field losses boolean a loss + its gradient, which needs both passes in one step
@@ -123,7 +128,7 @@ end
 local function forward(node, fuse, absorbed)
     local x, y = node.inputs[1], node.outputs[1]
     if fuse.products and has(node, "affine") and has(y.to, "activation") then
-        local layer = node.layer --[[@as nerv.AffineLayer]]
+        local layer = node.layer --[[@as nerv.FusingLayer]]
         local partner = assert(y.to)
         local activation, activated = has(partner, "activation"), partner.outputs[1]
         absorbed[partner].propagate = true
@@ -153,7 +158,7 @@ local function backward(node, fuse, absorbed)
     local x = node.inputs[1]
     local activation = fuse.products and x and x.gradient and has(x.from, "activation")
     if activation and (has(node, "affine") or has(node, "absorbs") == activation) then
-        local layer = node.layer --[[@as nerv.AffineLayer]]
+        local layer = node.layer --[[@as nerv.FusingLayer]]
         local partner = assert(x.from)
         local derivative = activation .. "_grad"
         local dx, dy = partner.inputs[1].gradient, node.outputs[1].gradient

@@ -1,0 +1,107 @@
+-- What the ops behind the sequence layers refuse. Their values are checked through the layers, in tests/nn.
+local Layout = require("nerv.layout")
+local core = require("nerv.core")
+local support = require("tests.support")
+
+local function with(args, changes)
+    local copy = {}
+    for _, source in ipairs({ args, changes }) do
+        for key, value in pairs(source) do
+            copy[key] = value
+        end
+    end
+    return copy
+end
+
+-- `op` must take `args`, and refuse each change to them with its message.
+local function assert_refuses(op, args, refusals)
+    core[op](args)
+    for message, changes in pairs(refusals) do
+        support.assert_error(function()
+            core[op](with(args, changes))
+        end, message)
+    end
+end
+
+support.each_device(function(device)
+    local Float = support.class(device, "float")
+
+    local function layout_of(lengths, longest, gap)
+        local layout = Layout(Float.place, #lengths * longest, #lengths, longest, gap)
+        layout:set(lengths)
+        return layout.handle, layout.rows
+    end
+
+    it("a product checks its taps", function()
+        local args = { c = Float(4, 3), a = Float(4, 2), b = Float(6, 3), taps = { count = 3, first = -1, step = 1 } }
+        assert_refuses("mul", args, {
+            ["b needs 4 rows"] = { taps = { count = 2, first = 0, step = 1 } },
+            ["equally many for each of 4 taps"] = { taps = { count = 4, first = 0, step = 1 } },
+            ["a positive count"] = { taps = { count = -1, first = 0, step = 1 } },
+            ["within 16384 of 0"] = { taps = { count = 3, first = 2 ^ 40, step = 1 } },
+            ["the step between taps is missing"] = { taps = { count = 3, first = 0 } },
+            ["cannot both be transposed"] = { transpose_a = true, transpose_b = true },
+            ["it needs to be 6x3"] = { transpose_a = true, b = Float(4, 3) },
+        })
+    end)
+
+    it("the norms check their operands", function()
+        local layout, rows = layout_of({ 2, 3 }, 3, 1)
+        local args =
+            { x = Float(rows, 2), result = Float(rows, 2), gain = Float(1, 2), bias = Float(1, 2), epsilon = 1 }
+        local refusals = {
+            ["the gain is 1x3; it needs to be 1x2"] = { gain = Float(1, 3) },
+            ["overlaps"] = { result = args.x },
+            ["or dy and room for"] = { dy = Float(rows, 2) },
+        }
+        assert_refuses("layer_norm", args, refusals)
+        args = with(args, { layout = layout, mean = Float(1, 2), variance = Float(1, 2), of_batch = true })
+        assert_refuses("batch_norm", args, with(refusals, { ["to fit the layout"] = { x = Float(5, 2) } }))
+        args = with(args, { running_mean = Float(1, 2), running_variance = Float(1, 2), momentum = 0.1 })
+        assert_refuses("track_moments", args, { ["the running mean is 1x1"] = { running_mean = Float(1, 1) } })
+        support.assert_error(function()
+            core.orthogonal_step(Float(2, 3))
+        end, "it needs to be 2x2")
+    end)
+
+    it("stacking and pooling check their layouts", function()
+        local layout, rows = layout_of({ 2, 3 }, 3, 1)
+        local single, other = layout_of({ 1, 1 }, 1, 0), layout_of({ 1, 1, 1 }, 1, 0)
+        local args = { layout = layout, output_layout = single, stride = 3, epsilon = 1 }
+        args.frames, args.x, args.stacked, args.pooled = Float(rows, 2), Float(rows, 2), Float(2, 6), Float(2, 4)
+        assert_refuses("stack", args, {
+            ["has 3 slots; it needs 2"] = { output_layout = other },
+            ["the stride is 0"] = { stride = 0 },
+            ["it needs to be 2x4"] = { stride = 2 },
+        })
+        assert_refuses("pool_frames", args, {
+            ["has 3 slots; it needs 2"] = { output_layout = other },
+            ["it needs to be 2x4"] = { pooled = Float(2, 2) },
+            ["it needs to take 1"] = { output_layout = layout, pooled = Float(rows, 4) },
+        })
+    end)
+
+    it("stacking stays inside layouts whose lengths do not match", function()
+        local short, long = layout_of({ 1, 0 }, 1, 0), layout_of({ 2, 2 }, 2, 0)
+        local frames, stacked = Float.from_table({ { 5 }, { 7 } }), Float(4, 1)
+        core.stack({ layout = short, output_layout = long, frames = frames, stacked = stacked, stride = 1 })
+        assert.same({ { 5 }, { 0 }, { 0 }, { 0 } }, stacked:to_table())
+        stacked:fill(1)
+        core.stack({
+            layout = long,
+            output_layout = short,
+            frames = stacked,
+            stacked = frames,
+            stride = 1,
+            backward = true,
+        })
+        assert.same({ { 5 }, { 0 }, { 0 }, { 0 } }, stacked:to_table())
+    end)
+
+    it("a sum by index passes over entries that name no row", function()
+        local sums, index = Float(2, 1), Float.from_table({ { 1 }, { -1 }, { 0.5 }, { 2 }, { 0 / 0 }, { 1 } })
+        sums:fill(9)
+        core.sum_by_index(sums, Float.from_table({ { 1 }, { 2 }, { 4 }, { 8 }, { 16 }, { 32 } }), index)
+        assert.same({ { 0 }, { 33 } }, sums:to_table())
+    end)
+end)
