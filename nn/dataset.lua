@@ -182,7 +182,11 @@ end
 function Dataset:text(number)
     return self.corpus and self.corpus:text(self.keys:key(number))
 end
-Dataset.word = Dataset.text
+
+---@return nerv.List? utt2spk
+function Dataset:speakers()
+    return self.utt2spk and List(self.utt2spk, "words") or self:list("utt2spk")
+end
 
 ---@return string[] tokens the distinct labels of its utterances, sorted
 function Dataset:tokens()
@@ -284,9 +288,7 @@ function Dataset:describe(options)
         description.segments = self:list("segments")
     end
     if frontend.cmvn == "speaker" then
-        description.speakers = self.utt2spk and List(self.utt2spk, "words")
-            or self:list("utt2spk")
-            or check.fail('%s has no utt2spk; cmvn = "speaker" needs one', self.name)
+        description.speakers = self:speakers() or check.fail('%s has no utt2spk; cmvn = "speaker" needs one', self.name)
     end
     return description
 end

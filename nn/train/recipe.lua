@@ -1,13 +1,19 @@
----Turns one of our configs into a job: data sets, a frontend, and a network that classifies frames.
+---Turns one of our configs into a job: data sets, a frontend, and a network that classifies frames or utterances, or
+---transcribes them.
 local Dataset = require("nerv.dataset")
 local Features = require("nerv.features")
 local Frontend = require("nerv.frontend")
+local Layer = require("nerv.layer")
 local Loader = require("nerv.loader")
 local Model = require("nerv.model")
 local Newbob = require("nerv.train.newbob")
+local Recognizer = require("nerv.train.recognizer")
+local add_sequences = require("nerv.train.sequences")
 local chain = require("nerv.model.chain")
 local check = require("nerv.check")
 local config = require("nerv.train.config")
+local graphs = require("nerv.plan.graph")
+local hold_out = require("nerv.train.held_out")
 local matrix = require("nerv.matrix")
 local network = require("nerv.network")
 local random = require("nerv.random")
@@ -22,18 +28,62 @@ local DEFAULTS = {
     norm_vars = false,
     buffer_size = 2 ^ 19,
     allow_pipes = false,
+    tokens = "labels",
+    lexicon = "",
 }
-local OTHER_KEYS =
-    { train = true, valid = true, test = true, features = true, deltas = true, network = true, newbob = true }
-local RECORDINGS_AT_ONCE = 4096
+---The keys that apply only to training on utterances.
+local SEQUENCE_DEFAULTS = {
+    batch_utterances = 256,
+    length_jitter = 0.2,
+    max_frames = 0,
+    cache_size = 1024,
+    speeds = { 1 },
+    spec_augment = false,
+    bptt = 0,
+    streams = 32,
+}
+---CTC's loss stalls before it falls, which newbob would take for the end, and its first gradients are large.
+local CTC_DEFAULTS = { schedule = "cosine", warmup = 100, clip_norm = 5 }
+local OTHER_KEYS = {
+    train = true,
+    valid = true,
+    test = true,
+    features = true,
+    deltas = true,
+    network = true,
+    newbob = true,
+    decoder = true,
+}
+local UNITS = { "labels", "characters", "words", "phones" }
+local FRAME_BATCH, UTTERANCE_BATCH, RECORDINGS_AT_ONCE = 256, 4000, 4096
+
+---@param settings table
+local function validate(settings)
+    check.that(settings.network, nil, "network", "a list of blocks such as nerv.nn.affine(512)")
+    local buffer_size = check.integer(settings.buffer_size, "buffer_size", 1)
+    check.that(buffer_size < 2 ^ 31, buffer_size, "buffer_size", "under 2^31")
+    check.that(type(settings.allow_pipes) == "boolean", settings.allow_pipes, "allow_pipes", "true or false")
+    check.that(type(settings.lexicon) == "string", settings.lexicon, "lexicon", "a file's path")
+    check.integer(settings.bptt, "bptt", 0)
+    check.integer(settings.max_frames, "max_frames", 0)
+    if check.choice(settings.tokens, "tokens", UNITS) ~= "labels" then
+        check.known_keys(settings.decoder, Recognizer.DEFAULTS, "decoder")
+    elseif settings.decoder or settings.lexicon ~= "" then
+        local key = settings.decoder and "decoder" or "lexicon"
+        check.fail('%s is for transcripts; it needs tokens = "characters", "words" or "phones"', key)
+    end
+end
 
 ---@param given table what the config has returned
 ---@param path string
 ---@param overrides nerv.Overrides
 ---@param options table<string, any>
----@return table settings
+---@return table settings without `batch_size` where the network is to decide it
 function recipe.settings(given, path, overrides, options)
-    local defaults = config.merge(config.defaults(path), DEFAULTS, "defaults")
+    local transcribes = (overrides.tokens or given.tokens or "labels") ~= "labels"
+    local defaults = config.merge(config.defaults(path), config.merge(DEFAULTS, SEQUENCE_DEFAULTS, "keys"), "keys")
+    defaults = config.merge(defaults, transcribes and CTC_DEFAULTS or nil, "keys")
+    defaults.schedule = given.newbob and "newbob" or defaults.schedule
     check.known_keys(given, config.merge(defaults, OTHER_KEYS, "keys"), path)
     local settings = config.merge(defaults, given, "the config")
     if given.features or not Dataset.has_features(overrides.train or given.train) then
@@ -43,65 +93,142 @@ function recipe.settings(given, path, overrides, options)
     end
     settings.deltas = given.deltas and config.merge({ order = 2, window = 2 }, given.deltas, "deltas")
     settings.newbob = given.newbob ~= false and config.merge(Newbob.DEFAULTS, given.newbob, "newbob")
+    settings.decoder = transcribes and config.merge(Recognizer.DEFAULTS, given.decoder, "decoder") or given.decoder
     config.override(settings, overrides, options)
-    check.that(settings.network, nil, "network", "a list of blocks such as nerv.nn.affine(512)")
-    check.that(
-        check.integer(settings.buffer_size, "buffer_size", 1) < 2 ^ 31,
-        settings.buffer_size,
-        "buffer_size",
-        "under 2^31"
-    )
-    check.that(type(settings.allow_pipes) == "boolean", settings.allow_pipes, "allow_pipes", "true or false")
+    settings.batch_size = (given.batch_size ~= nil or overrides.batch_size) and settings.batch_size or nil
+    validate(settings)
     return settings
 end
 
----Opens the sets and builds what follows from them, without reading their utterances.
 ---@param settings table
 ---@return nerv.Dataset[] sets train, valid and perhaps test
----@return nerv.SurveyOptions survey
----@return nerv.DAGLayer body
-local function assemble(settings)
+local function open_sets(settings)
     local sets, options = {}, { from_audio = settings.features ~= nil, allow_pipes = settings.allow_pipes }
+    local held_out = type(settings.valid) == "table" and settings.valid.held_out
     for i, name in ipairs({ "train", "valid", settings.test and "test" or nil }) do
-        sets[i] = Dataset(settings[name], name, options)
-        if sets[i].words and not sets[1].words then
+        sets[i] = Dataset(settings[name == "valid" and held_out and "train" or name], name, options)
+        if sets[i].words and sets[1].targets then
             check.fail("%s has no alignments or posteriors; it needs them, since train has", name)
         end
     end
-    local frontend = Frontend({
-        features = settings.features,
-        dim = not settings.features and sets[1]:feature_dim() or nil,
-        deltas = settings.deltas,
-        cmvn = settings.cmvn,
-        norm_vars = settings.norm_vars,
-        context = settings.context,
-    })
-    local tokens = sets[1].words and sets[1]:tokens()
-    check.that(not tokens or #tokens > 0, 0, "the number of labels in train", "at least 1")
+    if held_out then
+        check.known_keys(settings.valid, { held_out = true }, "valid")
+        hold_out(sets[1], sets[2], held_out)
+    end
+    return sets
+end
+
+---@param body nerv.DAGLayer
+---@return number? stride input frames for each row of its output; nil if it takes frames one by one
+local function stride_of(body)
+    local flat = graphs.flatten(body)
+    for _, node in ipairs(flat.nodes) do
+        local layer = node.layer
+        local sees_one_frame = layer.left_context == 0 and layer.right_context == 0 and (layer.stride or 1) == 1
+        if Layer.is_sequential(layer) and not sees_one_frame then
+            return flat.outputs[1].stride
+        end
+    end
+end
+
+---Settles what the network's outputs are trained against, and whether that takes whole utterances.
+---@param survey nerv.SurveyOptions
+---@param settings table
+---@param stride? number
+---@param transcribes boolean
+local function choose_targets(survey, settings, stride, transcribes)
+    if transcribes and stride == math.huge then
+        check.fail("the network pools each utterance to one row; CTC needs a row for every few frames")
+    elseif stride or transcribes then
+        survey.targets = transcribes and "sequence" or stride == math.huge and "utterance" or "frames"
+        survey.stride, survey.cache_size = stride ~= math.huge and stride or 1, settings.cache_size
+        survey.max_frames = settings.max_frames > 0 and settings.max_frames or nil
+    end
+    if settings.bptt > 0 and survey.targets and survey.targets ~= "frames" then
+        check.fail("bptt cuts utterances into chunks, so it needs a target for each frame; leave it out")
+    end
+    for _, key in ipairs(survey.targets and {} or check.sorted_keys(SEQUENCE_DEFAULTS)) do
+        if settings[key] ~= SEQUENCE_DEFAULTS[key] then
+            check.fail("%s is for training on utterances; it needs tokens, or a layer such as a TDNN or an LSTM", key)
+        end
+    end
+    settings.batch_size = settings.batch_size or survey.targets and UTTERANCE_BATCH or FRAME_BATCH
+end
+
+---@class nerv.RecipeParts
+---@field sets nerv.Dataset[] train, valid and perhaps test
+---@field frontend nerv.Frontend
+---@field body nerv.DAGLayer
+---@field survey nerv.SurveyOptions what all sets share
+---@field recognizer? nerv.Recognizer
+
+---Opens the sets and builds what follows from them, without reading their utterances.
+---@param settings table
+---@return nerv.RecipeParts
+local function assemble(settings)
+    local sets = open_sets(settings)
+    local train, frontend =
+        sets[1], Frontend({
+            features = settings.features,
+            dim = not settings.features and sets[1]:feature_dim() or nil,
+            deltas = settings.deltas,
+            cmvn = settings.cmvn,
+            norm_vars = settings.norm_vars,
+            context = settings.context,
+        })
+    local recognizer = settings.tokens ~= "labels" and Recognizer(settings, train) or nil
+    local transcribes = recognizer ~= nil or train.labels ~= nil
+    local labels = not transcribes and train.words and train:tokens() or nil
+    check.that(not labels or #labels > 0, 0, "the number of labels in train", "at least 1")
+    local classes = recognizer and recognizer.tokens:count() or labels and #labels
+
     local gconf = config.merge(settings, nil, "settings")
     gconf.cumat_type, gconf.mmat_type = matrix.class("compute", "float"), matrix.class("host", "float")
-    local body = network.build(gconf, frontend:dim(), settings.network, { output_width = tokens and #tokens })
+    local body = network.build(gconf, frontend:dim(), settings.network, { output_width = classes })
     local outputs = select(2, body:get_dim())
     check.that(#outputs == 1, #outputs, "the number of the network's outputs", "1")
     if select(2, chain.behead(body)) then
         check.fail("the network ends in a softmax; it needs to end in logits, since the loss has its own")
+    elseif recognizer and outputs[1] ~= classes then
+        local format = "the network has %d outputs; it needs %d, for the %s and the blank, as nn.affine() gives"
+        check.fail(format, outputs[1], classes, settings.tokens)
     end
-    local survey = { frontend = frontend, tokens = tokens, classes = tokens and #tokens or outputs[1] }
+
+    local survey = { frontend = frontend, tokens = labels, classes = classes or outputs[1] }
     survey.buffer_size, survey.seed = settings.buffer_size, settings.seed
-    return sets, survey, body
+    choose_targets(survey, settings, stride_of(body), transcribes)
+    gconf.batch_size = settings.batch_size
+    return { sets = sets, frontend = frontend, body = body, survey = survey, recognizer = recognizer }
+end
+
+---@param parts nerv.RecipeParts
+---@param set nerv.Dataset
+---@return nerv.SurveyOptions
+local function survey_options(parts, set)
+    local options, speeds = config.merge(parts.survey, nil, "survey"), parts.body.gconf.speeds
+    local is_plain = type(speeds) == "table" and #speeds == 1 and speeds[1] == 1
+    options.speeds = set.name == "train" and not is_plain and speeds or nil
+    function options.encode(text)
+        if set.name == "test" then -- it is only decoded, so its words may be new
+            return {}
+        end
+        return parts.recognizer.tokens:encode(text)
+    end
+    return options
 end
 
 ---`nerv check`: reads every set to its end.
 ---@param settings table
 ---@param report fun(set: string, flaw: nerv.Flaw)
 function recipe.check(settings, report)
-    local sets, survey = assemble(settings)
-    survey.buffer_size = 0
-    for _, set in ipairs(sets) do
-        function survey.report(flaw)
+    local parts = assemble(settings)
+    for _, set in ipairs(parts.sets) do
+        local options = survey_options(parts, set)
+        options.buffer_size, options.cache_size = 0, 0
+        function options.report(flaw)
             report(set.name, flaw)
         end
-        set:survey(survey)
+        set:survey(options)
     end
 end
 
@@ -116,7 +243,7 @@ local function word_accuracy(model, set)
         for number = first, math.min(first + RECORDINGS_AT_ONCE - 1, count) do
             if set.handle:length(number) > 0 then
                 table.insert(sources, set.corpus:audio(set.keys:key(number)))
-                table.insert(words, set:word(number))
+                table.insert(words, set:text(number))
             end
         end
         for i, word in ipairs(model:recognize(sources)) do
@@ -126,38 +253,70 @@ local function word_accuracy(model, set)
     return 100 * correct / count
 end
 
+---Gives a job the network and batches with which it trains on shuffled frames.
+---@param job nerv.Job
+---@param parts nerv.RecipeParts
+---@param loss table the options of with_loss
+local function add_frames(job, parts, loss)
+    local loaders = {}
+    for _, set in ipairs(parts.sets) do
+        loaders[set.name] = Loader(set, parts.frontend)
+    end
+    job.network = network.with_loss(parts.body, loss)
+    function job.open(name, step)
+        return loaders[name]:batches(step, name == "train" and random.key() or nil), loaders[name].frames
+    end
+end
+
+---@param parts nerv.RecipeParts
+---@param run nerv.Run
+---@param evaluate fun(set: string): nerv.PassResult
+---@return table<string, number>?
+local function test_results(parts, run, evaluate)
+    local test = parts.sets[3]
+    if not test then
+        return nil
+    elseif parts.recognizer then
+        return { test_wer = evaluate("test").wer }
+    elseif parts.survey.targets == "sequence" then
+        return { test_loss = evaluate("test").loss }
+    elseif test.words and not test.features and parts.frontend.cmvn ~= "speaker" then
+        return { test_accuracy = word_accuracy(Model.load(run:path("final.safetensors")), test) }
+    end
+    return { test_accuracy = evaluate("test").accuracy }
+end
+
 ---@param settings table
 ---@return nerv.Job
 function recipe.job(settings)
-    local sets, survey, body = assemble(settings)
-    local frontend, train, test = survey.frontend, sets[1], sets[3]
-    local model = Model({ network = body, frontend = frontend, tokens = survey.tokens, logits = true })
-    local loaders, loss = {}, {}
-    for _, set in ipairs(sets) do -- the test set too: its faults should not wait until training has ended
-        set:survey(survey).flaws:accept(settings.max_skipped)
-        loaders[set.name] = Loader(set, frontend)
+    local parts, loss = assemble(settings), {}
+    local frontend, train, targets = parts.frontend, parts.sets[1], parts.survey.targets
+    local decoder = parts.recognizer and parts.recognizer.decoder
+    local model = Model({
+        network = parts.body,
+        frontend = frontend,
+        tokens = parts.survey.tokens,
+        decoder = decoder,
+        logits = true,
+    })
+    for _, set in ipairs(parts.sets) do -- the test set too: its faults should not wait until training has ended
+        set:survey(survey_options(parts, set)).flaws:accept(settings.max_skipped)
         loss.soft, loss.weighted = loss.soft or set.found.soft, loss.weighted or set.weights ~= nil
     end
     if frontend.cmvn ~= "none" then
         frontend:fit(train.found.stats)
     end
-    model.counts = train.found.counts
+    if targets ~= "sequence" then
+        model.counts = train.found.counts
+    end
 
-    ---@type nerv.Job
-    return {
-        gconf = body.gconf,
-        model = model,
-        network = network.with_loss(body, loss),
-        open = function(name, step)
-            return loaders[name]:batches(step, name == "train" and random.key() or nil), loaders[name].frames
-        end,
-        finish = function(run, evaluate)
-            if test and test.words and not test.features and frontend.cmvn ~= "speaker" then
-                return { test_accuracy = word_accuracy(Model.load(run:path("final.safetensors")), test) }
-            end
-            return test and { test_accuracy = evaluate("test").accuracy }
-        end,
-    }
+    local job = { gconf = parts.body.gconf, model = model }
+    function job.finish(run, evaluate)
+        return test_results(parts, run, evaluate)
+    end
+    local add_batches = targets and add_sequences or add_frames
+    add_batches(job, parts, loss)
+    return job
 end
 
 return recipe

@@ -13,7 +13,7 @@ local safetensors = require("nerv.safetensors")
 local MAX_SKIPPED_IN_A_ROW = 10
 
 ---Writes the next batch into the step, and gives its rows, or else its utterances' lengths and their description.
----@alias nerv.Batches fun(): (integer|integer[])?, table?
+---@alias nerv.Batches fun(): nerv.BatchSize?, nerv.BatchInfo?
 
 ---What a config comes to.
 ---@class nerv.Job

@@ -10,7 +10,7 @@ local transfer = {}
 ---@param model nerv.Model
 ---@return string labels what its outputs stand for, if it knows
 local function labels_of(model)
-    return table.concat(model.decoder and model.decoder.tokens.symbols or model.tokens or {}, "\n")
+    return table.concat(model.tokens or {}, "\n")
 end
 
 ---@param network nerv.Layer

@@ -1,0 +1,29 @@
+-- A recogniser of characters, from nothing but audio and transcripts.
+--   nerv train examples/recognizer.lua data=DIR out=DIR [decoder.lm=ARPA] [features.sample_frequency=8000]
+-- `data` is a folder of NAME.wav (or FLAC) with NAME.txt, a Kaldi data directory, or a manifest.
+local nn = nerv.nn
+local width, dropout = nerv.option("width", 256), nerv.option("dropout", 0.1)
+
+local function layer(dilation)
+    return { nn.tdnn(width, { -dilation, 0, dilation }), nn.relu(), nn.batch_norm(), nn.dropout(dropout) }
+end
+
+local network = { nn.stack(2), layer(1) } -- fast speech has some 25 characters a second, so keep 50 frames
+for i = 1, nerv.option("layers", 6) do
+    table.insert(network, nn.residual(layer(i <= 2 and 1 or 3)))
+end
+table.insert(network, nn.affine())
+
+return {
+    train = nerv.option("data"),
+    valid = { held_out = 5 },
+    features = { type = "fbank", num_mel_bins = 40, dither = 0, allow_downsample = true },
+    cmvn = "utterance",
+    speeds = { 0.9, 1, 1.1 },
+    spec_augment = true,
+    tokens = "characters",
+    network = network,
+    lrate = 3e-3,
+    wcost = 0.05,
+    epochs = 40,
+}

@@ -1,0 +1,55 @@
+---A validation set that is taken out of the training set, speaker by speaker.
+local List = require("nerv.list")
+local check = require("nerv.check")
+local log = require("nerv.log")
+
+---@param set nerv.Dataset
+---@return fun(key: string): string speaker the key itself where none is known, or where all have the same
+local function speakers_of(set)
+    local speakers, first = set:speakers(), nil
+    local function speaker(key)
+        local number = speakers and speakers:find(key)
+        return speakers and number and speakers:at(number) or key
+    end
+    for number = 1, set.keys:count() do
+        first = first or speaker(set.keys:key(number))
+        if speaker(set.keys:key(number)) ~= first then
+            return speaker
+        end
+    end
+    return tostring
+end
+
+---Divides the utterances of two openings of one set between them. The speakers that are held out lie evenly spaced in
+---sorted order, so that they are the same for every seed.
+---@param train nerv.Dataset
+---@param valid nerv.Dataset
+---@param percent any of the speakers
+return function(train, valid, percent)
+    local name = "valid.held_out"
+    check.that(check.number(percent, name) > 0 and percent < 100, percent, name, "a percentage above 0 and below 100")
+    local keys, speaker, is_held = train.keys, speakers_of(train), {}
+    for number = 1, keys:count() do
+        is_held[speaker(keys:key(number))] = false
+    end
+    local speakers = check.sorted_keys(is_held)
+    check.that(#speakers > 1, #speakers, "the number of utterances in train", "at least 2, to hold some out")
+    local count = math.max(1, math.min(#speakers - 1, math.floor(#speakers * percent / 100 + 0.5)))
+    for i = 1, count do
+        is_held[speakers[math.floor((i - 0.5) * #speakers / count) + 1]] = true
+    end
+    train.keys, valid.keys = List(), List()
+    for number = 1, keys:count() do
+        local key = keys:key(number)
+        local set = is_held[speaker(key)] and valid or train
+        set
+            .keys --[[@as nerv.List]]
+            :add(key, "")
+    end
+    log.info(
+        "valid: %d of the %d %s of train",
+        count,
+        #speakers,
+        #speakers < keys:count() and "speakers" or "utterances"
+    )
+end

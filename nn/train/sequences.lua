@@ -1,0 +1,106 @@
+---The part of a job that is its own when it trains on whole utterances, or on chunks of parallel streams.
+local Recognizer = require("nerv.train.recognizer")
+local Step = require("nerv.step")
+local UtteranceLoader = require("nerv.utterance_loader")
+local check = require("nerv.check")
+local class = require("nerv.class")
+local network = require("nerv.network")
+local random = require("nerv.random")
+
+---@param settings table
+---@param set nerv.Dataset
+---@return nerv.BatchOptions
+local function loader_options(settings, set)
+    local options = { length_jitter = settings.length_jitter }
+    options.spec_augment = set.name == "train" and settings.spec_augment
+    if settings.bptt > 0 and set.name == "train" then -- validation sees utterances as decoding will
+        options.streams, options.chunk = settings.streams, settings.bptt
+    else
+        options.batch_frames, options.batch_utterances = settings.batch_size, settings.batch_utterances
+    end
+    return options
+end
+
+---@param next_batch nerv.Batches
+---@param before fun(batch: nerv.BatchInfo)? is called on each batch before its step runs ...
+---@param after fun(batch: nerv.BatchInfo)? ... and once it has
+---@return nerv.Batches
+local function watched(next_batch, before, after)
+    local lengths, batch
+    return function()
+        if batch and after then
+            after(batch)
+        end
+        lengths, batch = next_batch()
+        if batch and before then
+            before(batch)
+        end
+        return lengths, batch
+    end
+end
+
+---@param state nerv.State
+---@return fun(batch: nerv.BatchInfo)
+local function resetting(state)
+    return function(batch)
+        for stream, starts in ipairs(batch.resets) do
+            if starts then
+                state:reset(stream)
+            end
+        end
+    end
+end
+
+---Gives a job its network, steps and batches.
+---@param job nerv.Job
+---@param parts nerv.RecipeParts its sets surveyed
+---@param loss table the options of with_loss that frame targets need
+return function(job, parts, loss)
+    local settings, body, recognizer = job.gconf, parts.body, parts.recognizer
+    local loaders, capacities, most_labels = {}, { train = 1, evaluate = 1 }, 1
+    for _, set in ipairs(parts.sets) do
+        local loader, mode =
+            UtteranceLoader(set, parts.frontend, loader_options(settings, set)),
+            set.name == "train" and "train" or "evaluate"
+        loaders[set.name], capacities[mode] = loader, math.max(capacities[mode], loader.most_frames)
+        most_labels = math.max(most_labels, set.found.most_labels)
+    end
+    job.network = network.with_loss(body, parts.survey.targets == "sequence" and { ctc = most_labels } or loss)
+    local state = settings.bptt > 0 and class.get("nerv.State")(body, settings.streams)
+    if state and #state.layers == 0 then
+        check.fail("bptt is %d, but no layer carries a state from chunk to chunk; leave it out", settings.bptt)
+    end
+
+    function job.new_step(mode)
+        local decodes = recognizer and mode == "evaluate"
+        local graph = decodes and Recognizer.with_logits(body, job.network:get_layer("loss")) or job.network
+        local step = Step(graph, mode, capacities[mode])
+        if state and step.training then
+            step:carry(state)
+        end
+        return step
+    end
+
+    function job.open(name, step)
+        local loader = loaders[name]
+        local next_batch, frames = loader:batches(step, step.training and random.key() or nil)
+        if step.training or not recognizer then
+            return watched(next_batch, step.training and state and resetting(state) or nil), frames
+        end
+        recognizer:begin_pass()
+        return watched(next_batch, nil, function(batch)
+            recognizer:score(loader.set, batch, step:outputs(batch.lengths)[1])
+        end),
+            frames
+    end
+
+    if recognizer then
+        function job.measure(result, name)
+            result.wer = name ~= "train" and recognizer:end_pass(loaders[name].set) or nil
+        end
+        function job.tune(evaluate)
+            recognizer:tune(evaluate)
+            job.model.decoder = recognizer.decoder
+        end
+    end
+end

@@ -1,0 +1,233 @@
+-- `nerv train` and `nerv check` on utterances: CTC, pooling, and frame labels with recurrent layers.
+local data = require("tests.data.helpers")
+local fs = require("nerv.fs")
+local helpers = require("tests.train.helpers")
+local json = require("nerv.json")
+local speech = require("tests.speech.helpers")
+local support = require("tests.support")
+
+-- A language whose letters are tones, the space too.
+local HERTZ, WORDS = { a = 400, b = 1100, ["é"] = 2300, [" "] = 3200, _ = 0 }, { "ab", "bé", "é", "aéb" }
+
+local function speak(text, seed)
+    local samples = {}
+    for letter in ("_" .. text .. "_"):gmatch(".[\128-\191]*") do
+        for i, noise in ipairs(speech.noise(640, seed + #samples)) do
+            samples[#samples + 1] = math.floor(noise / 20 + 6000 * math.sin(2 * math.pi * HERTZ[letter] * i / 8000))
+        end
+    end
+    return speech.wav(samples)
+end
+
+-- A folder of SPEAKER/N.wav and SPEAKER/N.txt.
+local function new_corpus(speakers, seed)
+    local folder, random = support.temp_dir(), support.random(seed)
+    for speaker = 1, speakers do
+        fs.make_dirs(("%s/s%d"):format(folder, speaker))
+        for take = 1, 6 do
+            local words = {}
+            for i = 1, 1 + take % 3 do
+                words[i] = WORDS[math.floor(random(1, #WORDS + 1))]
+            end
+            local stem, text = ("%s/s%d/%d"):format(folder, speaker, take), table.concat(words, " ")
+            fs.write(stem .. ".wav", speak(text, seed * speaker * take))
+            fs.write(stem .. ".txt", text)
+        end
+    end
+    return folder
+end
+
+local function final(run)
+    return fs.read(run.out .. "/final.safetensors")
+end
+
+local function assert_refused(run, ...)
+    assert.equal(1, run.status)
+    for _, piece in ipairs({ ... }) do
+        assert.matches(piece, run.stderr, 1, true)
+    end
+end
+
+describe("nerv train with transcripts", function()
+    local train, test, lexicon, lm
+    lazy_setup(function()
+        train, test = new_corpus(5, 1), new_corpus(1, 2)
+        lexicon = support.temp_file("lexicon", "ab A B\nbé B E\né E\naéb A E B\nba B A\n")
+        local unigrams = "-1 </s>\n-99 <s>\n-1 ab\n-1 bé\n-1 é\n-1 aéb\n-1 ba\n"
+        lm = support.temp_file("lm", "\\data\\\nngram 1=7\n\n\\1-grams:\n" .. unigrams .. "\n\\end\\\n")
+    end)
+
+    local function config(changes)
+        local source = [[
+            local nn = nerv.nn
+            local config = {
+                train = %q, valid = { held_out = 20 }, test = %q,
+                features = { sample_frequency = 8000, num_mel_bins = 12, dither = 0 },
+                tokens = "characters",
+                network = { nn.stack(2), nn.tdnn(24), nn.relu(), nn.batch_norm(), nn.affine() },
+                lrate = 0.05, warmup = 5, batch_size = 200, epochs = 20,
+            }
+            %s
+            return config]]
+        return support.temp_file("config.lua", source:format(train, test, changes or ""))
+    end
+
+    support.each_device(function(device)
+        it("goes from a folder to a recogniser", function()
+            local run = helpers.trained(device, config())
+            assert.equal("test_wer 0.00\n", run.stdout, run.stderr)
+            assert.matches("valid: 1 of the 5 speakers of train\ntrain: 24 utterances.*valid: 6 utterances", run.stderr)
+            assert.same({ 0, { test_wer = 0 } }, { run.metrics[20].cv_wer, run.metrics[21] })
+            assert.is_true(run.metrics[20].train_loss < run.metrics[1].train_loss / 10)
+            local audio = support.temp_file("new.wav", speak("éa b", 7))
+            local decoded = support.nerv("--device", "cpu", "decode", run.out .. "/final.safetensors", audio)
+            assert.equal("new éa b\n", decoded.stdout, decoded.stderr)
+        end)
+
+        it("learns phones with a BLSTM in bf16, and stores the decoder's weights that validation chose", function()
+            local network = "config.network = { nn.stack(2), nn.lstm(16, { bidirectional = true }), nn.affine() }"
+            local options = { "tokens=phones", "lexicon=" .. lexicon, "decoder.lm=" .. lm, "decoder.word_bonus=0.25" }
+            local run = helpers.trained(device, config(network), "precision=bf16", unpack(options))
+            assert.equal("test_wer 0.00\n", run.stdout, run.stderr)
+            local decoder = nerv.Model.load(run.out .. "/final.safetensors").decoder
+            assert.matches(("lm_weight %g and word_bonus 0.25 do best"):format(decoder.lm_weight), run.stderr, 1, true)
+            assert.equal(0.25, decoder.word_bonus)
+        end)
+
+        it("repeats for a seed with augmentation, and learns the same with --no-plan", function()
+            local path = config("config.speeds, config.spec_augment, config.epochs = { 0.9, 1.1 }, true, 2")
+            local run = helpers.trained(device, path, "accumulate=2")
+            assert.is_true(final(run) == final(helpers.trained(device, path, "accumulate=2")))
+            local plain = helpers.trained(device, path, "accumulate=2", "--no-plan")
+            assert.near(run.metrics[2].cv_loss, plain.metrics[2].cv_loss, 1e-3)
+            for _, change in ipairs({ "speeds=1", "spec_augment=false" }) do
+                assert.is_false(final(run) == final(helpers.trained(device, path, "accumulate=2", change)))
+            end
+        end)
+    end)
+
+    it("scores the test set as nerv decode and nerv score do, with its new words and its skipped recordings", function()
+        local folder = speech.folder({
+            ["1.wav"] = speak("ab é", 1),
+            ["2.wav"] = speak("bé ba", 2),
+            ["3.wav"] = speech.wav({ 1 }),
+        })
+        fs.write(folder .. "/text", "1 ab é\n2 bé zebra\n3 ab ab\n")
+        local run = helpers.trained("cpu", config(), "test=" .. folder, "max_skipped=40")
+        assert.equal("test_wer 50.00\n", run.stdout)
+        local command = "nerv decode %s/final.safetensors . > hyp && nerv score text hyp"
+        assert.matches("^%%WER 50.00 ", speech.output(folder, command:format(run.out)))
+    end)
+
+    it("takes words as tokens", function()
+        local run =
+            helpers.trained("cpu", config("config.network[2] = nn.tdnn(24, { -6, -3, 0, 3, 6 })"), "tokens=words")
+        assert.same({ "<blank>", "ab", "aéb", "bé", "é" }, nerv.Model.load(run.out .. "/final.safetensors").tokens)
+        assert.is_true(run.metrics[21].test_wer < 50, run.stderr)
+    end)
+
+    it("follows the error rate with newbob, if asked to", function()
+        local run = helpers.trained("cpu", config("config.newbob = { criterion = 'wer', hold = 20 }"))
+        local best = tonumber(run.stderr:match("before training[^\n]*WER ([%d.]+)")) + 0.005
+        for epoch = 1, 20 do
+            assert.equal(run.metrics[epoch].cv_wer <= best, run.metrics[epoch].accepted)
+            best = math.min(best, run.metrics[epoch].cv_wer)
+        end
+        local settings = json.decode(fs.read(run.out .. "/settings.json"))
+        assert.same({ "newbob", 5 }, { settings.schedule, settings.clip_norm })
+    end)
+
+    it("lists in nerv check, and skips in training, unknown words and audio too short for its transcript", function()
+        local folder = new_corpus(5, 3)
+        fs.write(folder .. "/s1/1.txt", "ab zebra")
+        fs.write(folder .. "/s3/2.txt", ("aéb "):rep(20))
+        os.remove(folder .. "/s5/3.txt")
+        local arguments = { "train=" .. folder, "tokens=phones", "lexicon=" .. lexicon, "epochs=1" }
+        local checked = support.nerv("check", config(), unpack(arguments))
+        local expected = '^train\ts1/1\t[^\n]*"zebra" is not in the lexicon.*\ntrain\ts5/3\t.*\nvalid\ts3/2\t[^\n]*\n$'
+        assert.matches(expected, checked.stdout)
+        assert.equal(1, checked.status)
+        assert_refused(helpers.train("cpu", config(), unpack(arguments)), "2 of 24 utterances cannot be used")
+        assert.matches("2 skipped", helpers.trained("cpu", config(), "max_skipped=20", unpack(arguments)).stderr)
+    end)
+
+    it("says what is wrong with a config, and leaves no directory", function()
+        for message, changes in pairs({
+            ['tokens is "letters"'] = "config.tokens = 'letters'",
+            ["lexicon is missing"] = "config.tokens = 'phones'",
+            ['decoder: unknown key "lm_wieght"; did you mean "lm_weight"?'] = "config.decoder = { lm_wieght = 1 }",
+            ['lm_weight is "high"'] = "config.decoder = { lm_weight = 'high' }",
+            ["absent.arpa"] = "config.decoder = { lm = 'absent.arpa' }",
+            ["decoder is for transcripts"] = "config.tokens, config.decoder = nil, {}",
+            ["the network has 9 outputs; it needs 5"] = "config.network[5] = nn.affine(9)",
+            ["CTC needs a row for every few frames"] = "config.network[4] = nn.stats_pool()",
+            ["bptt cuts utterances into chunks"] = "config.bptt = 20",
+            ["valid.held_out is 100"] = "config.valid.held_out = 100",
+            ['valid: unknown key "data"'] = "config.valid.data = '.'",
+            ["speeds[1] is 9"] = "config.speeds = { 9 }",
+            ['unknown key "masks"'] = "config.spec_augment = { masks = 1 }",
+            ["bptt is for training on"] = "config.tokens, config.network, config.bptt = nil, { nn.affine() }, 9",
+        }) do
+            local run = helpers.train("cpu", config(changes))
+            assert_refused(run, message)
+            assert.is_false(fs.exists(run.out), message)
+        end
+    end)
+end)
+
+describe("nerv train with a label for each utterance", function()
+    support.each_device(function(device)
+        it("pools, and counts its accuracy by utterance", function()
+            local network = "config.network = { nn.tdnn(8), nn.relu(), nn.stats_pool(), nn.affine() }"
+            local run = helpers.trained(device, helpers.config(network), "batch_size=70", "epochs=8", "newbob=false")
+            assert.equal("test_accuracy 100.00\n", run.stdout)
+            for epoch = 1, 8 do
+                assert.near(0, (run.metrics[epoch].cv_accuracy * 6 / 100 + 0.5) % 1 - 0.5, 1e-9) -- of 6
+            end
+            local decoded = support.nerv("decode", run.out .. "/final.safetensors", helpers.corpus() .. "/mid_8.wav")
+            assert.equal("mid_8 mid\n", decoded.stdout, decoded.stderr)
+        end)
+    end)
+end)
+
+describe("nerv train with a label for each frame", function()
+    -- Only an utterance's first frame shows its label, so the network has to remember it.
+    local function config(network)
+        local function set(count)
+            return data.set(count, function(u)
+                return data.host(12 + u % 5, 2, function(t, j)
+                    return t == 0 and j == u % 2 and 1 or 0
+                end)
+            end, function(u)
+                return support.matrix("cpu", "int", 12 + u % 5, 1, function()
+                    return u % 2
+                end)
+            end)
+        end
+        local extra = ("network = { %s, nn.affine(2) }, epochs = 12, lrate = 0.03, clip_norm = 1"):format(network)
+        return data.config({ train = set(40), valid = set(6) }, extra)
+    end
+
+    support.each_device(function(device)
+        it("takes whole utterances, and every second label behind a stride of 2", function()
+            local run = helpers.trained(device, config("nn.stack(2), nn.gru(8)"), "batch_size=64")
+            assert.equal(100, run.metrics[12].cv_accuracy)
+        end)
+
+        it("carries the state of its streams from chunk to chunk, but not into the next utterance", function()
+            local run = helpers.trained(device, config("nn.lstm(8)"), "bptt=4", "streams=5")
+            assert.equal(100, run.metrics[12].cv_accuracy)
+            assert.is_true(run.metrics[12].train_loss < 0.05)
+            local function loss(...) -- of weights that stay as they are
+                local init = "init=" .. run.out .. "/final.safetensors"
+                local unchanged = helpers.trained(device, config("nn.lstm(8)"), init, "lrate=0", "epochs=1", ...)
+                return unchanged.metrics[1].train_loss
+            end
+            assert.near(loss(), loss("bptt=3", "streams=7"), 1e-5)
+        end)
+    end)
+
+    it("refuses bptt where nothing is carried", function()
+        assert_refused(helpers.train("cpu", config("nn.tdnn(8)"), "bptt=4"), "no layer carries a state")
+    end)
+end)
