@@ -30,6 +30,18 @@ static int l_pool_frames(lua_State *L) {
     return 0;
 }
 
+static int l_look_up(lua_State *L) {
+    nerv_lua_check_table(L, 1, "the argument");
+    nerv_look_up_args args;
+    args.layout = nerv_lua_layout_field(L, 1, "layout");
+    args.y = nerv_lua_matrix_field(L, 1, "y");
+    args.table = nerv_lua_matrix_field(L, 1, "table");
+    args.tokens = nerv_lua_matrix_field(L, 1, "tokens");
+    args.site = lua_tostring(L, nerv_lua_field(L, 1, "site"));
+    NERV_TRY(L, nerv_look_up(&args, &err));
+    return 0;
+}
+
 /* sum_by_index(dst, src, index) */
 static int l_sum_by_index(lua_State *L) {
     const nerv_matrix *dst = nerv_lua_matrix(L, 1, "the output"), *src = nerv_lua_matrix(L, 2, "the input");
@@ -39,9 +51,7 @@ static int l_sum_by_index(lua_State *L) {
 
 void nerv_lua_open_frames(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"stack", l_stack},
-        {"pool_frames", l_pool_frames},
-        {"sum_by_index", l_sum_by_index},
+        {"stack", l_stack}, {"pool_frames", l_pool_frames}, {"look_up", l_look_up}, {"sum_by_index", l_sum_by_index},
         {NULL, NULL},
     };
     nerv_lua_set_functions(L, functions);

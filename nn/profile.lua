@@ -31,6 +31,7 @@ local CORE_OPS = {
     "orthogonal_step",
     "stack",
     "pool_frames",
+    "look_up",
     "sum_by_index",
 }
 

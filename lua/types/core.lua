@@ -147,6 +147,7 @@
 ---frames.c
 ---@field stack fun(args: nerv.StackArgs)
 ---@field pool_frames fun(args: nerv.PoolArgs)
+---@field look_up fun(args: {layout: userdata, y: nerv.Matrix, table: nerv.Matrix, tokens: nerv.Matrix, site?: string})
 ---@field sum_by_index fun(dst: nerv.Matrix, src: nerv.Matrix, index: nerv.Matrix)
 ---norm.c
 ---@field batch_norm fun(args: nerv.BatchNormArgs)

@@ -27,6 +27,18 @@ typedef struct {
 } nerv_pool_args;
 bool nerv_pool_frames(const nerv_pool_args *args, nerv_error *err);
 
+/* Each frame of y becomes the row of the table that its token names, and padding becomes zero. A bad token is reported
+ * by its row in the tight matrix. */
+typedef struct {
+    const nerv_layout *layout;
+    const nerv_matrix *y, *table;
+    const nerv_matrix *tokens; /* a column of any type */
+    const char *site;          /* optional; names the caller where a GPU reports that later */
+} nerv_look_up_args;
+bool nerv_look_up(const nerv_look_up_args *args, nerv_error *err);
+
+#define NERV_TOKEN_OF_ROW "the token of row"
+
 /* Row k of the real dst becomes the sum of the rows i of src with index[i] = k, in an order that repeats. The index
  * is a column of any type; an entry that names no row of dst adds nothing. */
 bool nerv_sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const nerv_matrix *index, nerv_error *err);
@@ -34,6 +46,7 @@ bool nerv_sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const ner
 typedef struct {
     void (*stack)(const nerv_stack_args *args);
     void (*pool)(const nerv_pool_args *args); /* leaves the padding of dx alone */
+    void (*look_up)(const nerv_look_up_args *args);
     void (*sum_by_index)(const nerv_matrix *dst, const nerv_matrix *src, const nerv_matrix *index);
 } nerv_frames_kernels;
 

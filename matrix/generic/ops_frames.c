@@ -1,5 +1,6 @@
 /* The checks of the ops that regroup frames. */
 #include "matrix/generic/check.h"
+#include "matrix/generic/scalar.h"
 
 #include <inttypes.h>
 
@@ -45,6 +46,29 @@ bool nerv_pool_frames(const nerv_pool_args *args, nerv_error *err) {
     if (!nerv_is_empty(args->pooled)) nerv_kernels_for(x)->frames->pool(args);
     if (args->dx) return nerv_repack(&(nerv_repack_args){args->layout, NERV_CLEAR_PADDING, args->dx, NULL}, err);
     return nerv_finish(x->device, err);
+}
+
+static bool check_tokens(const nerv_look_up_args *args, nerv_error *err) {
+    for (int64_t row = 0; row < args->layout->rows; row++) {
+        double token = nerv_read(args->tokens, row, 0);
+        if (args->layout->owner[row] < 0 || nerv_is_index(token, args->table->nrow)) continue;
+        nerv_describe_bad_index(err, NERV_TOKEN_OF_ROW, token, nerv_tight_row(args->layout, row), 0, args->table->nrow);
+        return false;
+    }
+    return true;
+}
+
+bool nerv_look_up(const nerv_look_up_args *args, nerv_error *err) {
+    const nerv_matrix *table = args->table;
+    const nerv_operand operands[] = {
+        NERV_LEADER("the table", table, NERV_READ, NERV_FLOATING),
+        NERV_PADDED("the output", args->y, NERV_WRITE, NERV_ONLY(table->type), args->layout, table->ncol),
+        NERV_PADDED("the token matrix", args->tokens, NERV_READ, NERV_ANY_TYPE, args->layout, 1),
+        NERV_LAYOUT(args->layout),
+    };
+    if (!NERV_ADMIT(err, operands) || (nerv_is_host(table->device) && !check_tokens(args, err))) return false;
+    if (!nerv_is_empty(args->y)) nerv_kernels_for(table)->frames->look_up(args);
+    return nerv_finish(table->device, err);
 }
 
 bool nerv_sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const nerv_matrix *index, nerv_error *err) {

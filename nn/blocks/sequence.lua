@@ -14,7 +14,11 @@ local nn = Block.makers
 ---@return table
 local function checked(options, known, where)
     options = options == nil and {} or options
-    check.known_keys(check.that(type(options) == "table", options, where .. ": the options", "a table"), known, where)
+    check.known_keys(
+        check.that(type(options) == "table", options, where .. ": the table of options", "a table"),
+        known,
+        where
+    )
     return options
 end
 
@@ -23,9 +27,8 @@ end
 ---@param options? {bias?: boolean, orthogonal?: boolean, deviation?: number}
 ---@return nerv.Block
 function nn.tdnn(width, offsets, options)
-    offsets = offsets or { -1, 0, 1 }
     check.integer(width, "tdnn: the width", 1)
-    check.that(TDNN.are_offsets(offsets), offsets, "tdnn: the list of offsets", TDNN.OFFSETS)
+    offsets = TDNN.check_offsets(offsets or { -1, 0, 1 }, "tdnn")
     options = checked(options, { bias = true, orthogonal = true, deviation = true }, "tdnn")
     return Block.new("tdnn", "nerv.TDNNLayer", function(self, builder, id, conf, outputs)
         local inputs = #offsets * conf.dim_in[1]

@@ -21,15 +21,12 @@ function Embedding:__init(id, gconf, conf)
     self.keeps = { gradient = { rows = tokens, width = self.dim_out[1], backward = true } }
 end
 
----Padding becomes token 0, to which its zero gradient adds nothing.
 ---@param input nerv.Matrix[]
 ---@param output nerv.Matrix[]
 ---@param batch nerv.Batch
 function Embedding:propagate(input, output, batch)
-    if not batch.masked then
-        batch.layout:clear_padding(input[1])
-    end
-    output[1]:gather_rows(self.ltp.trans, input[1])
+    local layout, site = batch.layout.handle, ('layer "%s"'):format(self.id)
+    core.look_up({ layout = layout, y = output[1], table = self.ltp.trans, tokens = input[1], site = site })
 end
 
 ---@param next_bp_err nerv.Matrix[]

@@ -1,4 +1,5 @@
 local Layer = require("nerv.layer")
+local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
 local matrix = require("nerv.matrix")
@@ -17,20 +18,23 @@ local MAX_OFFSET = 1000
 local TDNN = class("nerv.TDNNLayer", "nerv.Layer")
 
 ---@param offsets any
----@return boolean
-function TDNN.are_offsets(offsets)
-    if type(offsets) ~= "table" or offsets[1] == nil then
-        return false
+---@param where string
+---@return integer[]
+function TDNN.check_offsets(offsets, where)
+    local listed = type(offsets) == "table"
+    local valid, shown = listed and offsets[1] ~= nil, {}
+    for i, offset in ipairs(listed and offsets or {}) do
+        valid = valid and type(offset) == "number" and offset % 1 == 0 and math.abs(offset) <= MAX_OFFSET
+        valid = valid and (i == 1 or offset > offsets[1] and offset - offsets[i - 1] == offsets[2] - offsets[1])
+        shown[i] = check.describe(offset)
     end
-    for i, offset in ipairs(offsets) do
-        local whole = type(offset) == "number" and offset % 1 == 0 and math.abs(offset) <= MAX_OFFSET
-        if not whole or i > 1 and (offset <= offsets[1] or offset - offsets[i - 1] ~= offsets[2] - offsets[1]) then
-            return false
-        end
+    if not valid then
+        local found = listed and "{" .. table.concat(shown, ", ") .. "}" or check.describe(offsets)
+        local needed = "evenly spaced, rising whole numbers from %d to %d, such as {-3, 0, 3}"
+        check.fail("%s: the offsets are %s; they need to be " .. needed, where, found, -MAX_OFFSET, MAX_OFFSET)
     end
-    return true
+    return offsets
 end
-TDNN.OFFSETS = ("evenly spaced, rising whole numbers from -%d to %d, such as {-3, 0, 3}"):format(MAX_OFFSET, MAX_OFFSET)
 
 ---@param id string
 ---@param gconf table
@@ -38,7 +42,7 @@ TDNN.OFFSETS = ("evenly spaced, rising whole numbers from -%d to %d, such as {-3
 function TDNN:__init(id, gconf, conf)
     Layer.__init(self, id, gconf, conf)
     self:check_dim_len(1, 1)
-    local offsets = self:check(TDNN.are_offsets(conf.offsets), conf.offsets, "offsets", TDNN.OFFSETS)
+    local offsets = TDNN.check_offsets(conf.offsets, ('layer "%s"'):format(id))
     local count, first, step = #offsets, offsets[1], (offsets[2] or offsets[1]) - offsets[1]
     self.taps = { count = count, first = first, step = step }
     self.mirrored_taps = { count = count, first = -first, step = -step }

@@ -169,10 +169,10 @@ support.each_device(function(device)
         local gconf = helpers.gconf(device)
         support.assert_error(function()
             local y = gconf.cumat_type(2, 3)
-            nerv.network(gconf, 1, nn.embedding(4, 3))
-                :propagate({ gconf.cumat_type.from_table({ { 0 }, { 4 } }) }, { y })
+            nerv.network(gconf, 1, { nn.embedding(4, 3), nn.tdnn(3) })
+                :propagate({ gconf.cumat_type.from_table({ { 0 }, { 4 } }) }, { y }, { lengths = { 1, 1 } })
             y:to_table()
-        end, "is 4; it needs to be a whole number from 0 to 3")
+        end, "the token of row 1 is 4; it needs to be a whole number from 0 to 3")
     end)
 end)
 
@@ -204,7 +204,7 @@ describe("the sequence layers", function()
 
     it("refuse settings that make no sense", function()
         for _, refusal in ipairs({
-            { "evenly spaced", nn.tdnn, 4, { -2, 0, 1 } },
+            { "the offsets are {-2, 0, 1}; they need to be evenly spaced", nn.tdnn, 4, { -2, 0, 1 } },
             { "evenly spaced", nn.tdnn, 4, { 1, 0, -1 } },
             { "evenly spaced", nn.tdnn, 4, { 0.5 } },
             { "evenly spaced", nn.tdnn, 4, 3 },
@@ -213,7 +213,7 @@ describe("the sequence layers", function()
             { "momentum is 2; it needs to be from 0 to 1", nn.batch_norm, { momentum = 2 } },
             { "epsilon is 0", nn.layer_norm, { epsilon = 0 } },
             { "epsilon", nn.stats_pool, { epsilom = 1 } },
-            { "batch_norm: the options", nn.batch_norm, 256 },
+            { "batch_norm: the table of options is 256", nn.batch_norm, 256 },
             { "subsample: the stride is 0", nn.subsample, 0 },
             { "tdnnf: the width is 8; it needs to be 6, like the input", nn.tdnnf, 8, 2 },
             { "residual: the width is 3; it needs to be 6", nn.residual, nn.affine(3) },

@@ -1,4 +1,4 @@
-/* Stacking, pooling and sums by index on the GPU. No sum uses atomics, so results repeat. */
+/* Stacking, pooling, look-ups and sums by index on the GPU. No sum uses atomics, so results repeat. */
 #include "matrix/cuda/template.h"
 
 namespace {
@@ -14,6 +14,18 @@ void stack(const nerv_stack_args *args) {
                       const elem *source = locate_piece(&job, piece, &place);
                       store(place + col, source ? load(source + col, count) : Pack<elem>{}, count);
                   });
+}
+
+void look_up(const nerv_look_up_args *args) {
+    nerv_matrix y = *args->y, table = *args->table, tokens = *args->tokens;
+    nerv_layout layout = *args->layout;
+    nerv_fault_site site = nerv_cuda_fault_site(y.device, args->site, NERV_TOKEN_OF_ROW, table.nrow);
+    for_each_pack(y.device, y.nrow, y.ncol, false, [=] __device__(int64_t row, int64_t col, int count) {
+        double token = nerv_read(&tokens, row, 0);
+        bool is_frame = layout.owner[row] >= 0, found = is_frame && nerv_is_index(token, table.nrow);
+        if (is_frame && !found) report_bad_index(site, token, nerv_tight_row(&layout, row));
+        store(row_of(&y, row) + col, found ? load(row_of(&table, int64_t(token)) + col, count) : Pack<elem>{}, count);
+    });
 }
 
 /* In the other two kernels a block makes WARP columns of one row, and its warps share out the rows that are summed. */
@@ -98,4 +110,4 @@ void sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const nerv_mat
 
 } // namespace
 
-extern const nerv_frames_kernels NERV_FAMILY(frames) = {stack, pool, sum_by_index};
+extern const nerv_frames_kernels NERV_FAMILY(frames) = {stack, pool, look_up, sum_by_index};

@@ -1,4 +1,4 @@
-/* Stacking, pooling and sums by index on the host. */
+/* Stacking, pooling, look-ups and sums by index on the host. */
 #include "matrix/generic/element.h"
 #include "matrix/host/host.h"
 #include "matrix/host/vector_math.h"
@@ -65,6 +65,22 @@ static void pool(const nerv_pool_args *args) {
     nerv_parallel(args->x->device, pool_strips, args, strips, 2 * args->x->nrow * args->x->ncol / strips);
 }
 
+static void look_up_rows(const void *job, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const nerv_look_up_args *args = job;
+    size_t bytes = (size_t)args->y->ncol * sizeof(elem);
+    for (int64_t row = begin; row < end; row++) {
+        if (args->layout->owner[row] < 0)
+            memset(row_of(args->y, row), 0, bytes);
+        else
+            memcpy(row_of(args->y, row), row_of(args->table, (int64_t)nerv_read(args->tokens, row, 0)), bytes);
+    }
+}
+
+static void look_up(const nerv_look_up_args *args) {
+    nerv_parallel(args->y->device, look_up_rows, args, args->y->nrow, args->y->ncol);
+}
+
 typedef struct {
     const nerv_matrix *dst, *src, *index;
 } sum_job;
@@ -90,4 +106,4 @@ static void sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const n
                   dst->ncol * (1 + src->nrow / dst->nrow));
 }
 
-const nerv_frames_kernels NERV_FAMILY(frames) = {stack, pool, sum_by_index};
+const nerv_frames_kernels NERV_FAMILY(frames) = {stack, pool, look_up, sum_by_index};
