@@ -69,6 +69,9 @@ static bool admit(const nerv_recurrence *op, bool backward, nerv_error *err) {
     }
     if (list.misplaced)
         return nerv_fail(err, list.missing ? "%s is missing" : "%s has no place in this recurrence", list.misplaced);
+    for (const nerv_operand *operand = list.operands; operand < list.operands + list.count; operand++)
+        if (operand->m->nrow > 1 && operand->m->stride > INT32_MAX)
+            return nerv_fail(err, "the rows of %s are too far apart; they need a stride below 2^31", operand->name);
     return nerv_admit_list(list.operands, list.count, err);
 }
 

@@ -36,9 +36,18 @@ NERV_INLINE walk ranked_walk(const nerv_layout *layout, int direction, int64_t r
 
 NERV_INLINE int32_t row_at(walk w, int32_t t) { return w.direction ? w.start - t : w.start + t; }
 
-/* The walk's half of a row of a matrix that is `width` wide for each direction. */
+/* Where the walk's half of a row starts, in a matrix that is `width` wide for each direction. A GPU does
+ * this in one instruction. */
+NERV_INLINE int64_t offset_at(const nerv_matrix *m, walk w, int32_t t, int32_t width) {
+    return (int64_t)((uint64_t)(uint32_t)row_at(w, t) * (uint32_t)m->stride + (uint32_t)(w.direction * width));
+}
+
 NERV_INLINE elem *part_at(const nerv_matrix *m, walk w, int32_t t, int32_t width) {
-    return m->data ? row_of(m, row_at(w, t)) + w.direction * width : NULL;
+    return (elem *)m->data + offset_at(m, w, t, width);
+}
+
+NERV_INLINE real *memory_at(const nerv_recurrence *op, walk w, int32_t t) {
+    return (real *)op->memory.data + offset_at(&op->memory, w, t, op->cells);
 }
 
 /* The size of `carry`, which each pass needs for itself: a real for each slot, direction and cell. It takes the last
@@ -47,7 +56,11 @@ NERV_INLINE int64_t carry_size(const nerv_recurrence *op) {
     return (int64_t)op->layout.slots * op->directions * op->cells;
 }
 
-/* One frame's part of each matrix. */
+NERV_INLINE real *carry_of(const nerv_recurrence *op, real *carry, walk w) {
+    return carry + (int64_t)w.slot * (op->directions * op->cells) + (int64_t)(w.direction * op->cells);
+}
+
+/* One frame's part of each matrix that a pass uses. */
 typedef struct {
     int32_t cells;
     real clip;
@@ -57,23 +70,22 @@ typedef struct {
     elem *errors, *recurrent_errors, *projection_errors, *peephole_terms;
 } frame;
 
-NERV_INLINE frame frame_at(const nerv_recurrence *op, real *carry, walk w, int32_t t) {
-    int32_t n = op->cells, r = op->outputs, all_gates = nerv_gate_count(op->cell) * n;
+NERV_INLINE frame frame_at(const nerv_recurrence *op, cell_form form, bool backward, real *carry, walk w, int32_t t) {
+    int32_t n = op->cells, r = op->outputs, all_gates = (form.gru ? 3 : 4) * n;
     bool last = t + 1 == w.length;
     frame at;
-    at.cells = n, at.clip = (real)op->clip;
-    at.cell_weights = (const real *)(w.direction ? op->cell_weights[1].data : op->cell_weights[0].data);
-    at.carry = carry + ((int64_t)w.slot * op->directions + w.direction) * n;
-    at.memory = real_row_of(&op->memory, row_at(w, t)) + w.direction * n;
-    at.next_memory = last ? at.carry : real_row_of(&op->memory, row_at(w, t + 1)) + w.direction * n;
+    at.cells = n, at.clip = (real)op->clip, at.cell_weights = (const real *)op->cell_weights[w.direction].data;
+    at.carry = carry_of(op, carry, w);
+    at.memory = memory_at(op, w, t);
+    at.next_memory = last ? at.carry : memory_at(op, w, t + 1);
     at.gates = part_at(&op->gates, w, t, all_gates);
-    at.inner = part_at(&op->inner, w, t, n);
+    at.inner = form.gru || form.projects ? part_at(&op->inner, w, t, n) : NULL;
     at.output = part_at(&op->output, w, t, r);
     at.next_previous = last ? at.output : part_at(&op->previous, w, t + 1, r); /* the last is just written twice */
-    at.errors = part_at(&op->errors, w, t, all_gates);
-    at.recurrent_errors = part_at(&op->recurrent_errors, w, t, all_gates);
-    at.projection_errors = part_at(&op->projection_errors, w, t, r);
-    at.peephole_terms = part_at(&op->peephole_terms, w, t, 3 * n);
+    at.errors = backward ? part_at(&op->errors, w, t, all_gates) : NULL;
+    at.recurrent_errors = backward && form.gru ? part_at(&op->recurrent_errors, w, t, all_gates) : NULL;
+    at.projection_errors = backward && form.projects ? part_at(&op->projection_errors, w, t, r) : NULL;
+    at.peephole_terms = backward && form.peepholes ? part_at(&op->peephole_terms, w, t, 3 * n) : NULL;
     return at;
 }
 
@@ -113,9 +125,9 @@ NERV_INLINE real *state_of(const nerv_recurrence *op, walk w) {
     return w.direction == 0 && w.slot < op->state.nrow ? real_row_of(&op->state, w.slot) : NULL;
 }
 
-NERV_INLINE void start_forward(const nerv_recurrence *op, real *carry, walk w, int begin, int stride) {
+NERV_INLINE void start_forward(const nerv_recurrence *op, walk w, int begin, int stride) {
     const real *state = state_of(op, w);
-    real *memory = frame_at(op, carry, w, 0).memory;
+    real *memory = memory_at(op, w, 0);
     elem *previous = part_at(&op->previous, w, 0, op->outputs);
     for (int j = begin; j < op->cells; j += stride) memory[j] = state ? state[j] : 0;
     for (int j = begin; j < op->outputs; j += stride) share(&previous[j], state ? state[op->cells + j] : 0);
@@ -123,13 +135,13 @@ NERV_INLINE void start_forward(const nerv_recurrence *op, real *carry, walk w, i
 
 NERV_INLINE void save_state(const nerv_recurrence *op, real *carry, walk w, int begin, int stride) {
     real *state = state_of(op, w);
-    frame last = frame_at(op, carry, w, w.length - 1);
+    frame last = frame_at(op, form_of(op), false, carry, w, w.length - 1);
     for (int j = begin; state && j < op->cells; j += stride) state[j] = last.carry[j];
     for (int j = begin; state && j < op->outputs; j += stride) state[op->cells + j] = widen(last.output[j]);
 }
 
 NERV_INLINE void start_backward(const nerv_recurrence *op, real *carry, walk w, int begin, int stride) {
-    real *own = frame_at(op, carry, w, 0).carry;
+    real *own = carry_of(op, carry, w);
     for (int j = begin; j < op->cells; j += stride) own[j] = 0;
 }
 
@@ -149,8 +161,8 @@ typedef struct {
     real at[MAX_GATES];
 } gate_sums;
 
-NERV_INLINE cell_inputs read_cell(cell_form form, bool backward, const frame *at, int64_t j) {
-    int64_t n = at->cells;
+NERV_INLINE cell_inputs read_cell(cell_form form, bool backward, const frame *at, int j) {
+    int n = at->cells;
     cell_inputs x;
     x.gates[0] = at->gates[j], x.gates[1] = at->gates[n + j], x.gates[2] = at->gates[2 * n + j];
     x.gates[3] = form.gru ? 0 : at->gates[3 * n + j];
@@ -174,13 +186,13 @@ NERV_INLINE real clipped(real x, real bound) { return x < -bound ? -bound : x > 
 /* x, and what a peephole lets through to it. */
 NERV_INLINE real peep(cell_form form, real x, real weight, real seen) { return form.peepholes ? x + weight * seen : x; }
 
-NERV_INLINE void emit_output(const frame *at, int64_t j, real y) {
+NERV_INLINE void emit_output(const frame *at, int j, real y) {
     share(&at->next_previous[j], y);
     at->output[j] = narrow(y);
 }
 
-NERV_INLINE void lstm_forward(cell_form form, const frame *at, int64_t j, cell_inputs x, gate_sums sums) {
-    int64_t n = at->cells;
+NERV_INLINE void lstm_forward(cell_form form, const frame *at, int j, cell_inputs x, gate_sums sums) {
+    int n = at->cells;
     real input = logistic(peep(form, widen(x.gates[INPUT_GATE]) + sums.at[INPUT_GATE], x.weights[0], x.memory));
     real forget = logistic(peep(form, widen(x.gates[FORGET_GATE]) + sums.at[FORGET_GATE], x.weights[1], x.memory));
     real candidate = squash(widen(x.gates[CANDIDATE]) + sums.at[CANDIDATE]);
@@ -194,8 +206,8 @@ NERV_INLINE void lstm_forward(cell_form form, const frame *at, int64_t j, cell_i
 }
 
 /* The new memory is computed again, which costs less than reading it. */
-NERV_INLINE void lstm_backward(cell_form form, const frame *at, int64_t j, cell_inputs x, real dy) {
-    int64_t n = at->cells;
+NERV_INLINE void lstm_backward(cell_form form, const frame *at, int j, cell_inputs x, real dy) {
+    int n = at->cells;
     real input = widen(x.gates[INPUT_GATE]), forget = widen(x.gates[FORGET_GATE]);
     real candidate = widen(x.gates[CANDIDATE]), output = widen(x.gates[OUTPUT_GATE]);
     real unclipped = forget * x.memory + input * candidate, memory = clipped(unclipped, at->clip);
@@ -216,8 +228,8 @@ NERV_INLINE void lstm_backward(cell_form form, const frame *at, int64_t j, cell_
 }
 
 /* A GRU's memory is its output, kept unrounded. */
-NERV_INLINE void gru_forward(const frame *at, int64_t j, cell_inputs x, gate_sums sums) {
-    int64_t n = at->cells;
+NERV_INLINE void gru_forward(const frame *at, int j, cell_inputs x, gate_sums sums) {
+    int n = at->cells;
     real reset = logistic(widen(x.gates[RESET_GATE]) + sums.at[RESET_GATE]);
     real update = logistic(widen(x.gates[UPDATE_GATE]) + sums.at[UPDATE_GATE]);
     real inner = sums.at[CANDIDATE] + x.weights[0], candidate = squash(widen(x.gates[CANDIDATE]) + reset * inner);
@@ -228,8 +240,8 @@ NERV_INLINE void gru_forward(const frame *at, int64_t j, cell_inputs x, gate_sum
     at->gates[CANDIDATE * n + j] = narrow(candidate);
 }
 
-NERV_INLINE void gru_backward(const frame *at, int64_t j, cell_inputs x, real dy) {
-    int64_t n = at->cells;
+NERV_INLINE void gru_backward(const frame *at, int j, cell_inputs x, real dy) {
+    int n = at->cells;
     real reset = widen(x.gates[RESET_GATE]), update = widen(x.gates[UPDATE_GATE]);
     real candidate = widen(x.gates[CANDIDATE]), d_memory = dy + x.carry;
     real d_candidate = d_memory * (1 - update) * (1 - candidate * candidate);
@@ -243,12 +255,12 @@ NERV_INLINE void gru_backward(const frame *at, int64_t j, cell_inputs x, real dy
     at->carry[j] = d_memory * update;
 }
 
-NERV_INLINE void forward_cell(cell_form form, const frame *at, int64_t j, cell_inputs x, gate_sums sums) {
+NERV_INLINE void forward_cell(cell_form form, const frame *at, int j, cell_inputs x, gate_sums sums) {
     form.gru ? gru_forward(at, j, x, sums) : lstm_forward(form, at, j, x, sums);
 }
 
 /* `sum` is from the product with the projection, or without one from that with the recurrent weights. */
-NERV_INLINE void backward_cell(cell_form form, const frame *at, int64_t j, cell_inputs x, real sum) {
+NERV_INLINE void backward_cell(cell_form form, const frame *at, int j, cell_inputs x, real sum) {
     real dy = sum + widen(x.error);
     form.gru ? gru_backward(at, j, x, dy) : lstm_backward(form, at, j, x, dy);
 }
@@ -260,9 +272,9 @@ NERV_INLINE bool feeds_cells(cell_form form, step_product product, bool backward
 }
 
 /* Element j is a cell if the product feeds those, and otherwise an output. */
-NERV_INLINE void finish_element(cell_form form, step_product product, bool backward, const frame *at, int64_t j,
+NERV_INLINE void finish_element(cell_form form, step_product product, bool backward, const frame *at, int j,
                                 const real *sums) {
-    int64_t n = at->cells;
+    int n = at->cells;
     if (!feeds_cells(form, product, backward)) {
         backward ? share(&at->projection_errors[j], sums[j] + widen(at->output[j])) : emit_output(at, j, sums[j]);
     } else if (backward) {

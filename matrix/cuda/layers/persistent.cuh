@@ -12,13 +12,14 @@
 constexpr int WARPS = BLOCK / WARP, TILE = 16, LINE = 4 * PACK;
 constexpr int OCTET = 8, MAX_OCTETS = 2; /* of utterances in a group */
 constexpr int ITEMS = 2;                 /* the most cells or outputs, over all utterances, that a thread finishes */
+constexpr int PITCH_PADDING = 4;         /* spreads a warp's stores of sums over all banks */
 
-/* The tiles and the lines that a warp holds in registers at once. Only the forward pass has many sums for each cell. */
+/* A product is wide if it has a sum for each gate. */
 template <bool WIDE>
 struct Reach {
-    static constexpr int TILES = WIDE ? 4 : 2, LINES = WIDE ? 4 : 6;
+    static constexpr int TILES = WIDE ? 4 : 2, LINES = WIDE ? 4 : 6; /* that a warp holds in registers at once */
+    static constexpr int SPLIT_SIZE = (WIDE ? MAX_GATES : 1) * ITEMS * BLOCK + MAX_OCTETS * OCTET * PITCH_PADDING;
 };
-constexpr int HELD_FRAGMENTS = 32;
 
 /* One of a step's products, as a block sees it. */
 struct Stage {
@@ -88,153 +89,188 @@ __device__ __forceinline__ void multiply_add(float (&sums)[4], uint4 weights, ui
         : "r"(weights.x), "r"(weights.y), "r"(weights.z), "r"(weights.w), "r"(first), "r"(second));
 }
 
-/* Waits for a lane's packs of some lines. `rows` are NULL for utterances that have none. */
-template <int LINES>
-__device__ __forceinline__ void await_lines(uint4 (&packs)[LINES][MAX_OCTETS], const elem *const (&rows)[MAX_OCTETS],
-                                            int first_term, int end_term) {
-    constexpr int PATIENCE = 1 << 24; /* seconds' worth, after which an error is better than a hung GPU */
-    for (int attempt = 0;; attempt++) {
-#pragma unroll
-        for (int line = 0; line < LINES; line++)
-#pragma unroll
-            for (int octet = 0; octet < MAX_OCTETS; octet++) {
-                int term = first_term + line * LINE;
-                packs[line][octet] = {};
-                if (rows[octet] && term < end_term) packs[line][octet] = load_shared_pack(rows[octet] + term);
-            }
-        Inspection inspection;
-#pragma unroll
-        for (auto &line : packs)
-#pragma unroll
-            for (uint4 pack : line) inspection.add(pack);
-        if (inspection.is_complete()) break;
-        if (attempt == PATIENCE) __trap();
-    }
-    __syncwarp();
-}
+/* What a thread does for one of a step's products: its warp's share of the sums, and then its own cells or outputs.
+ * A step is so short that every instruction counts, so all that does not change with time is worked out once. */
+template <bool BACKWARD, bool GRU, bool PROJECTS, step_product PRODUCT>
+struct Duty {
+    static constexpr bool CELLS = PRODUCT == (BACKWARD && PROJECTS ? PROJECTION : RECURRENT);
+    static constexpr int GATES = GRU ? 3 : 4, SUMS = CELLS && !BACKWARD ? GATES : 1;
+    using Size = Reach<(SUMS > 1)>;
+    static constexpr int TILES = Size::TILES, LINES = Size::LINES;
 
-/* What a block works with. */
-struct Workshop {
     const nerv_recurrence &op;
     const Teams &teams;
-    const uint4 *fragments;
-    float *parts;      /* of sums: by split, utterance and sum */
-    const walk *walks; /* of the group */
-    uint4 held[HELD_FRAGMENTS];
-    bool holds_all; /* the warp's fragments, which then stay in `held` */
+    const Stage &stage;
+    const uint4 *fragments; /* the lane's first */
+    float *parts;           /* the block's parts of sums: by split, utterance and sum */
+    int tiles, first_line, end_line, first_part;
+    uint4 held[TILES][2 * LINES];
 
-    /* A warp's share of a product. It fetches its fragments first, while the operand is on its way. */
-    template <bool WIDE>
-    __device__ __forceinline__ void multiply(const Stage &stage, const elem *const (&rows)[MAX_OCTETS]) {
-        constexpr int TILES = Reach<WIDE>::TILES, LINES = Reach<WIDE>::LINES;
-        static_assert(2 * TILES * LINES <= HELD_FRAGMENTS);
-        int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP, split = warp % stage.splits;
-        int first_tile = warp / stage.splits * stage.warp_tiles,
-            tiles = min(stage.warp_tiles, stage.tiles - first_tile);
-        int begin = split * stage.warp_lines, end = min(begin + stage.warp_lines, stage.lines);
-        if (tiles <= 0) return;
-        float sums[TILES][MAX_OCTETS][4] = {};
-        for (int first_line = begin; first_line < end; first_line += LINES) {
-            if (!holds_all) {
-                const uint4 *own = fragments + stage.start + (first_tile * stage.lines + first_line) * 2 * WARP + lane;
-#pragma unroll
-                for (int i = 0; i < 2 * TILES * LINES; i++) {
-                    int tile = i / (2 * LINES), half_line = i % (2 * LINES);
-                    held[i] = {};
-                    if (tile < tiles && first_line + half_line / 2 < end)
-                        held[i] = own[(tile * stage.lines * 2 + half_line) * WARP];
-                }
-            }
-            uint4 packs[LINES][MAX_OCTETS];
-            await_lines(packs, rows, first_line * LINE + lane % 4 * PACK, min(end * LINE, stage.depth));
-#pragma unroll
-            for (int octet = 0; octet < MAX_OCTETS; octet++)
-#pragma unroll
-                for (int half_line = 0; half_line < 2 * LINES; half_line++) {
-                    if (octet >= teams.octets || first_line + half_line / 2 >= end) break;
-                    uint4 x = rounded(packs[half_line / 2][octet]);
-#pragma unroll
-                    for (int tile = 0; tile < TILES; tile++)
-                        multiply_add(sums[tile][octet], held[tile * 2 * LINES + half_line], half_line % 2 ? x.z : x.x,
-                                     half_line % 2 ? x.w : x.y);
-                }
-        }
-        holds_all = !form_of(&op).projects && stage.warp_lines <= LINES;
-        float *own = parts + (split * teams.octets * OCTET + lane % 4 * 2) * stage.pitch + first_tile * TILE + lane / 4;
+    walk operands[MAX_OCTETS];
+    struct Item {
+        walk w; /* empty if the thread has no such item */
+        int j, first_part;
+    } items[ITEMS];
+
+    __device__ __forceinline__ Duty(const nerv_recurrence &op, const Teams &teams, uint4 *shared)
+        : op(op), teams(teams), stage(teams.stages[PRODUCT]),
+          parts(reinterpret_cast<float *>(shared + teams.fragments)) {
+        int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+        int split = warp % stage.splits, first_tile = warp / stage.splits * stage.warp_tiles;
+        tiles = min(stage.warp_tiles, stage.tiles - first_tile);
+        first_line = split * stage.warp_lines, end_line = min(first_line + stage.warp_lines, stage.lines);
+        fragments = shared + stage.start + first_tile * stage.lines * 2 * WARP + lane;
+        first_part = split * Size::SPLIT_SIZE + lane % 4 * 2 * stage.pitch + first_tile * TILE + lane / 4;
+        if (keeps_fragments() && tiles > 0) fetch_fragments(first_line);
+    }
+
+    __device__ __forceinline__ void take_group(int first_rank) {
+        auto member = [&](int i, bool exists) {
+            walk w =
+                ranked_walk(&op.layout, blockIdx.z, exists && i < teams.octets * OCTET ? first_rank + i : INT64_MAX);
+            return w.direction = blockIdx.z, w; /* which tells the compiler that all threads agree on it */
+        };
 #pragma unroll
         for (int octet = 0; octet < MAX_OCTETS; octet++)
+            operands[octet] = member(octet * OCTET + threadIdx.x % WARP / 4, true);
 #pragma unroll
-            for (int i = 0; i < 4 * TILES; i++)
-                if (octet < teams.octets && i / 4 < tiles)
-                    own[(octet * OCTET + i % 2) * stage.pitch + i / 2 * 8] = sums[i / 4][octet][i % 4];
-    }
-
-    __device__ __forceinline__ float sum_of(const Stage &stage, int utterance, int sum) const {
-        const float *first = parts + utterance * stage.pitch + sum;
-        float terms[WARPS];
-#pragma unroll
-        for (int split = 0; split < WARPS; split++)
-            terms[split] = split < stage.splits ? first[split * teams.octets * OCTET * stage.pitch] : 0;
-        return ((terms[0] + terms[1]) + (terms[2] + terms[3])) + ((terms[4] + terms[5]) + (terms[6] + terms[7]));
-    }
-
-    /* Brings what element j will need at time t to the second cache, where waiting for it costs less. */
-    template <bool BACKWARD, bool CELLS>
-    __device__ __forceinline__ void fetch_ahead(walk w, int t, int j) const {
-        auto fetch = [](const void *place) { asm volatile("prefetch.global.L2 [%0];" ::"l"(place)); };
-        if (t < 0 || t >= w.length) return;
-        cell_form form = form_of(&op);
-        frame at = frame_at(&op, teams.carry, w, t);
-        if (!CELLS || !form.projects) fetch((BACKWARD ? at.output : at.next_previous) + j);
-        if (!CELLS && BACKWARD) fetch(at.projection_errors + j);
-        if (!CELLS) return;
-        fetch(at.memory + j);
-        if (at.inner) fetch(at.inner + j);
-#pragma unroll
-        for (int gate = 0; gate < MAX_GATES; gate++) {
-            if (gate < nerv_gate_count(op.cell)) fetch(at.gates + gate * op.cells + j);
-            if (gate < nerv_gate_count(op.cell) && BACKWARD)
-                fetch((form.gru ? at.recurrent_errors : at.errors) + gate * op.cells + j);
+        for (int i = 0; i < ITEMS; i++) {
+            int item = i * BLOCK + threadIdx.x, utterance = item / stage.owned, own = item % stage.owned;
+            int j = blockIdx.x * stage.owned + own;
+            items[i] = {member(utterance, j < stage.units), j, utterance * stage.pitch + own};
         }
     }
 
-    /* One product at time t, and the cells or the outputs that it feeds. */
-    template <bool BACKWARD, bool CELLS>
-    __device__ __forceinline__ void advance(step_product product, int t) {
-        constexpr int AHEAD = BACKWARD ? -4 : 4;
-        const Stage &stage = teams.stages[product];
-        cell_form form = form_of(&op);
-        auto for_each_item = [&](auto action) {
+    /* Whether the warp's weights stay in its registers from step to step. */
+    __device__ __forceinline__ bool keeps_fragments() const { return !PROJECTS && stage.warp_lines <= LINES; }
+
+    __device__ __forceinline__ void fetch_fragments(int line) {
 #pragma unroll
-            for (int i = 0; i < ITEMS; i++) {
-                unsigned item = i * BLOCK + threadIdx.x, utterance = item / stage.owned, own = item % stage.owned;
-                int j = blockIdx.x * stage.owned + own;
-                if (utterance < teams.octets * OCTET && j < stage.units && t < walks[utterance].length)
-                    action(i, frame_at(&op, teams.carry, walks[utterance], t), utterance, own, j);
-            }
-        };
-        cell_inputs inputs[ITEMS];
-        for_each_item([&](int i, const frame &at, int utterance, int, int j) {
-            if (CELLS) inputs[i] = read_cell(form, BACKWARD, &at, j);
-            if (!CELLS && BACKWARD) inputs[i].error = at.output[j];
-            fetch_ahead<BACKWARD, CELLS>(walks[utterance], t + AHEAD, j);
-        });
+        for (int tile = 0; tile < TILES; tile++)
+#pragma unroll
+            for (int half = 0; half < 2 * LINES; half++) /* beyond the warp's share, any that exist will do */
+                held[tile][half] =
+                    fragments[(min(tile, tiles - 1) * stage.lines + min(line + half / 2, end_line - 1)) * 2 * WARP +
+                              half % 2 * WARP];
+    }
+
+    /* Waits for the lane's packs of the lines from this one. */
+    __device__ __forceinline__ void await_packs(uint4 (&packs)[MAX_OCTETS][LINES], int line, int t) const {
+        constexpr int PATIENCE = 1 << 24; /* seconds' worth, after which an error is better than a hung GPU */
+        int first_term = line * LINE + threadIdx.x % 4 * PACK, terms = min(end_line * LINE, stage.depth) - first_term;
         const elem *rows[MAX_OCTETS];
 #pragma unroll
         for (int octet = 0; octet < MAX_OCTETS; octet++)
-            rows[octet] = operand_at(&op, product, BACKWARD, walks[octet * OCTET + threadIdx.x % WARP / 4], t);
-        multiply<CELLS && !BACKWARD>(stage, rows);
-        __syncthreads();
-        for_each_item([&](int i, const frame &at, int utterance, int own, int j) {
-            gate_sums sums = {};
+            rows[octet] = operand_at(&op, PRODUCT, BACKWARD, operands[octet], t);
+        for (int attempt = 0;; attempt++) {
+            Inspection inspection;
 #pragma unroll
-            for (int gate = 0; gate < (CELLS && !BACKWARD ? MAX_GATES : 1); gate++)
-                if (gate < stage.gates) sums.at[gate] = sum_of(stage, utterance, gate * stage.owned + own);
-            if (CELLS && BACKWARD) backward_cell(form, &at, j, inputs[i], sums.at[0]);
-            if (CELLS && !BACKWARD) forward_cell(form, &at, j, inputs[i], sums);
+            for (int octet = 0; octet < MAX_OCTETS; octet++)
+#pragma unroll
+                for (int i = 0; i < LINES; i++)
+                    if (rows[octet] && i * LINE < terms)
+                        packs[octet][i] = load_shared_pack(rows[octet] + first_term + i * LINE);
+#pragma unroll
+            for (int octet = 0; octet < MAX_OCTETS; octet++)
+#pragma unroll
+                for (int i = 0; i < LINES; i++) inspection.add(packs[octet][i]);
+            if (inspection.is_complete()) break;
+            if (attempt == PATIENCE) __trap();
+        }
+        __syncwarp();
+    }
+
+    __device__ __forceinline__ void multiply(int t) {
+        float sums[MAX_OCTETS][TILES][4] = {};
+        for (int line = first_line; line < end_line; line += LINES) {
+            if (!keeps_fragments()) fetch_fragments(line); /* while the operand is on its way */
+            uint4 packs[MAX_OCTETS][LINES] = {};
+            await_packs(packs, line, t);
+#pragma unroll
+            for (int octet = 0; octet < MAX_OCTETS; octet++)
+#pragma unroll
+                for (int i = 0; i < LINES; i++) {
+                    if ((octet > 0 && octet >= teams.octets) || (i > 0 && line + i >= end_line)) break;
+                    uint4 x = rounded(packs[octet][i]);
+#pragma unroll
+                    for (int tile = 0; tile < TILES; tile++)
+                        multiply_add(sums[octet][tile], held[tile][2 * i], x.x, x.y);
+#pragma unroll
+                    for (int tile = 0; tile < TILES; tile++)
+                        multiply_add(sums[octet][tile], held[tile][2 * i + 1], x.z, x.w);
+                }
+        }
+#pragma unroll
+        for (int octet = 0; octet < MAX_OCTETS; octet++) {
+            if (octet > 0 && octet >= teams.octets) break;
+#pragma unroll
+            for (int i = 0; i < 4 * TILES; i++)
+                if (i / 4 < tiles)
+                    parts[first_part + (octet * OCTET + i % 2) * stage.pitch + i / 2 * 8] = sums[octet][i / 4][i % 4];
+        }
+    }
+
+    __device__ __forceinline__ gate_sums sums_of(const Item &item) const {
+        gate_sums sums = {};
+#pragma unroll
+        for (int first = 0; first < WARPS; first += 4) {
+            if (first > 0 && first >= stage.splits) break;
+#pragma unroll
+            for (int gate = 0; gate < SUMS; gate++)
+#pragma unroll
+                for (int split = first; split < first + 4; split++)
+                    if (split == 0 || split < stage.splits)
+                        sums.at[gate] += parts[item.first_part + gate * stage.owned + split * Size::SPLIT_SIZE];
+        }
+        return sums;
+    }
+
+    __device__ __forceinline__ cell_form form() const { return {GRU, !GRU && form_of(&op).peepholes, PROJECTS}; }
+
+    __device__ __forceinline__ frame frame_of(const Item &item, int t) const {
+        return frame_at(&op, form(), BACKWARD, teams.carry, item.w, t);
+    }
+
+    /* Brings what an item will read and share at time t to the second cache, where waiting for it costs less. */
+    __device__ __forceinline__ void fetch_ahead(const Item &item, int t) const {
+        auto fetch = [&](const auto *row) { asm volatile("prefetch.global.L2 [%0];" ::"l"(row + item.j)); };
+        if (BACKWARD ? t < 0 : t >= item.w.length) return;
+        frame at = frame_of(item, t);
+        if (!(CELLS && PROJECTS)) fetch(BACKWARD ? at.output : part_at(&op.previous, item.w, t, op.outputs));
+        if (!CELLS && BACKWARD) fetch(at.projection_errors);
+        if (CELLS) fetch(at.memory);
+        if (CELLS && (BACKWARD ? GRU : PROJECTS)) fetch(at.inner);
+#pragma unroll
+        for (int gate = 0; gate < (CELLS ? GATES : 0); gate++) {
+            fetch(at.gates + gate * op.cells);
+            if (BACKWARD) fetch((GRU ? at.recurrent_errors : at.errors) + gate * op.cells);
+        }
+    }
+
+    __device__ __forceinline__ void advance(int t) {
+        constexpr int AHEAD = BACKWARD ? -4 : 4;
+        cell_inputs inputs[ITEMS];
+#pragma unroll
+        for (int i = 0; i < ITEMS; i++) {
+            if (t >= items[i].w.length) continue;
+            frame at = frame_of(items[i], t);
+            if (CELLS) inputs[i] = read_cell(form(), BACKWARD, &at, items[i].j);
+            if (!CELLS && BACKWARD) inputs[i].error = at.output[items[i].j];
+            fetch_ahead(items[i], t + AHEAD);
+        }
+        if (tiles > 0) multiply(t);
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < ITEMS; i++) {
+            if (t >= items[i].w.length) continue;
+            frame at = frame_of(items[i], t);
+            gate_sums sums = sums_of(items[i]);
+            int j = items[i].j;
+            if (CELLS && BACKWARD) backward_cell(form(), &at, j, inputs[i], sums.at[0]);
+            if (CELLS && !BACKWARD) forward_cell(form(), &at, j, inputs[i], sums);
             if (!CELLS && BACKWARD) share(&at.projection_errors[j], sums.at[0] + widen(inputs[i].error));
             if (!CELLS && !BACKWARD) emit_output(&at, j, sums.at[0]);
-        });
+        }
         __syncthreads();
     }
 };
@@ -242,31 +278,27 @@ struct Workshop {
 #endif
 
 /* The grid is blocks x teams x directions. */
-template <bool BACKWARD>
+template <bool BACKWARD, bool GRU, bool PROJECTS>
 __global__ void __launch_bounds__(BLOCK, 1)
     persistent_kernel(const __grid_constant__ nerv_recurrence op, const __grid_constant__ Teams teams) {
 #if __CUDA_ARCH__ >= 800
     extern __shared__ uint4 fragments[];
-    __shared__ walk walks[MAX_OCTETS * OCTET];
     await_inputs();
     const uint4 *packed = teams.packed + (int64_t(blockIdx.z) * teams.blocks + blockIdx.x) * teams.fragments;
 #pragma unroll 8
     for (int i = threadIdx.x; i < teams.fragments; i += BLOCK) fragments[i] = rounded(packed[i]);
+    __syncthreads();
 
-    Workshop shop = {op, teams, fragments, reinterpret_cast<float *>(fragments + teams.fragments), walks};
-    bool projects = form_of(&op).projects;
+    Duty<BACKWARD, GRU, PROJECTS, RECURRENT> recurrent(op, teams, fragments);
+    Duty<BACKWARD, GRU, PROJECTS, PROJECTS ? PROJECTION : RECURRENT> projection(op, teams, fragments);
     int group_size = teams.octets * OCTET;
-    for (int first = blockIdx.y * group_size; first < op.layout.slots; first += teams.count * group_size) {
-        __syncthreads();
-        if (threadIdx.x < MAX_OCTETS * OCTET)
-            walks[threadIdx.x] =
-                ranked_walk(&op.layout, blockIdx.z, threadIdx.x < group_size ? first + threadIdx.x : INT64_MAX);
-        __syncthreads();
-        for (int step = 0, steps = walks[0].length; step < steps; step++) {
+    for (int rank = blockIdx.y * group_size; rank < op.layout.slots; rank += teams.count * group_size) {
+        recurrent.take_group(rank);
+        if (PROJECTS) projection.take_group(rank);
+        for (int step = 0, steps = ranked_walk(&op.layout, 0, rank).length; step < steps; step++) {
             int t = BACKWARD ? steps - 1 - step : step;
-            if (BACKWARD && projects) shop.advance<true, false>(RECURRENT, t);
-            shop.advance<BACKWARD, true>(BACKWARD && projects ? PROJECTION : RECURRENT, t);
-            if (!BACKWARD && projects) shop.advance<false, false>(PROJECTION, t);
+            recurrent.advance(t);
+            if (PROJECTS) projection.advance(t);
         }
     }
 #endif

@@ -41,7 +41,7 @@ __global__ void prepare_rows(const __grid_constant__ nerv_recurrence op, real *c
     for (int direction = 0; direction < op.directions; direction++) {
         walk w = walk_of(&op.layout, direction, slot);
         if (w.start == row && backward) start_backward(&op, carry, w, threadIdx.x, blockDim.x);
-        if (w.start == row && !backward) start_forward(&op, carry, w, threadIdx.x, blockDim.x);
+        if (w.start == row && !backward) start_forward(&op, w, threadIdx.x, blockDim.x);
     }
 }
 
@@ -86,7 +86,7 @@ __global__ void finish_step(const __grid_constant__ nerv_recurrence op, Step ste
     await_inputs();
     walk w = ranked_walk(&op.layout, blockIdx.y, blockIdx.x);
     if (step.t >= w.length) return;
-    frame at = frame_at(&op, step.carry, w, step.t);
+    frame at = frame_at(&op, form_of(&op), step.backward, step.carry, w, step.t);
     const real *sums = real_row_of(&step.sums, int64_t(blockIdx.y) * op.layout.slots + blockIdx.x);
     int count = feeds_cells(form_of(&op), step.product, step.backward) ? op.cells : op.outputs;
     for (int j = blockIdx.z * BLOCK + threadIdx.x; j < count; j += gridDim.z * BLOCK)

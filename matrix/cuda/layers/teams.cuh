@@ -12,7 +12,7 @@ Stage plan_stage(const nerv_recurrence *op, step_product product, bool backward,
     stage.warp_tiles = nerv_ceil_div(stage.tiles, rows_of_warps);
     stage.warp_lines = nerv_ceil_div(stage.lines, std::max(1, WARPS / rows_of_warps));
     stage.splits = nerv_ceil_div(stage.lines, stage.warp_lines);
-    stage.pitch = stage.tiles * TILE + 4; /* which spreads a warp's stores over all banks */
+    stage.pitch = stage.tiles * TILE + PITCH_PADDING;
     return stage;
 }
 
@@ -29,7 +29,9 @@ double plan_teams(Teams &teams, const nerv_recurrence *op, bool backward, int sh
         int64_t own_fragments = int64_t(stage.tiles) * stage.lines * 2 * WARP;
         int64_t readings = nerv_ceil_div(stage.tiles, stage.warp_tiles) * group_size * stage.depth * sizeof(elem);
         stage.start = fragments, fragments += own_fragments;
-        parts = nerv_max(parts, stage.splits * group_size * stage.pitch);
+        parts = nerv_max(parts,
+                         (stage.splits - 1) * (stage.gates > 1 ? Reach<true>::SPLIT_SIZE : Reach<false>::SPLIT_SIZE) +
+                             group_size * stage.pitch);
         cycles += LATENCY + own_fragments * sizeof(uint4) / SHARED_BYTES_PER_CYCLE + readings / CACHE_BYTES_PER_CYCLE;
     }
     int64_t bytes = fragments * sizeof(uint4) + parts * sizeof(float);
@@ -66,13 +68,15 @@ bool is_in_packs(const nerv_recurrence *op, step_product product, bool backward)
 template <bool BACKWARD>
 bool run_persistently(const nerv_recurrence *op) {
     nerv_device *device = op->gates.device;
-    auto kernel = persistent_kernel<BACKWARD>;
+    auto kernel = form_of(op).gru        ? persistent_kernel<BACKWARD, true, false>
+                  : form_of(op).projects ? persistent_kernel<BACKWARD, false, true>
+                                         : persistent_kernel<BACKWARD, false, false>;
     if (op->stepwise || (ELEM_TYPE == NERV_FLOAT && !op->tf32) || !is_in_packs(op, RECURRENT, BACKWARD) ||
         (form_of(op).projects && !is_in_packs(op, PROJECTION, BACKWARD)))
         return false;
     cudaFuncAttributes code;
     if (!nerv_cuda_ok(device, cudaFuncGetAttributes(&code, kernel))) return true;
-    int shared_limit = gpu_of(device)->cooperative_shared_bytes - int(code.sharedSizeBytes);
+    int shared_limit = gpu_of(device)->cooperative_shared_bytes;
     Teams teams = choose_teams(op, BACKWARD, gpu_of(device)->multiprocessors, shared_limit);
     if (code.ptxVersion < 80 || teams.blocks == 0) return false;
 

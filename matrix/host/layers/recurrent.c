@@ -22,10 +22,10 @@ typedef struct {
     int64_t task_size;
 } pass_job;
 
-NERV_INLINE void finish_loop(cell_form form, step_product product, bool backward, frame at, int64_t count,
+NERV_INLINE void finish_loop(cell_form form, step_product product, bool backward, frame at, int count,
                              const real *sums) {
 #pragma omp simd
-    for (int64_t j = 0; j < count; j++) finish_element(form, product, backward, &at, j, sums);
+    for (int j = 0; j < count; j++) finish_element(form, product, backward, &at, j, sums);
 }
 
 /* Picks the loop that is made for this form of cell. */
@@ -64,7 +64,7 @@ static void take_step(const pass_job *job, int64_t task, int32_t t) {
                      operand_at(op, product, job->backward, member(job, task, i), t));
         multiply_packed(weights, sums, rows, running);
         for (int64_t i = 0; i < running; i++) {
-            frame at = frame_at(op, job->carry, member(job, task, i), t);
+            frame at = frame_at(op, form_of(op), job->backward, job->carry, member(job, task, i), t);
             if (job->backward)
                 finish_frame(op, product, true, at, sums + i * weights->sum_pitch);
             else
@@ -79,7 +79,7 @@ static void run_tasks(const void *context, int64_t begin, int64_t end, int threa
     for (int64_t task = begin; task < end; task++) {
         walk w;
         for (int64_t i = 0; (w = member(job, task, i)).length > 0; i++)
-            job->backward ? start_backward(job->op, job->carry, w, 0, 1) : start_forward(job->op, job->carry, w, 0, 1);
+            job->backward ? start_backward(job->op, job->carry, w, 0, 1) : start_forward(job->op, w, 0, 1);
         int32_t steps = member(job, task, 0).length;
         for (int32_t step = 0; step < steps; step++) take_step(job, task, job->backward ? steps - 1 - step : step);
         for (int64_t i = 0; !job->backward && (w = member(job, task, i)).length > 0; i++)
