@@ -8,21 +8,26 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* An n-gram waits for this many more before it enters the table, while its slot comes in from memory. */
-enum { WAITING = 16 };
+/* N-grams go through in batches, so that the waits for their words and their slots overlap. */
+enum { BATCH = NERV_NAMES_AT_ONCE / NERV_MAX_ORDER };
 
 static const int64_t MOST_NGRAMS = INT64_C(1) << 40;
+
+typedef struct {
+    int count;
+    nerv_ngram ngrams[BATCH];
+    int64_t lines[BATCH];
+} batch;
 
 typedef struct {
     nerv_ngrams *model;
     nerv_lines lines;
     char *text; /* the line in hand, or NULL at the end */
     int64_t counts[NERV_MAX_ORDER + 1], total;
-    int32_t words[NERV_MAX_ORDER]; /* of the last n-gram */
-    struct {
-        nerv_ngram ngram;
-        int64_t line;
-    } waiting[WAITING];
+    int order;         /* of the section in hand */
+    batch parsed;      /* without keys as yet */
+    nerv_buffer words; /* theirs, each with its NUL */
+    batch keyed;       /* on their way into the table */
 } reader;
 
 #define fail_on_line(r, line, err, ...)                                                                                \
@@ -80,54 +85,66 @@ static bool parse_log(float *value, const reader *r, const char *field, const ch
     return isfinite(*value) || fail_here(r, err, "the %s is \"%.60s\"; it needs to be a number", name, field);
 }
 
-static bool parse_word(reader *r, int order, int place, nerv_error *err) {
-    nerv_names *vocabulary = &r->model->words;
-    const char *word = nerv_cut_field(&r->text);
-    int32_t *number = &r->words[place];
-    if (!word) return fail_here(r, err, "the line has %d word(s); a %d-gram needs %d", place, order, order);
-    if (order == 1) return nerv_names_intern(number, vocabulary, word, err);
-    /* Most files are sorted, so a word is often that of the line above. */
-    if (*number >= vocabulary->count || strcmp(word, nerv_name(vocabulary, *number)) != 0)
-        *number = nerv_names_find(vocabulary, word);
-    return *number >= 0 || fail_here(r, err, "the word \"%.60s\" needs to be among the 1-grams", word);
-}
-
-static bool parse_ngram(nerv_ngram *ngram, reader *r, int order, nerv_error *err) {
+static bool parse_ngram(reader *r, nerv_error *err) {
+    nerv_ngram *ngram = &r->parsed.ngrams[r->parsed.count];
     *ngram = (nerv_ngram){0};
+    r->parsed.lines[r->parsed.count++] = r->lines.number;
     if (!parse_log(&ngram->log_prob, r, nerv_cut_field(&r->text), "log-probability", err)) return false;
-    for (int place = 0; place < order; place++)
-        if (!parse_word(r, order, place, err)) return false;
-    ngram->key = nerv_ngram_key(r->words, order);
+    for (int place = 0; place < r->order; place++) {
+        const char *word = nerv_cut_field(&r->text);
+        int32_t number;
+        if (!word) return fail_here(r, err, "the line has %d word(s); a %d-gram needs %d", place, r->order, r->order);
+        if (r->order == 1 && !nerv_names_intern(&number, &r->model->words, word, err)) return false;
+        if (!nerv_buffer_append(&r->words, word, (int64_t)strlen(word) + 1, err)) return false;
+    }
     return !*r->text || parse_log(&ngram->backoff, r, r->text, "back-off weight", err);
 }
 
-/* Empties a place in the queue. */
-static bool admit(reader *r, int place, nerv_error *err) {
-    nerv_ngram *ngram = &r->waiting[place].ngram;
-    bool fresh = !ngram->key || nerv_ngrams_insert(r->model, ngram);
-    ngram->key = 0;
-    return fresh || fail_on_line(r, r->waiting[place].line, err, "the n-gram appears a second time");
+static bool find_keys(reader *r, nerv_error *err) {
+    const char *words[NERV_NAMES_AT_ONCE] = {0}, *next = r->words.data;
+    int32_t numbers[NERV_NAMES_AT_ONCE];
+    int count = r->parsed.count * r->order;
+    for (int i = 0; i < count; i++, next += strlen(next) + 1) words[i] = next;
+    nerv_names_find_all(numbers, &r->model->words, words, count);
+    for (int i = 0; i < count; i++)
+        if (numbers[i] < 0)
+            return fail_on_line(r, r->parsed.lines[i / r->order], err,
+                                "the word \"%.60s\" needs to be among the 1-grams", words[i]);
+    for (int i = 0; i < r->parsed.count; i++) {
+        r->parsed.ngrams[i].key = nerv_ngram_key(numbers + i * r->order, r->order);
+        __builtin_prefetch(nerv_ngram_home(r->model, r->parsed.ngrams[i].key));
+    }
+    return true;
 }
 
-static bool read_section(reader *r, int order, nerv_error *err) {
+/* Moves each batch one stage on. */
+static bool pass_on(reader *r, nerv_error *err) {
+    for (int i = 0; i < r->keyed.count; i++)
+        if (!nerv_ngrams_insert(r->model, &r->keyed.ngrams[i]))
+            return fail_on_line(r, r->keyed.lines[i], err, "the n-gram appears a second time");
+    if (!find_keys(r, err)) return false;
+    r->keyed = r->parsed;
+    r->words.size = r->parsed.count = 0;
+    return true;
+}
+
+static bool read_section(reader *r, nerv_error *err) {
     char title[32];
-    snprintf(title, sizeof title, "\\%d-grams:", order);
-    int64_t count = 0, promised = r->counts[order];
+    snprintf(title, sizeof title, "\\%d-grams:", r->order);
+    int64_t count = 0, promised = r->counts[r->order];
     if (promised == 0 && !(r->text && strcmp(r->text, title) == 0)) return true;
     if (!expect(r, title, err)) return false;
     for (;; count++) {
         if (!next_line(r, err)) return false;
         if (!r->text || *r->text == '\\') break;
-        if (count == promised) return fail_here(r, err, "the header promises only %" PRId64 " %d-grams", count, order);
-        int place = (int)(count % WAITING);
-        if (!admit(r, place, err) || !parse_ngram(&r->waiting[place].ngram, r, order, err)) return false;
-        r->waiting[place].line = r->lines.number;
-        __builtin_prefetch(nerv_ngram_home(r->model, r->waiting[place].ngram.key));
+        if (count == promised)
+            return fail_here(r, err, "the header promises only %" PRId64 " %d-grams", count, r->order);
+        if (!parse_ngram(r, err) || (r->parsed.count == BATCH && !pass_on(r, err))) return false;
     }
-    for (int i = 0; i < WAITING; i++)
-        if (!admit(r, (int)((count + i) % WAITING), err)) return false;
+    while (r->parsed.count + r->keyed.count > 0)
+        if (!pass_on(r, err)) return false;
     return count == promised || fail_here(r, err, "the %d-grams end after %" PRId64 "; the header promises %" PRId64,
-                                          order, count, promised);
+                                          r->order, count, promised);
 }
 
 static bool read_model(reader *r, nerv_device *host, nerv_error *err) {
@@ -136,8 +153,8 @@ static bool read_model(reader *r, nerv_device *host, nerv_error *err) {
     if (!nerv_input_check_left(&r->lines.input, 4 * r->total, err) ||
         !nerv_ngrams_reserve(r->model, host, r->total, err))
         return nerv_fail_at(err, "%s, with %" PRId64 " n-grams in its header", r->lines.input.name, r->total);
-    for (int order = 1; order <= r->model->order; order++)
-        if (!read_section(r, order, err)) return false;
+    for (r->order = 1; r->order <= r->model->order; r->order++)
+        if (!read_section(r, err)) return false;
     nerv_ngrams_find_markers(r->model);
     return expect(r, "\\end\\", err) && next_line(r, err); /* reading on checks gzip's sum and a command's status */
 }
@@ -146,5 +163,6 @@ bool nerv_read_arpa(nerv_ngrams *model, nerv_device *host, const char *name, ner
     reader r = {.model = model};
     bool ok = nerv_lines_open(&r.lines, name, err) && read_model(&r, host, err);
     nerv_lines_close(&r.lines);
+    nerv_buffer_free(&r.words);
     return ok;
 }

@@ -63,6 +63,27 @@ int32_t nerv_names_find(const nerv_names *names, const char *name) {
     return names->count == 0 ? -1 : slot_for(names, name, hash_of(name))->number_plus_one - 1;
 }
 
+/* A search reads a slot, then a start, then the text. Each loop asks for one of those for all names. */
+void nerv_names_find_all(int32_t *numbers, const nerv_names *names, const char *const *wanted, int count) {
+    uint32_t hashes[NERV_NAMES_AT_ONCE];
+    const int64_t mask = names->slot_count - 1, *starts = (const int64_t *)names->starts.data;
+    for (int i = 0; i < count; i++) numbers[i] = -1;
+    if (names->count == 0) return;
+    for (int i = 0; i < count; i++) {
+        hashes[i] = hash_of(wanted[i]);
+        __builtin_prefetch(&names->slots[hashes[i] & mask]);
+    }
+    for (int i = 0; i < count; i++) {
+        int64_t place = hashes[i] & mask;
+        while (names->slots[place].number_plus_one && names->slots[place].hash != hashes[i]) place = (place + 1) & mask;
+        numbers[i] = names->slots[place].number_plus_one - 1;
+        if (numbers[i] >= 0) __builtin_prefetch(&starts[numbers[i]]);
+    }
+    for (int i = 0; i < count; i++)
+        if (numbers[i] >= 0) __builtin_prefetch(nerv_name(names, numbers[i]));
+    for (int i = 0; i < count; i++) numbers[i] = slot_for(names, wanted[i], hashes[i])->number_plus_one - 1;
+}
+
 void nerv_names_free(nerv_names *names) {
     nerv_buffer_free(&names->text);
     nerv_buffer_free(&names->starts);

@@ -24,6 +24,10 @@ bool nerv_names_add(nerv_names *names, const char *name, nerv_error *err);
 /* The name's number, or -1. */
 int32_t nerv_names_find(const nerv_names *names, const char *name);
 
+/* The same for up to NERV_NAMES_AT_ONCE names, whose waits for memory overlap. */
+enum { NERV_NAMES_AT_ONCE = 64 };
+void nerv_names_find_all(int32_t *numbers, const nerv_names *names, const char *const *wanted, int count);
+
 static inline const char *nerv_name(const nerv_names *names, int64_t number) {
     return names->text.data + ((const int64_t *)names->starts.data)[number];
 }
