@@ -109,7 +109,7 @@ end
 ---Prints the best hypotheses. Words leave the search once they are final, so a long recording's do not pile up.
 ---@param model nerv.Model
 ---@param input nerv.Utterances
----@param format "text"|"ctm"
+---@param format string "text" or "ctm"
 local function print_best(model, input, format)
     local names = {}
     local function gather(_, words)

@@ -47,7 +47,7 @@ end
 ---@param decoder nerv.Decoder
 ---@return string
 local function describe_decoder(decoder)
-    local parts, lexicon, lm = { decoder.tokens.unit }, decoder.lexicon, decoder.lm
+    local parts, lexicon, lm = { tostring(decoder.tokens.unit) }, decoder.lexicon, decoder.lm
     parts[#parts + 1] = lexicon and ("a lexicon of %d words"):format(#lexicon.words)
     parts[#parts + 1] = lm and ("a %d-gram model of %d words"):format(lm.order, #lm.words)
     parts[#parts + 1] = lm and "lm_weight " .. decoder.lm_weight

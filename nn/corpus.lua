@@ -234,8 +234,8 @@ function Corpus:list(name)
     if self.lists[name] == nil then
         local path = self.name .. "/" .. name
         self.lists[name] = fs.exists(path) and List(path, FORMATS[name], self.options)
-        local root = name == "wav.scp" and self.lists[name] and not self.options.root
-        root = root and own_root(self.lists[name] --[[@as nerv.List]], self.name)
+        local recordings = name == "wav.scp" and not self.options.root and self.lists[name]
+        local root = recordings and own_root(recordings, self.name)
         if root then
             self.lists[name] = List(path, FORMATS[name], { allow_pipes = self.options.allow_pipes, root = root })
         end

@@ -190,7 +190,7 @@ end
 ---As `each`, but a long utterance's outputs are not held whole. They have to be read before the next key.
 ---@param utterances nerv.Utterances
 ---@param finish? nerv.Finisher
----@return fun(): string?, nerv.Pieces
+---@return fun(): string?, any # with nerv.Pieces
 function Inference:each_in_pieces(utterances, finish)
     local size = self.batch_size
     local enough = math.max(size, math.min(size * BATCHES_PER_GROUP, ELEMENTS_PER_GROUP / self.outputs))
@@ -224,7 +224,7 @@ end
 
 ---@param utterances nerv.Utterances as `Model:prepare` leaves them
 ---@param finish? nerv.Finisher
----@return fun(): string?, nerv.Matrix outputs on the host
+---@return nerv.Utterances outputs each an MMatrixFloat
 function Inference:each(utterances, finish)
     local source = self:each_in_pieces(utterances, finish)
     return function()

@@ -54,8 +54,9 @@ end
 ---@param text string a sentence, without <s> and </s>
 ---@return number log_probability natural, with that of its end; -math.huge if it has a word that the model rules out
 function LanguageModel:score(text)
-    local numbers = List.words(check.that(type(text) == "string", text, "score: the sentence", "a string"))
-    for i, word in ipairs(numbers) do
+    check.that(type(text) == "string", text, "score: the sentence", "a string")
+    local numbers = {}
+    for i, word in ipairs(List.words(text)) do
         numbers[i] = self:number(word)
         if not numbers[i] then
             return -math.huge

@@ -1,7 +1,7 @@
 ---What a network needs to see of an utterance at once, and the way of pieces through one that carries state.
 local Layer = require("nerv.layer")
+local State = require("nerv.state")
 local Window = require("nerv.stream.window")
-local class = require("nerv.class")
 local graphs = require("nerv.plan.graph")
 local matrix = require("nerv.matrix")
 
@@ -68,7 +68,7 @@ end
 ---@return fun(inputs: nerv.Matrix[], last?: boolean): nerv.Matrix[]
 local function runner(node, real)
     local layer, reach = node.layer, assert(reach_of(node.layer))
-    local state = layer.state_width and class.get("nerv.State")(layer, 1) or nil
+    local state = layer.state_width and State(layer, 1) or nil
     local function run(inputs)
         local rows, outputs = inputs[1]:nrow(), {}
         for port, wire in ipairs(node.outputs) do

@@ -64,7 +64,7 @@ static void mend_streamed_wav(encoded_audio *encoded) {
 }
 
 static bool check_wav_length(encoded_audio *encoded, nerv_error *err) {
-    riff_header chunk;
+    riff_header chunk = {0};
     encoded->position = sizeof chunk + strlen("WAVE");
     while (encoded_read(&chunk, sizeof chunk, encoded) == sizeof chunk) {
         int64_t left = encoded->size - encoded->position;

@@ -1,5 +1,6 @@
 -- However an utterance reaches the network, in a batch, in pieces or live, it gives what it does alone and whole.
 local helpers = require("tests.decoder.helpers")
+local networks = require("tests.nn.helpers")
 local speech = require("tests.speech.helpers")
 local support = require("tests.support")
 
@@ -21,7 +22,12 @@ local STREAMING = {
     ["a network of single frames"] = function()
         return { nn.affine(8), nn.batch_norm(), nn.tanh(), nn.dropout(0.5) }
     end,
-    --RECURRENT
+    ["an LSTM and a GRU"] = function()
+        return { nn.lstm(6, { projection = 4, peepholes = true }), nn.gru(5) }
+    end,
+    ["recurrence between contexts, and beside a bypass"] = function()
+        return { helpers.tdnn(), nn.residual({ nn.lstm(8), nn.tdnn(8, { 0, 2 }) }), nn.layer_norm(), nn.subsample(2) }
+    end,
 }
 
 local WHOLE = {
@@ -31,7 +37,9 @@ local WHOLE = {
     ["does not set left_context and right_context"] = function()
         return { nn.layer("spec.OpaqueLayer") }
     end,
-    --BIDIRECTIONAL
+    ["looks ahead to the end of the utterance"] = function()
+        return { nn.subsample(2), nn.lstm(4, { bidirectional = true }) }
+    end,
 }
 
 local function row_of(samples)
@@ -59,8 +67,8 @@ local function assert_streams(model, count, largest, stats)
 end
 
 describe("packed inference", function()
-    for _, networks in ipairs({ STREAMING, WHOLE }) do
-        for name, blocks in pairs(networks) do
+    for _, kinds in ipairs({ STREAMING, WHOLE }) do
+        for name, blocks in pairs(kinds) do
             it("gives each utterance what it gets alone, with " .. name, function()
                 local model = helpers.model(blocks(), { features = false, dim = 3, context = 1 })
                 local lengths, inputs, given = { 7, 0, 1, 300, 17000, 2, 3900, 0, 31, 31 }, {}, 0
@@ -82,6 +90,32 @@ describe("packed inference", function()
             end)
         end
     end
+end)
+
+describe("inference", function()
+    networks.each_device(function(device)
+        for _, settings in ipairs({ { type = "double" }, { precision = "bf16" } }) do
+            it("takes ids, whole and in pieces, in " .. select(2, next(settings)), function()
+                local blocks = { nn.embedding(5, 8), nn.tdnn(8), nn.gru(8), nn.affine(5) }
+                local model = nerv.Model({ network = nerv.network(networks.gconf(device, settings), 1, blocks) })
+                local ids = support.matrix("cpu", "float", 50, 1, function(i)
+                    return i * i % 5
+                end)
+                local stream = model:stream()
+                local parts = { stream:accept(ids:rows(0, 20)), (stream:accept(ids:rows(20))) }
+                parts[3] = select(2, stream:finish())
+                for _ = 1, 3 do -- a GPU captures the second, and replays the third
+                    local left = { ids, ids:rows(7) }
+                    local _, whole = model
+                        :inference()
+                        :each(function()
+                            return left[1] and "key", table.remove(left, 1)
+                        end)()
+                    support.assert_close(whole, nerv.concat(parts), settings.precision and 5e-2 or 1e-6)
+                end
+            end)
+        end
+    end)
 end)
 
 describe("a stream", function()
