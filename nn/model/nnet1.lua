@@ -1,4 +1,4 @@
----Between models and the components of Kaldi's nnet1 feed-forward networks.
+---Between models and the components of Kaldi's nnet1 networks.
 local Frontend = require("nerv.frontend")
 local Layer = require("nerv.layer")
 local chain = require("nerv.model.chain")
@@ -6,6 +6,7 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 local matrix = require("nerv.matrix")
 local nnet1_file = require("nerv.model.nnet1_file")
+local nnet1_lstm = require("nerv.model.nnet1_lstm")
 local params = require("nerv.param")
 local transforms = require("nerv.transforms")
 
@@ -49,6 +50,9 @@ end
 ---@return nerv.Layer
 local function to_layer(component, id, gconf)
     local kind, options = component.kind, component.options
+    if options.CellDim then
+        return nnet1_lstm.to_layer(component, id, gconf)
+    end
     local conf = { dim_in = { component.inputs }, dim_out = { component.outputs }, offsets = component.offsets }
     local function param(cls, name, values, info)
         local made = cls(id .. "." .. name, gconf)
@@ -82,7 +86,7 @@ local function append_layers(layers, name, gconf)
         if last and last.dim_out[1] ~= component.inputs then
             check.fail("%s takes %d columns, but the one before it gives %d", where, component.inputs, last.dim_out[1])
         end
-        local id = component.kind:gsub("Transform$", ""):lower() .. #layers + 1
+        local id = component.kind:gsub("Transform$", ""):gsub("Projected$", ""):lower() .. #layers + 1
         layers[#layers + 1] = check.context(where, to_layer, component, id, gconf)
     end
 end
@@ -179,6 +183,8 @@ local function to_component(layer)
         local images = matrix.class("host", "float")(inputs, inputs)
         layer:propagate({ identity(inputs) }, { images })
         return fixed("LinearTransform", images:trans())
+    elseif layer.__typename == "nerv.LSTMLayer" then
+        return nnet1_lstm.to_component(layer, identity)
     elseif layer.__typename == "nerv.CombinerLayer" and #layer.dim_in == 1 and #layer.dim_out == 1 then
         return layer.lambda[1] ~= 1 and fixed("Rescale", zeros(inputs) + layer.lambda[1]) or nil
     end

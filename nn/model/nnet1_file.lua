@@ -12,10 +12,38 @@ local matrix = require("nerv.matrix")
 ---@field outputs integer
 ---@field options table<string, number> by name, without the brackets
 ---@field offsets? integer[] of a Splice
----@field [integer] nerv.Matrix host: a matrix is outputs x inputs, and a vector 1 x outputs
+---@field [integer] nerv.Matrix host; by default a matrix is outputs x inputs, and a vector 1 x outputs
 
----The options and data of each kind, in the order of the file.
----@type table<string, {options?: string[], [integer]: "matrix"|"vector"|"offsets"}>
+---The options and data of a kind of component, in the order of the file.
+---@class nerv.ComponentLayout
+---@field options? string[]
+---@field shape? fun(component: nerv.Component, datum: integer): integer, integer
+---@field [integer] "matrix"|"vector"|"offsets"
+
+---@param directions integer
+---@return nerv.ComponentLayout
+local function lstm_layout(directions)
+    local data = { "matrix", "matrix", "vector", "vector", "vector", "vector", "matrix" }
+    local layout = { options = {} }
+    for name in
+        ("CellDim LearnRateCoef BiasLearnRateCoef CellClip DiffClip CellDiffClip GradClip ClipGradient"):gmatch("%S+")
+    do
+        table.insert(layout.options, name)
+    end
+    for i = 1, directions * #data do
+        layout[i] = data[(i - 1) % #data + 1]
+    end
+    function layout.shape(component, i)
+        local n = check.integer(component.options.CellDim, "<CellDim>", 1)
+        local r = check.integer(component.outputs / directions, "each direction's output width", 1)
+        local shapes =
+            { { 4 * n, component.inputs }, { 4 * n, r }, { 1, 4 * n }, { 1, n }, { 1, n }, { 1, n }, { r, n } }
+        return unpack(shapes[(i - 1) % #data + 1])
+    end
+    return layout
+end
+
+---@type table<string, nerv.ComponentLayout>
 local LAYOUTS = {
     AffineTransform = { "matrix", "vector", options = { "LearnRateCoef", "BiasLearnRateCoef", "MaxNorm" } },
     LinearTransform = { "matrix", options = { "LearnRateCoef" } },
@@ -27,7 +55,11 @@ local LAYOUTS = {
     Splice = { "offsets" },
     AddShift = { "vector", options = { "LearnRateCoef" } },
     Rescale = { "vector", options = { "LearnRateCoef" } },
+    LstmProjected = lstm_layout(1),
+    BlstmProjected = lstm_layout(2),
 }
+
+local WHOLE_OPTIONS = { CellDim = true }
 
 local BINARY_MARK, END_OF_COMPONENT = "\0B", "<!EndOfComponent>"
 
@@ -183,12 +215,14 @@ function Reader:component(kind)
     local component = { kind = kind, inputs = inputs, outputs = outputs, options = {} }
     local name = self:accept_option(layout.options)
     while name do
-        component.options[name] = self:number(false)
+        component.options[name] = self:number(WHOLE_OPTIONS[name] == true)
         name = self:accept_option(layout.options)
     end
     for i, datum in ipairs(layout) do
         if datum == "offsets" then
             component.offsets = self:offsets()
+        elseif layout.shape then
+            component[i] = self:floats(datum --[[@as "matrix"|"vector"]], layout.shape(component, i))
         elseif datum == "matrix" then
             component[i] = self:floats("matrix", outputs, inputs)
         else
@@ -247,7 +281,7 @@ local function write_component(output, component, binary)
     for _, name in ipairs(layout.options or {}) do
         if component.options[name] then
             output:write(("<%s> "):format(name))
-            number("float", component.options[name])
+            number(WHOLE_OPTIONS[name] and "int32_t" or "float", component.options[name])
         end
     end
     for i, datum in ipairs(layout) do

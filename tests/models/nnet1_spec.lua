@@ -39,6 +39,7 @@ describe("nnet1 models", function()
     support.each_device(function(device)
         for answer, arguments in pairs({
             transform = "transform.X",
+            lstm = "--feature-transform=transform.X lstm.X",
             post = "--feature-transform=transform.X dnn.X",
             loglike = "--apply-log=true --class-frame-counts=counts.txt --feature-transform=transform.X dnn.X",
             nosoftmax = "--no-softmax=true --class-frame-counts=counts.txt --feature-transform=transform.X dnn.X",
@@ -64,7 +65,7 @@ describe("nnet1 models", function()
         assert_same(expected, forward(helpers.root(), "cpu", "'gzip <nnet1/splice.nnet |' ark:matrix/float.ark"), 1e-6)
     end)
 
-    for _, name in ipairs({ "transform", "dnn", "dnn-sgd", "dnn-momentum" }) do
+    for _, name in ipairs({ "transform", "dnn", "dnn-sgd", "dnn-momentum", "lstm" }) do
         it("read alike from text and binary, and come back byte for byte: " .. name, function()
             assert_same_components(reference(name .. ".txt"), reference(name .. ".nnet"), 1e-6)
             local folder, original = support.temp_dir(), helpers.path("nnet1/" .. name .. ".nnet")
@@ -123,6 +124,8 @@ describe("nnet1 models", function()
 <ParametricRelu> <InputDim> 9 <OutputDim> 9
 <Dropout> <InputDim> 9 <OutputDim> 9 <DropoutRate> 0.2
 <Rescale> <InputDim> 9 <OutputDim> 9 <InitParam> 0.3
+<BlstmProjected> <InputDim> 9 <OutputDim> 8 <CellDim> 5 <ParamRange> 1 <CellClip> 0.4
+<LstmProjected> <InputDim> 8 <OutputDim> 3 <CellDim> 4 <ParamRange> 1 <CellClip> 0
 ]],
         })
         local features = " ark:" .. helpers.path("matrix/float.ark")
@@ -138,12 +141,21 @@ describe("nnet1 models", function()
         )
     end)
 
-    it("are refused by name where they are recurrent", function()
-        for _, name in ipairs({ "lstm.nnet", "lstm.txt" }) do
-            support.assert_error(function()
-                nerv.Model.load(helpers.path("nnet1/" .. name))
-            end, name, "<LstmProjected>", "not supported")
-        end
+    it("give Kaldi's out-lstm-layer", function()
+        local folder = support.temp_dir()
+        nnet1_file.write(folder .. "/layer.nnet", { reference("lstm.nnet")[1] }, true)
+        local arguments = ("--feature-transform=transform.nnet %s/layer.nnet ark:../matrix/float.ark"):format(folder)
+        assert_same(helpers.answer("nnet1/out-lstm-layer.txt"), forward(helpers.path("nnet1"), "auto", arguments), 5e-6)
+    end)
+
+    it("take our own LSTMs to Kaldi", function()
+        helpers.need_kaldi()
+        local folder, nn, features = support.temp_dir(), nerv.nn, " ark:" .. helpers.path("matrix/float.ark")
+        local network = nerv.network({}, 13, { nn.lstm(5, { bidirectional = true }), nn.lstm(4, { projection = 3 }) })
+        nerv.Model({ network = network, logits = false }):save(folder .. "/a.safetensors")
+        helpers.output(folder, "nerv convert a.safetensors a.nnet")
+        local found = helpers.parse(helpers.output(folder, "nnet-forward a.nnet" .. features .. " ark,t:-"))
+        assert_same(forward(folder, "auto", "a.safetensors" .. features), found, 1e-5)
     end)
 
     it("are refused where they are damaged or do not fit", function()
@@ -158,6 +170,9 @@ describe("nnet1 models", function()
             ["input width is 0"] = "<Nnet> <Tanh> 2 0 </Nnet>",
             ["dim_out[1] is 3"] = "<Nnet> <Tanh> 3 2 </Nnet>",
             ["takes 3 columns"] = "<Nnet> <Tanh> 2 2 <Tanh> 3 3 </Nnet>",
+            ["<MaxPoolingComponent>: at offset 28: this kind is not supported"] = "<Nnet> <MaxPoolingComponent> 2 4",
+            ["<CellDim> is missing"] = "<Nnet> <LstmProjected> 2 2 [ 1 ] </Nnet>",
+            ["each direction's output width is 1.5"] = "<Nnet> <BlstmProjected> 3 2 <CellDim> 1 [ 1 ] </Nnet>",
             ["plain ReLU"] = "<Nnet> <ParametricRelu> 1 1 [ 1 ] [ 0.1 ] </Nnet>",
             ['"]"'] = "<Nnet> <AddShift> 2 2 [ 1 2 3 ] </Nnet>",
             ["<AddShift>: at offset"] = "<Nnet> <AddShift> 2 2 [ 1 ] </Nnet>",
