@@ -25,6 +25,8 @@ local CORE_OPS = {
     "random",
     "dropout",
     "ctc",
+    "recur_forward",
+    "recur_backward",
     "batch_norm",
     "track_moments",
     "layer_norm",

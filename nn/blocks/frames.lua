@@ -2,6 +2,8 @@
 local Block = require("nerv.blocks.block")
 local check = require("nerv.check")
 
+require("nerv.layers.product")
+
 local nn = Block.makers
 
 ---@param width? integer by default the network's output width, which `nerv train` takes from the labels
@@ -41,6 +43,12 @@ function nn.sum(weights)
             conf.lambda[port] = 1
         end
     end)
+end
+
+---The product of its two inputs, element by element.
+---@return nerv.Block
+function nn.product()
+    return nn.layer("nerv.ProductLayer")
 end
 
 ---Takes logits and a column of labels, or distributions as wide as the logits, and perhaps a column of frame weights.

@@ -1,7 +1,9 @@
 ---The blocks that remember earlier frames.
 local Block = require("nerv.blocks.block")
-local Gated = require("nerv.layers.recurrent")
+local Gated = require("nerv.layers.gated")
 local check = require("nerv.check")
+
+require("nerv.layers.recurrent")
 
 local nn = Block.makers
 
@@ -75,4 +77,39 @@ end
 function nn.gru(cells, options)
     check.known_keys(options or {}, { bidirectional = true }, "gru")
     return gated("gru", cells, options or {} --[[@as nerv.GatedOptions]])
+end
+
+---A cell of your own. `step` takes the block's inputs and then the delayed values, which start at zero. It returns the
+---block's outputs and then the next delayed values; if it returns only those, the first is also the output.
+---@param widths integer|integer[] of the delayed values
+---@param step fun(...: nerv.Value): nerv.Value, ...
+---@param options? {reverse?: boolean}
+---@return nerv.Block
+function nn.recurrent(widths, step, options)
+    local delayed = type(widths) == "table" and widths or { widths }
+    for i = 1, math.max(1, #delayed) do
+        check.integer(delayed[i], "recurrent: the width of a delayed value", 1)
+    end
+    check.that(type(step) == "function", step, "recurrent: the step", "a function from values to values")
+    check.known_keys(options or {}, { reverse = true }, "recurrent")
+    local function definition(...)
+        local results = { step(...) }
+        local needed = ("at least %d, one for each delayed value"):format(#delayed)
+        check.that(#results >= #delayed, #results, "recurrent: the number of the step's results", needed)
+        if #results == #delayed then
+            table.insert(results, 1, results[1])
+        end
+        return unpack(results)
+    end
+    return Block.new("recurrent", "nerv.RecurrentLayer", function(self, builder, id, conf)
+        if not builder.weights[self] then
+            local dim_in, own = { unpack(conf.dim_in) }, { id = id, output_width = builder.output_width }
+            for _, width in ipairs(delayed) do
+                table.insert(dim_in, width)
+            end
+            builder.weights[self] = { cell = require("nerv.network").build(builder.gconf, dim_in, definition, own) }
+        end
+        conf.cell, conf.reverse = builder.weights[self].cell, options and options.reverse
+        conf.dim_out = { unpack(conf.cell.dim_out, 1, #conf.cell.dim_out - #delayed) }
+    end)
 end

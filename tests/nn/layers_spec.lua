@@ -54,6 +54,14 @@ local CASES = {
         params = { ltp = { 1, 3 }, bp = { 1, 3 } },
         expect = affine,
     },
+    {
+        "ProductLayer",
+        { 3, 3 },
+        { 3 },
+        expect = function(x, j)
+            return x[1][j] * x[2][j]
+        end,
+    },
     { "AffineRecurrentLayer", { 3, 3 }, { 3 }, params = { ltp_hh = { 3, 3 }, bp = { 1, 3 } }, expect = recurrent },
     {
         "AffineRecurrentLayer",
