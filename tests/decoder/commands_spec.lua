@@ -141,7 +141,7 @@ describe("a CTC model's file", function()
             ["align --text none m.safetensors corpus/data"] = "the number of utterances aligned is 0",
             ["convert m.safetensors m.nerv"] = "cannot hold a decoder's lexicon",
         }) do
-            assert_fails(folder, "nerv " .. command, message)
+            assert_fails(folder, "nerv --device cpu " .. command, message)
         end
     end)
 
