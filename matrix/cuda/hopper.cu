@@ -59,7 +59,8 @@ int stages_for(Spread spread, int multiprocessors) {
                                                   : std::min(2, T::PER_MULTIPROCESSOR);
     int room = (SHARED_BYTES / sharing - SWIZZLE_ALIGNMENT) / T::STAGE_BYTES;
     if (T::UPDATES && spread.lines <= 4 && T::SUMS_BYTES >= 2 * T::STAGE_BYTES) room = T::SUMS_BYTES / T::STAGE_BYTES;
-    return nerv_max(2, nerv_min(std::min(room, MAX_STAGES), spread.lines));
+    int most = T::PASS == Pass::backward && !T::TF32 ? 8 : MAX_STAGES; /* more measures slower beside the updates */
+    return nerv_max(2, nerv_min(std::min(room, most), spread.lines));
 }
 
 template <class T>
@@ -106,7 +107,7 @@ struct Choice {
 
     template <class T>
     void consider(Pace pace) {
-        constexpr double SPLIT = 1.3, THROUGH_REGISTERS = 0.08; /* per block, and per line in the narrower tiles */
+        constexpr double SPLIT = 2, THROUGH_REGISTERS = 0.08; /* per block, and per line in the narrower tiles */
         int multiprocessors = gpu_of(args->c->device)->multiprocessors;
         for (int log_splits = 0; 1 << log_splits <= MAX_SPLITS; log_splits++) {
             Spread way = spread_of<T>(args, log_splits);
@@ -127,16 +128,20 @@ struct Choice {
 template <Pass PASS>
 void launch_pass(const nerv_product_args *args) {
     Choice choice = {args};
-    if constexpr (Tile<PASS, 64,
-                       64>::UPDATES) { /* their epilogues are long, and hide only beside another block's product */
+    using Square = Tile<PASS, 128, 128>;
+    if constexpr (Square::UPDATES) { /* their epilogues are long, and hide only beside another block's product */
+        /* Short updates run side by side, so they need not fill the GPU, and the tile that moves least wins. */
+        Spread square = spread_of<Square>(args, 0);
+        if (!Square::TF32 && square.lines <= 8 && 3 * square.blocks >= gpu_of(args->c->device)->multiprocessors)
+            return launch_tiles<Square>(args, square);
         choice.consider<Tile<PASS, 64, 64>>({0.175, 2.6});
         choice.consider<Tile<PASS, 128, 64>>({0.24, 5.2});
-        choice.consider<Tile<PASS, 128, 128>>({0.36, 10.2});
+        choice.consider<Square>({0.36, 10.2});
         choice.consider<Tile<PASS, 128, 256>>({0.62, 21.5});
     } else {
         choice.consider<Tile<PASS, 64, 64>>({0.175, 2.2});
         choice.consider<Tile<PASS, 128, 64>>({0.21, 2.7});
-        choice.consider<Tile<PASS, 128, 128>>({0.36, 3.1});
+        choice.consider<Square>({0.36, 3.1});
         choice.consider<Tile<PASS, 128, 256>>({0.66, 4.6});
     }
     choice.run(args, choice.spread);
