@@ -79,7 +79,7 @@ local function read_batching(set, options)
     batching.jitter = at_most(options.length_jitter or 0.2, "length_jitter", MAX_JITTER)
     if not (options.streams or options.chunk) then
         batching.cutting = "utterances"
-        batching.batch_frames = at_most(options.batch_frames or 4000, "batch_frames", MAX_FRAMES, 1)
+        batching.batch_frames = at_most(options.batch_frames or 4000, "the batch size", MAX_FRAMES, 1)
         batching.batch_utterances = at_most(options.batch_utterances or 256, "batch_utterances", MAX_SLOTS, 1)
         return batching
     elseif set.targeting ~= "frames" then

@@ -422,7 +422,7 @@ support.each_device(function(device)
             { aligned, { targets = "frames", stride = 3 }, { streams = 2, chunk = 4 }, "of the network's stride, 3" },
             { aligned, { targets = "frames" }, { spec_augment = { time_mask = 1 } }, "time_masks" },
             { aligned, { targets = "frames" }, { spec_augment = { time_share = 20 } }, "time_share is 20" },
-            { aligned, { targets = "frames" }, { batch_frames = 0 }, "batch_frames is 0" },
+            { aligned, { targets = "frames" }, { batch_frames = 0 }, "the batch size is 0" },
         }
         for _, case in ipairs(cases) do
             support.assert_error(function()

@@ -179,6 +179,8 @@ print(json.dumps([scores, gradient]))
 ]]
 
 describe("CTC", function()
+    local from_pytorch, wide, wide_results -- slow to make, and the same for every device and type
+
     support.each_device_and_type(support.real_types, function(device, element)
         local function assert_results(scores, gradient, list)
             local found_scores, found_gradient, totals = compute(list, device, element)
@@ -217,7 +219,9 @@ describe("CTC", function()
         it("takes any number of classes and of labels", function()
             assert_matches(textbook, utterances(72, { { 90, 31 }, { 70, 32 }, { 101, 60 }, { 7, 1 } }))
             assert_matches(textbook, utterances(2, { { 40, 17 } }))
-            assert_matches(textbook, utterances(9, { { 670, 530 }, { 20, 3 } }))
+            wide = wide or utterances(9, { { 670, 530 }, { 20, 3 } })
+            wide_results = wide_results or { expect(textbook, wide) }
+            assert_results(wide_results[1], wide_results[2], wide)
         end)
 
         it("gives an utterance the same bits again, alone, and on any number of threads", function()
@@ -233,7 +237,6 @@ describe("CTC", function()
             assert.same({ scores[1], { unpack(gradient, 1, 150) } }, { alone[1][1], alone[2] })
         end)
 
-        local from_pytorch
         it("matches PyTorch", function()
             local python = os.getenv("NERV_TEST_PYTHON") or support.skip("needs NERV_TEST_PYTHON")
             local list = utterances(11, { { 60, 20 }, { 33, 0 }, { 9, { 4, 4, 4, 4, 4 } }, { 400, 300 } })
