@@ -82,6 +82,9 @@ void launch_tiles(const nerv_product_args *args, Spread spread) {
     job.per_tap = (T::UPDATES ? spread.tiles_down : spread.depth) / taps_of(args);
     job.stages = stages_for<T>(spread, gpu_of(device)->multiprocessors);
     job.log_splits = spread.log_splits;
+    /* Through a long product, the next kernel's waiting blocks would hold room that the other lanes can use. */
+    bool is_long = spread.lines * nerv_ceil_div(spread.blocks, gpu_of(device)->multiprocessors) >= 48;
+    job.releases_late = (T::TF32 && T::PASS == Pass::backward) || (T::PASS != Pass::forward && is_long);
     job.c = *args->c, job.bias = optional(args->bias), job.aux = optional(args->aux), job.activation = args->activation;
     if (args->update) job.target = target_of(args->update);
 
@@ -119,6 +122,9 @@ struct Choice {
             double time = block * nerv_ceil_div(way.blocks, multiprocessors);
             /* The backward pass runs beside the updates, which gain from any multiprocessors that it leaves. */
             double taken = std::min(1.0, double(way.blocks) / multiprocessors);
+            /* They also fill the idle part of its last wave. */
+            if (T::PASS == Pass::backward && args->c->device->busy_lanes && way.blocks > multiprocessors)
+                time = block * way.blocks / multiprocessors;
             if (T::PASS == Pass::backward) time *= 1 + 1.2 * taken * taken;
             if (time < cost) cost = time, spread = way, run = launch_tiles<T>;
         }
@@ -143,6 +149,7 @@ void launch_pass(const nerv_product_args *args) {
         choice.consider<Tile<PASS, 128, 64>>({0.21, 2.7});
         choice.consider<Square>({0.36, 3.1});
         choice.consider<Tile<PASS, 128, 256>>({0.66, 4.6});
+        choice.consider<Tile<PASS, 128, 160>>({0.43, 3.6});
     }
     choice.run(args, choice.spread);
 }

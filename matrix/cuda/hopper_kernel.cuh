@@ -25,31 +25,32 @@ constexpr int WARPGROUP = 128, MAX_STAGES = 13, MAX_SPLITS = 4, SWIZZLE_ALIGNMEN
  *
  * An operand is "across" when its rows in memory run along the outputs, rather than along the inner dimension; it
  * then comes in square boxes, one for every LINE outputs. In tf32 only A can be across, by way of registers. So there
- * the forward pass computes the transposed product, with the weights as A, and an update's B is transposed first. */
+ * the forward pass computes the transposed product, with the weights as A, and an update's B is transposed first.
+ * Tiles of 160 frames, which fit some batches better, are transposed too: M has to be a multiple of 64. */
 template <Pass PASS_, int M_, int N_>
 struct Tile {
     static constexpr Pass PASS = PASS_;
     static constexpr bool TF32 = ELEM_TYPE == NERV_FLOAT, UPDATES = PASS == Pass::sgd || PASS == Pass::adamw;
-    static constexpr bool SWAPPED = TF32 && PASS == Pass::forward;
-    static constexpr bool A_ACROSS = UPDATES || SWAPPED, B_ACROSS = PASS != Pass::backward && !TF32;
+    static constexpr bool SWAPPED = (TF32 && PASS == Pass::forward) || N_ == 160;
+    static constexpr bool A_ACROSS = UPDATES || (SWAPPED && PASS == Pass::forward);
+    static constexpr bool B_ACROSS = PASS != Pass::backward && !TF32 && !SWAPPED;
     static constexpr int M = M_, N = N_, ROWS = SWAPPED ? N : M, COLS = SWAPPED ? M : N;
     static constexpr int WORKERS = M / 64 * WARPGROUP, THREADS = WORKERS + WARP;
     static constexpr int STAGE_BYTES = (M + N) * LINE_BYTES;
     static constexpr int PITCH = COLS + 8; /* of the sums in shared memory; spreads their rows over the banks */
     static constexpr int SUMS_BYTES = ROWS * PITCH * sizeof(float);
-    static constexpr int PER_MULTIPROCESSOR = M + N >= (TF32 && A_ACROSS ? 256 : 384) ? 1 : M + N == 128 ? 3 : 2;
+    static constexpr int PER_MULTIPROCESSOR = N > 128 || (TF32 && A_ACROSS && N == 128) ? 1 : M + N == 128 ? 3 : 2;
     /* Of a thread's registers, those that the epilogue may fill with reads from main memory. In narrow tiles they
      * are free from the start, so that the reads overlap the product. */
     static constexpr int READ_REGISTERS = PER_MULTIPROCESSOR == 1 || M == 64 ? 64 : 32;
     static constexpr bool READS_EARLY = M + N <= 192;
-    /* Through a long backward product, the next one's waiting blocks would hold room that the updates can use. */
-    static constexpr bool RELEASES_LATE = TF32 && PASS == Pass::backward;
 };
 
 struct HopperJob {
     CUtensorMap a, b;
     int depth, stages; /* lines of the inner dimension, and how many the ring holds */
     int log_splits;
+    bool releases_late; /* the next kernel */
     /* A plain product is one tap without a shift. A tap has `tap_rows` of the weights, and `per_tap` of the lines or,
      * in an update, of the tiles down. */
     int first_shift, shift_step, tap_rows, per_tap;
@@ -175,7 +176,10 @@ __device__ __forceinline__ void multiply_ring(Ring ring, int lines) {
     };
 #pragma unroll
     for (int j = 0, m = Outputs<T>::first(), n = lane % 4 * 2; j < T::N / 2; j += 4, n += 8) {
-        if (T::SWAPPED)
+        if (T::SWAPPED && !Outputs<T>::IN_REGISTERS)
+#pragma unroll
+            for (int k = 0; k < 4; k++) tile[(n + k % 2) * T::PITCH + m + k / 2 * Outputs<T>::GAP] = sums[j + k];
+        else if (T::SWAPPED)
             put(n, m, sums[j], sums[j + 2]), put(n + 1, m, sums[j + 1], sums[j + 3]);
         else
             put(m, n, sums[j], sums[j + 1]), put(m + Outputs<T>::GAP, n, sums[j + 2], sums[j + 3]);
@@ -321,13 +325,13 @@ __global__ void __launch_bounds__(T::THREADS, T::PER_MULTIPROCESSOR)
     }
     Epilogue<T> epilogue(job, ring.stages);
     __syncthreads();
-    await_inputs(!T::RELEASES_LATE);
+    await_inputs(!job.releases_late);
 
     auto sync_sums = [&] { job.log_splits > 0 ? sync_cluster() : sync_all(); };
     if (works) {
         epilogue.begin();
         multiply_ring<T>(ring, end - begin);
-        if (T::RELEASES_LATE) release_next();
+        if (job.releases_late) release_next();
         if (!T::READS_EARLY) epilogue.read_batch(0);
         sync_sums();
         if (!T::UPDATES || !skipped) epilogue.finish(update_rule(rule));

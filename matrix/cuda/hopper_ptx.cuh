@@ -105,8 +105,9 @@ __device__ __forceinline__ void pin_registers(float (&sums)[N]) {
 #define NAMES_64 NAMES_32 \
     ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
     ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define NAMES_128 NAMES_64 \
-    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+#define NAMES_80 NAMES_64 \
+    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define NAMES_128 NAMES_80 \
     ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
     ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
     ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
@@ -114,6 +115,7 @@ __device__ __forceinline__ void pin_registers(float (&sums)[N]) {
 #define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
 #define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
 #define SUMS_64(i) SUMS_32(i), SUMS_32(i + 32)
+#define SUMS_80(i) SUMS_64(i), SUMS_16(i + 64)
 #define SUMS_128(i) SUMS_64(i), SUMS_64(i + 64)
 
 #ifdef NERV_ELEMENT_bf16
@@ -135,6 +137,7 @@ __device__ __forceinline__ void mma(float (&sums)[N / 2], uint64_t a, uint64_t b
 #define INPUTS "l"(a), "l"(b), "n"(A_ACROSS), "n"(B_ACROSS)
     if constexpr (N == 64) MMA(64, 32, "%32, %33", LAYOUTS("%34, %35"), INPUTS);
     if constexpr (N == 128) MMA(128, 64, "%64, %65", LAYOUTS("%66, %67"), INPUTS);
+    if constexpr (N == 160) MMA(160, 80, "%80, %81", LAYOUTS("%82, %83"), INPUTS);
     if constexpr (N == 256) MMA(256, 128, "%128, %129", LAYOUTS("%130, %131"), INPUTS);
 #undef INPUTS
 }
@@ -145,6 +148,7 @@ __device__ __forceinline__ void mma(float (&sums)[N / 2], uint2 a_near, uint2 a_
 #define INPUTS "r"(a_near.x), "r"(a_near.y), "r"(a_far.x), "r"(a_far.y), "l"(b)
     if constexpr (N == 64) MMA(64, 32, "{%32, %33, %34, %35}, %36", "", INPUTS);
     if constexpr (N == 128) MMA(128, 64, "{%64, %65, %66, %67}, %68", "", INPUTS);
+    if constexpr (N == 160) MMA(160, 80, "{%80, %81, %82, %83}, %84", "", INPUTS);
     if constexpr (N == 256) MMA(256, 128, "{%128, %129, %130, %131}, %132", "", INPUTS);
 #undef INPUTS
 }

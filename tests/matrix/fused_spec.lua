@@ -31,7 +31,7 @@ local TAPPED = {
     { 261, 131, 70, 3, 4, -3 },
     { 1100, 256, 264, 3, -3, 3 },
 }
-local GPU_TAPPED = { { 9795, 512, 512, 3, -3, 3 }, { 9795, 40, 512, 5, -2, 1 }, { 17000, 200, 600, 2, 0, 1 } }
+local GPU_TAPPED = { { 9795, 72, 500, 3, -3, 3 }, { 9795, 500, 72, 2, 0, 1 } }
 
 local seed = 0
 
@@ -77,7 +77,7 @@ end
 -- The shifted copies of x that taps stand for, side by side.
 local function spliced(x, taps)
     local rows, width = x:nrow(), x:ncol()
-    local result = Double(rows, taps.count * width)
+    local result = getmetatable(x)(rows, taps.count * width)
     for tap = 0, taps.count - 1 do
         local shift = taps.first + tap * taps.step
         local top, bottom = math.max(0, -shift), math.min(rows, rows - shift)
@@ -184,7 +184,7 @@ support.each_device(function(device)
                     local a, x = sample(class, rows, inputs)
                     local b, w = sample(class, taps.count * inputs, outputs, inputs ^ -0.5)
                     local bias, shift = sample(real, 1, outputs)
-                    local sums, c = product(device, spliced(x, taps), w), class(rows, outputs)
+                    local sums, c = product(device, spliced(x:to(device), taps), w), class(rows, outputs)
                     for beta = 0, 1 do
                         core.mul({ c = c, a = a, b = b, taps = taps, beta = beta, tf32 = kind.tf32 })
                         assert_near((1 + beta) * sums, c, kind.tolerance, shape .. " with beta " .. beta)
@@ -206,7 +206,7 @@ support.each_device(function(device)
                             :rows(tap * outputs, (tap + 1) * outputs)
                             :convert(w:rows(tap * inputs, (tap + 1) * inputs):trans())
                     end
-                    local sums = product(device, spliced(dy, taps), turned)
+                    local sums = product(device, spliced(dy:to(device), taps), turned)
                     local args =
                         { c = class(rows, inputs), a = a, b = b, transpose_b = true, taps = taps, tf32 = kind.tf32 }
                     core.mul(args)
@@ -221,7 +221,7 @@ support.each_device(function(device)
                 each_tapped(device, function(rows, inputs, outputs, taps, shape)
                     local a, x = sample(class, rows, inputs)
                     local b, dy = sample(class, rows, outputs, rows ^ -0.5)
-                    local gradient = product(device, spliced(x, taps):trans(), dy)
+                    local gradient = product(device, spliced(x:to(device), taps):trans(), dy)
                     local c, before = sample(real, taps.count * inputs, outputs)
                     core.mul({ c = c, a = a, b = b, transpose_a = true, taps = taps, beta = 1, tf32 = kind.tf32 })
                     assert_near(before + gradient, c, kind.tolerance, shape)
