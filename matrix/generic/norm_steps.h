@@ -4,8 +4,6 @@
 
 NERV_INLINE real inverse_deviation(real variance, real epsilon) { return 1 / MATH(sqrt)(variance + epsilon); }
 
-NERV_INLINE real line_at(real x, real mean, real slope, real shift) { return slope * (x - mean) + shift; }
-
 NERV_INLINE bool is_tripped(const double *guard) { return guard && guard[NERV_GUARD_TRIPPED] != 0; }
 
 /* ---- Batch norm ----
@@ -50,7 +48,7 @@ NERV_INLINE real centre_of(const batch_norm_job *job, int64_t col) {
 }
 
 typedef struct {
-    real mean, by_x, by_dy, shift;
+    real by_x, by_dy, shift;
 } column_line;
 
 /* Turns a column's sums into its line. Whoever `records` also writes the moments, or the parameters' gradients. */
@@ -65,19 +63,20 @@ NERV_INLINE column_line line_of(const batch_norm_job *job, int64_t col, real sum
         mean = job->mean[col], variance = job->variance[col];
     }
     real inverse = inverse_deviation(variance, job->epsilon), slope = job->gain[col] * inverse;
-    column_line line = {mean, slope, 0, job->bias[col]};
+    column_line line = {slope, 0, job->bias[col]};
     if (job->dy.data) {
         if (records) job->gain_gradient[col] = inverse * cross_sum, job->bias_gradient[col] = sum;
         real pull = job->of_batch ? -slope * share : 0;
         line.by_x = pull * inverse * inverse * cross_sum, line.by_dy = slope, line.shift = pull * sum;
     }
+    line.shift -= line.by_x * mean;
     return line;
 }
 
-/* From a column's line at x, and its slope in dy. */
-NERV_INLINE real batch_norm_gradient(real x, real dy, real by_dy, real on_line, bool through_relu) {
-    real dx = by_dy * dy + on_line;
-    return through_relu && !(x > 0) ? 0 : dx;
+/* The result for one element. On the way forward dy is not read. */
+NERV_INLINE real line_at(real by_x, real by_dy, real shift, real x, real dy, bool backward, bool through_relu) {
+    real y = by_x * x + shift;
+    return !backward ? y : through_relu && !(x > 0) ? 0 : by_dy * dy + y;
 }
 
 /* A single frame says nothing about the variance. */

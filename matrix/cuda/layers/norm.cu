@@ -13,52 +13,63 @@ namespace {
  * A block takes a strip of columns, one cache line wide, over a chunk of the rows. The first kernel leaves each
  * block's sums; in the second, every block adds up those of its strip, which is quicker than a kernel in between. */
 
-constexpr int THREADS = 512, PER_MULTIPROCESSOR = ELEM_TYPE == NERV_DOUBLE ? 1 : 2, MAX_CHUNKS = 64;
-constexpr int STRIP_PACKS = 8, STRIP = STRIP_PACKS * PACK, STRIP_ROWS = THREADS / STRIP_PACKS, SUMS = 2 * STRIP;
+constexpr int PER_MULTIPROCESSOR = 2, MAX_CHUNKS = 64;
+constexpr int STRIP_PACKS = 8, STRIP = STRIP_PACKS * PACK, STRIP_ROWS = BLOCK / STRIP_PACKS, SUMS = 2 * STRIP;
 
-/* A thread's columns. */
+/* A thread's columns, in every STRIP_ROWS-th row of its chunk. It reads several rows at once, and the first of them as
+ * it is made, so that they arrive during the block's other preparations. */
+template <bool BACKWARD>
 struct Share {
+    static constexpr int AHEAD = BACKWARD ? 4 : 8;
+
+    const batch_norm_job &job;
     int offset; /* in the strip */
     int64_t col;
-    int count;
+    int count, first, end;
+    Pack<elem> x[AHEAD], dy[AHEAD];
+    int owner[AHEAD];
 
-    __device__ Share(const batch_norm_job &job)
-        : offset(threadIdx.x % STRIP_PACKS * PACK), col(int64_t(blockIdx.x) * STRIP + offset),
-          count(nerv_min(PACK, job.x.ncol - col)) {}
-
-    /* Calls f(row, whether it is a frame, x, dy) on the thread's rows, with several reads in flight. */
-    template <bool BACKWARD, class F>
-    __device__ __forceinline__ void each_row(const batch_norm_job &job, F f) const {
-        constexpr int AHEAD = BACKWARD ? 2 : 4;
+    __device__ __forceinline__ Share(const batch_norm_job &job_)
+        : job(job_), offset(threadIdx.x % STRIP_PACKS * PACK), col(int64_t(blockIdx.x) * STRIP + offset),
+          count(nerv_min(PACK, job.x.ncol - col)) {
         int height = (int(job.x.nrow) + gridDim.y - 1) / gridDim.y, top = blockIdx.y * height;
-        int end = count > 0 ? min(int(job.x.nrow), top + height) : 0;
-#pragma unroll 1
-        for (int first = top + threadIdx.x / STRIP_PACKS; first < end; first += AHEAD * STRIP_ROWS) {
-            Pack<elem> x[AHEAD], dy[AHEAD];
-            int owner[AHEAD];
+        first = top + threadIdx.x / STRIP_PACKS, end = count > 0 ? min(int(job.x.nrow), top + height) : 0;
+        await_inputs();
+        read();
+    }
+
+    __device__ __forceinline__ void read() {
 #pragma unroll
-            for (int i = 0; i < AHEAD; i++) {
-                int row = first + i * STRIP_ROWS < end ? first + i * STRIP_ROWS : first;
-                owner[i] = job.owner[row];
-                x[i] = load(row_of(&job.x, row) + col, count);
-                dy[i] = BACKWARD ? load(row_of(&job.dy, row) + col, count) : Pack<elem>{};
-            }
+        for (int i = 0; i < AHEAD; i++) {
+            int row = first + i * STRIP_ROWS;
+            owner[i] = row < end ? job.owner[row] : -1;
+            x[i] = load(row_of(&job.x, row) + col, row < end ? count : 0);
+            dy[i] = BACKWARD ? load(row_of(&job.dy, row) + col, row < end ? count : 0) : Pack<elem>{};
+        }
+    }
+
+    /* Calls f(row, whether it is a frame, x, dy). */
+    template <class F>
+    __device__ __forceinline__ void each_row(F f) {
+#pragma unroll 1
+        while (first < end) {
 #pragma unroll
             for (int i = 0; i < AHEAD; i++)
                 if (first + i * STRIP_ROWS < end) f(first + i * STRIP_ROWS, owner[i] >= 0, x[i], dy[i]);
+            if ((first += AHEAD * STRIP_ROWS) < end) read();
         }
     }
 };
 
 /* `partial` has SUMS numbers for each block, by strip and then by chunk: the sums, and then the cross sums. */
 template <bool BACKWARD>
-__global__ void __launch_bounds__(THREADS, PER_MULTIPROCESSOR) column_sums_kernel(real *partial, batch_norm_job job) {
-    __shared__ real by_warp[THREADS / WARP][SUMS];
-    Share share(job);
-    await_inputs();
+__global__ void __launch_bounds__(BLOCK, PER_MULTIPROCESSOR)
+    column_sums_kernel(real *partial, const __grid_constant__ batch_norm_job job) {
+    __shared__ real by_warp[BLOCK / WARP][SUMS];
+    Share<BACKWARD> share(job);
     Pack<real> centre = pack_of<real>([&](int k) { return k < share.count ? centre_of(&job, share.col + k) : 0; });
     real sums[2][PACK] = {};
-    share.each_row<BACKWARD>(job, [&](int, bool is_frame, const Pack<elem> &x, const Pack<elem> &dy) {
+    share.each_row([&](int, bool is_frame, const Pack<elem> &x, const Pack<elem> &dy) {
         if (!is_frame) return;
 #pragma unroll
         for (int k = 0; k < PACK; k++) {
@@ -81,10 +92,15 @@ __global__ void __launch_bounds__(THREADS, PER_MULTIPROCESSOR) column_sums_kerne
     partial[(int64_t(blockIdx.x) * gridDim.y + blockIdx.y) * SUMS + threadIdx.x] = total;
 }
 
-/* Leaves the lines of the block's strip in `lines`, which is shared memory. */
-__device__ __forceinline__ void find_lines(column_line *lines, const batch_norm_job &job, const real *partial,
+/* The lines of a strip, by pack of columns. */
+struct StripLines {
+    Pack<real> by_x[STRIP_PACKS], by_dy[STRIP_PACKS], shift[STRIP_PACKS];
+};
+
+/* Leaves the block's in `lines`, which is shared memory. */
+__device__ __forceinline__ void find_lines(StripLines &lines, const batch_norm_job &job, const real *partial,
                                            int chunks) {
-    constexpr int GROUPS = THREADS / SUMS;
+    constexpr int GROUPS = BLOCK / SUMS;
     __shared__ real by_group[GROUPS][SUMS];
     real total = 0;
 #pragma unroll 8
@@ -96,24 +112,26 @@ __device__ __forceinline__ void find_lines(column_line *lines, const batch_norm_
         int64_t col = int64_t(blockIdx.x) * STRIP + threadIdx.x;
         real sum = 0, cross_sum = 0;
         for (auto &group : by_group) sum += group[threadIdx.x], cross_sum += group[STRIP + threadIdx.x];
-        lines[threadIdx.x] = col < job.x.ncol ? line_of(&job, col, sum, cross_sum, blockIdx.y == 0) : column_line{};
+        column_line line = col < job.x.ncol ? line_of(&job, col, sum, cross_sum, blockIdx.y == 0) : column_line{};
+        int p = threadIdx.x / PACK, k = threadIdx.x % PACK;
+        lines.by_x[p].at[k] = line.by_x, lines.by_dy[p].at[k] = line.by_dy, lines.shift[p].at[k] = line.shift;
     }
     __syncthreads();
 }
 
 template <bool BACKWARD>
-__global__ void __launch_bounds__(THREADS, PER_MULTIPROCESSOR)
-    batch_norm_kernel(batch_norm_job job, const real *partial, int chunks) {
-    __shared__ column_line strip_lines[STRIP];
-    Share share(job);
-    await_inputs();
-    find_lines(strip_lines, job, partial, chunks);
+__global__ void __launch_bounds__(BLOCK, PER_MULTIPROCESSOR)
+    batch_norm_kernel(const __grid_constant__ batch_norm_job job, const real *partial, int chunks) {
+    __shared__ StripLines lines;
+    Share<BACKWARD> share(job);
+    find_lines(lines, job, partial, chunks);
     if (!job.result.data) return;
-    const column_line *lines = strip_lines + share.offset;
-    share.each_row<BACKWARD>(job, [&](int row, bool is_frame, const Pack<elem> &x, const Pack<elem> &dy) {
+    int p = share.offset / PACK;
+    Pack<real> by_x = lines.by_x[p], by_dy = lines.by_dy[p], shift = lines.shift[p];
+    share.each_row([&](int row, bool is_frame, const Pack<elem> &x, const Pack<elem> &dy) {
         Pack<elem> result = pack_of([&](int k) {
-            real value = widen(x.at[k]), y = line_at(value, lines[k].mean, lines[k].by_x, lines[k].shift);
-            if (BACKWARD) y = batch_norm_gradient(value, widen(dy.at[k]), lines[k].by_dy, y, job.through_relu);
+            real y = line_at(by_x.at[k], by_dy.at[k], shift.at[k], widen(x.at[k]), widen(dy.at[k]), BACKWARD,
+                             job.through_relu);
             return narrow(is_frame ? y : 0);
         });
         store(row_of(&job.result, row) + share.col, result, share.count);
@@ -125,7 +143,7 @@ void batch_norm(const nerv_batch_norm_args *args) {
     batch_norm_job job = batch_norm_job_of(args);
     int64_t strips = nerv_ceil_div(job.x.ncol, STRIP), blocks = PER_MULTIPROCESSOR * gpu_of(device)->multiprocessors;
     int chunks = std::clamp<int64_t>(nerv_min(blocks / strips, job.x.nrow / STRIP_ROWS), 1, MAX_CHUNKS);
-    Shape shape = {dim3(strips, chunks), THREADS};
+    Shape shape = {dim3(strips, chunks), BLOCK};
     real *partial = nullptr;
     if (needs_sums(&job)) {
         partial = static_cast<real *>(nerv_scratch(device, strips * chunks * SUMS * sizeof(real)));
@@ -176,9 +194,7 @@ void layer_norm_forward(const nerv_layer_norm_args *args) {
         RowMoments moments(row, epsilon);
         row.each_pack([&](auto col, int count, const Pack<elem> &x) {
             Pack<real> gain = load(gains + col, count), bias = load(biases + col, count);
-            Pack<elem> y = pack_of([&](int k) {
-                return narrow(line_at(widen(x.at[k]), moments.mean, gain.at[k] * moments.inverse, bias.at[k]));
-            });
+            Pack<elem> y = pack_of([&](int k) { return narrow(gain.at[k] * moments.normal(x.at[k]) + bias.at[k]); });
             store(row_of(&output, team.row) + col, y, count);
         });
     });

@@ -14,7 +14,7 @@ typedef struct {
     batch_norm_job job;
     int64_t chunks;
     real *sums;                          /* two rows for each chunk */
-    real *centre, *by_x, *by_dy, *shift; /* a row each; the centres end as the means */
+    real *centre, *by_x, *by_dy, *shift; /* a row each */
 } batch_norm_work;
 
 static void sum_chunks(const void *context, int64_t begin, int64_t end, int thread) {
@@ -46,16 +46,13 @@ static void sum_chunks(const void *context, int64_t begin, int64_t end, int thre
 }
 
 NERV_INLINE void write_row(const batch_norm_work *work, int64_t row, bool backward, bool through_relu) {
-    const real *mean = work->centre, *by_x = work->by_x, *by_dy = work->by_dy, *shift = work->shift;
-    const elem *x = row_of(&work->job.x, row), *dy = backward ? row_of(&work->job.dy, row) : NULL;
+    const real *by_x = work->by_x, *by_dy = work->by_dy, *shift = work->shift;
+    const elem *x = row_of(&work->job.x, row), *dy = backward ? row_of(&work->job.dy, row) : x;
     elem *result = row_of(&work->job.result, row);
     int64_t ncol = work->job.x.ncol;
 #pragma omp simd
-    for (int64_t j = 0; j < ncol; j++) {
-        real value = widen(x[j]), on_line = line_at(value, mean[j], by_x[j], shift[j]);
-        result[j] =
-            narrow(backward ? batch_norm_gradient(value, widen(dy[j]), by_dy[j], on_line, through_relu) : on_line);
-    }
+    for (int64_t j = 0; j < ncol; j++)
+        result[j] = narrow(line_at(by_x[j], by_dy[j], shift[j], widen(x[j]), widen(dy[j]), backward, through_relu));
 }
 
 static void write_rows(const void *context, int64_t begin, int64_t end, int thread) {
@@ -89,7 +86,7 @@ static void batch_norm(const nerv_batch_norm_args *args) {
         for (int64_t chunk = 0; chunk < chunks; chunk++)
             sum += work.sums[2 * chunk * ncol + j], cross_sum += work.sums[(2 * chunk + 1) * ncol + j];
         column_line line = line_of(&job, j, (real)sum, (real)cross_sum, true);
-        work.centre[j] = line.mean, work.by_x[j] = line.by_x, work.by_dy[j] = line.by_dy, work.shift[j] = line.shift;
+        work.by_x[j] = line.by_x, work.by_dy[j] = line.by_dy, work.shift[j] = line.shift;
     }
     if (args->result) nerv_parallel(device, write_rows, &work, nrow, ncol);
 }
@@ -145,7 +142,7 @@ static void layer_norm_rows(const void *job, int64_t begin, int64_t end, int thr
         }
         elem *y = row_of(args->result, row);
 #pragma omp simd
-        for (int64_t j = 0; j < ncol; j++) y[j] = narrow(line_at(widen(x[j]), mean, gain[j] * inverse, bias[j]));
+        for (int64_t j = 0; j < ncol; j++) y[j] = narrow(gain[j] * (widen(x[j]) - mean) * inverse + bias[j]);
     }
 }
 
