@@ -33,6 +33,15 @@ static int l_file_kind(lua_State *L) {
     return 2;
 }
 
+/* file_identity(path): a string that is the same for every name of a file or directory, or nil if there is none. */
+static int l_file_identity(lua_State *L) {
+    struct stat status;
+    if (stat(path_argument(L), &status) != 0) return 0;
+    uint64_t identity[] = {status.st_dev, status.st_ino};
+    lua_pushlstring(L, (const char *)identity, sizeof identity);
+    return 1;
+}
+
 static int l_make_directories(lua_State *L) {
     NERV_TRY(L, nerv_make_directories(path_argument(L), &err));
     return 0;
@@ -162,6 +171,7 @@ void nerv_lua_open_files(lua_State *L) {
     };
     static const luaL_Reg functions[] = {
         {"file_kind", l_file_kind},
+        {"file_identity", l_file_identity},
         {"make_directories", l_make_directories},
         {"list_directory", l_list_directory},
         {"is_terminal", l_is_terminal},

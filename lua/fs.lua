@@ -21,6 +21,10 @@ fs.make_dirs = core.make_directories
 ---@type fun(descriptor: integer): boolean
 fs.is_terminal = core.is_terminal
 
+---The same for every name of a file or a directory; nil if there is none.
+---@type fun(path: string): string?
+fs.identity = core.file_identity
+
 ---@param path string
 ---@return boolean
 function fs.exists(path)

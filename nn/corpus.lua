@@ -1,5 +1,6 @@
 ---A set of utterances, from a Kaldi data directory, a JSON Lines manifest or a folder of recordings. The last two are
 ---held as the lists that a data directory would have.
+local AudioFolder = require("nerv.audio_folder")
 local List = require("nerv.list")
 local check = require("nerv.check")
 local class = require("nerv.class")
@@ -13,6 +14,7 @@ local kaldi = require("nerv.kaldi")
 ---Its keys are those of feats.scp, else of segments, else of wav.scp.
 ---@class nerv.Corpus: nerv.Keyed
 ---@field features? nerv.Archive feats.scp
+---@field folder? nerv.AudioFolder if it is a plain one
 ---@field private lists table<string, nerv.List|false> by file name; read on first use
 ---@field private options nerv.ScriptOptions
 ---@overload fun(path: string, options?: nerv.CorpusOptions): nerv.Corpus
@@ -85,6 +87,8 @@ local function read_manifest(path, root)
     local lists, kind = empty_lists(path), path:match("%.(ark)$") or path:match("%.(scp)$")
     if kind then
         check.fail("%s is not a data directory or a manifest; it needs a specifier such as %s:%s", path, kind, path)
+    elseif AudioFolder.is_audio(path) then
+        check.fail("%s is one recording; a folder of them, a data directory or a manifest is needed", path)
     end
     root = root or path:match("^(.*)/") or "."
     for line, number in List.lines(path) do
@@ -95,71 +99,6 @@ local function read_manifest(path, root)
         if not ok then
             check.rethrow(record, path .. ":" .. number)
         end
-    end
-    return lists
-end
-
-local AUDIO_EXTENSIONS = { wav = true, flac = true, sph = true }
-
----The transcripts in a folder's keyed files, `text` and NAME.trans.txt, by the recordings' names.
----@param folder string
----@param names string[] of its files
----@return table<string, string>
-local function listed_transcripts(folder, names)
-    local texts = {}
-    for _, name in ipairs(names) do
-        if (name == "text" or name:find("%.trans%.txt$")) and not fs.is_directory(folder .. "/" .. name) then
-            for key, text in List(folder .. "/" .. name, "words"):each() do
-                texts[key] = text
-            end
-        end
-    end
-    return texts
-end
-
----@param path string
----@return string? words of all its lines; nil if there is no such file
-local function read_transcript(path)
-    if not fs.exists(path) then
-        return nil
-    end
-    local lines = {}
-    for line in List.lines(path) do
-        lines[#lines + 1] = table.concat(List.words(line), " ")
-    end
-    return table.concat(lines, " ")
-end
-
----Adds the recordings under a folder, each keyed by its path from the top, whose first folder is its speaker.
----@param lists table<string, nerv.List>
----@param folder string
----@param prefix string of the keys
-local function add_folder(lists, folder, prefix)
-    local names = fs.list(folder)
-    local listed = listed_transcripts(folder, names)
-    for _, name in ipairs(names) do
-        local path, stem, extension = folder .. "/" .. name, name:match("^([^.].*)%.(%w+)$")
-        if not name:find("^%.") and fs.is_directory(path) then
-            add_folder(lists, path, prefix .. name .. "/")
-        elseif stem and AUDIO_EXTENSIONS[extension:lower()] then
-            local key = (prefix .. stem):gsub("%s", "_")
-            check.context(path, lists["wav.scp"].add, lists["wav.scp"], key, path)
-            lists.utt2spk:add(key, key:match("^[^/]*"))
-            local text = read_transcript(("%s/%s.txt"):format(folder, stem)) or listed[stem]
-            if text then
-                lists.text:add(key, text)
-            end
-        end
-    end
-end
-
----@param path string
----@return table<string, nerv.List>
-local function read_folder(path)
-    local lists = empty_lists(path)
-    add_folder(lists, path, "")
-    if lists["wav.scp"]:count() == 0 then
-        check.fail("%s has no wav.scp; it needs that, feats.scp, or WAV, FLAC or SPHERE files", path)
     end
     return lists
 end
@@ -175,11 +114,14 @@ function Corpus:__init(path, options)
     for _, name in ipairs({ "wav.scp", "feats.scp", "segments" }) do
         has_lists = has_lists or not is_manifest and fs.exists(path .. "/" .. name)
     end
-    if not has_lists then
-        self.lists = is_manifest and read_manifest(path, options.root) or read_folder(path)
+    if is_manifest then
+        self.lists = read_manifest(path, options.root)
         self.index = self.lists["wav.scp"].index
         self:complete_segments()
         return
+    elseif not has_lists then
+        self.folder = AudioFolder(path)
+        self.lists = { ["wav.scp"] = self.folder.recordings, utt2spk = self.folder:speakers(), utt2dur = false }
     end
     if fs.exists(path .. "/feats.scp") and not options.ignore_features then
         self.features = kaldi.Archive("scp:" .. path .. "/feats.scp", self.options --[[@as nerv.ReadOptions]])
@@ -231,7 +173,9 @@ end
 ---@param name "wav.scp"|"segments"|"text"|"utt2spk"|"utt2dur"
 ---@return nerv.List? list nil if there is no such file
 function Corpus:list(name)
-    if self.lists[name] == nil then
+    if self.folder and name == "text" then
+        self.lists.text = self.lists.text or self.folder:transcripts()
+    elseif self.lists[name] == nil then
         local path = self.name .. "/" .. name
         self.lists[name] = fs.exists(path) and List(path, FORMATS[name], self.options)
         local recordings = name == "wav.scp" and not self.options.root and self.lists[name]

@@ -151,9 +151,11 @@ function Dataset:__init(given, name, options)
         self:open_tables(given, options or {})
     end
     check.that(self.keys:count() > 0, 0, "the number of utterances in " .. name, "at least 1")
-    self.words = not self.targets and self:list("text") or nil
+    local text = not self.targets and self:list("text")
+    self.words = text and text:count() > 0 and text or nil
     if not (self.targets or self.words or self.labels) then
-        check.fail("%s has no targets; it needs alignments, posteriors, labels, or a data directory with text", name)
+        local transcripts = "transcripts: a data directory's text, or NAME.txt for each NAME.wav"
+        check.fail("%s has no targets; it needs alignments, posteriors, labels, or %s", name, transcripts)
     end
 end
 

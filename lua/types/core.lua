@@ -164,6 +164,7 @@
 ---@field mul_sparse fun(c: nerv.Matrix, a: nerv.SparseMatrix, b: nerv.Matrix, ...: number|"N"|"T"|nil)
 ---file.c
 ---@field file_kind fun(path: string): "directory"|"file"|nil, boolean?
+---@field file_identity fun(path: string): string?
 ---@field make_directories fun(path: string)
 ---@field list_directory fun(path: string): string[]
 ---@field is_terminal fun(descriptor: integer): boolean

@@ -104,6 +104,69 @@ describe("Corpus", function()
         end, "a b.flac", "second time")
     end)
 
+    ---A folder with these files, of which those without text are recordings.
+    local function folder_of(files)
+        local dir, fs = support.temp_dir(), require("nerv.fs")
+        for name, text in pairs(files) do
+            local path = dir .. "/" .. (type(name) == "string" and name or text)
+            fs.make_dirs(nerv.dirname(path))
+            fs.write(path, type(name) == "string" and text or helpers.wav(samples))
+        end
+        return dir
+    end
+
+    local function speakers_and_texts(dir)
+        local corpus, found = nerv.Corpus(dir), {}
+        for key in corpus:each() do
+            found[key] = { corpus:speaker(key), corpus:text(key) }
+        end
+        return found
+    end
+
+    it("finds a folder's transcripts elsewhere in it, unless they could be another recording's", function()
+        for _, case in ipairs({
+            {
+                { "wav/ann/1.wav", "wav/bob/1.mp3", ["txt/ann/1.txt"] = "one", ["txt/bob/1.TXT"] = "two" },
+                { ["wav/ann/1"] = { "ann", "one" }, ["wav/bob/1"] = { "bob", "two" } },
+            },
+            {
+                { "clips/a.wav", "clips/b.ogg", text = "a one\nb two\n" },
+                { ["clips/a"] = { "a", "one" }, ["clips/b"] = { "b", "two" } },
+            },
+            {
+                { "ann/1.wav", "bob/1.wav", ["ann/1.txt"] = "1 2 3", text = "1 whose" },
+                { ["ann/1"] = { "ann", "1 2 3" }, ["bob/1"] = { "bob" } },
+            },
+            {
+                { "SA1.WAV", ["SA1.TXT"] = "0 46797 She had\n", ["SA1.PHN"] = "" },
+                { SA1 = { "SA1", "She had" } },
+            },
+        }) do
+            assert.same(case[2], speakers_and_texts(folder_of(case[1])))
+        end
+    end)
+
+    it("takes a folder once, however many links lead to it", function()
+        local dir = folder_of({ "a.wav" })
+        helpers.output(dir, "ln -s . again")
+        assert.same({ a = { "a" } }, speakers_and_texts(dir))
+    end)
+
+    it("reads a folder's transcripts only when they are needed, and says what is missing", function()
+        local corpus = nerv.Corpus(folder_of({ "a.wav", ["a.txt"] = "\255\254a\0" }))
+        assert.equal(#samples, nerv.read_audio(corpus:audio("a")):ncol())
+        support.assert_error(function()
+            corpus:text("a")
+        end, "a.txt:1", "UTF-16")
+        local dir = folder_of({ "a.wav", ["a.lab"] = "one" })
+        support.assert_error(function()
+            require("nerv.dataset")(dir, "train")
+        end, "train has no targets", "NAME.txt")
+        support.assert_error(function()
+            nerv.Corpus(dir .. "/a.wav")
+        end, "a.wav is one recording")
+    end)
+
     it("keys a manifest by its paths where it gives no id", function()
         local corpus =
             nerv.Corpus(support.temp_file("m", '{"audio_filepath": "/x/a b.flac", "duration": 2, "text": "hi"}'))
