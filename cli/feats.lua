@@ -37,7 +37,7 @@ return function(arguments)
     local feature_type = arguments[1] == "mfcc" and "mfcc" or "fbank"
     local options, given_type, from, to = parse(arguments, USAGE, options_of(feature_type), 3)
     check.that(given_type == feature_type, given_type, "the first argument", "fbank or mfcc, before any option")
-    refuse_overwrite({ to, options.write_utt2dur }, { from })
+    refuse_overwrite({ to, options.write_utt2dur }, { from }, from)
     local settings = { type = feature_type }
     for name in pairs(Features.defaults(feature_type)) do
         settings[name] = options[name]

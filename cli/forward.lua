@@ -127,7 +127,8 @@ return function(arguments)
     local archives = fs.is_directory(from) and ("scp:%s/feats.scp"):format(from) or nil
     refuse_overwrite(
         { to },
-        { path, from, archives, options.feature_transform, options.class_frame_counts, options.utt2spk }
+        { path, from, archives, options.feature_transform, options.class_frame_counts, options.utt2spk },
+        from
     )
     local started = core.now()
     local model, input = open(path, from, options)

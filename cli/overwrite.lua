@@ -1,26 +1,16 @@
 ---Keeps a command from replacing a file that it reads, or from writing two things to one file.
+local Corpus = require("nerv.corpus")
 local List = require("nerv.list")
-local bit = require("bit")
 local check = require("nerv.check")
-local ffi = require("ffi")
 local fs = require("nerv.fs")
 local kaldi = require("nerv.kaldi")
 
--- Unlike struct stat, this has the same layout on every processor.
-ffi.cdef([[
-struct nerv_statx { char a[28]; uint16_t mode; uint64_t inode; char b[96]; uint64_t device; char c[112]; };
-int statx(int directory, const char *path, int flags, unsigned mask, struct nerv_statx *status);
-]])
-local AT_FDCWD, STATX_TYPE_AND_INODE, S_IFMT, S_IFREG = -100, 0x101, 0xf000, 0x8000
-
-local DATA_DIRECTORY = { "scp:%s/wav.scp", "%s/segments", "%s/text", "%s/utt2spk" }
+local LISTS = { "wav.scp", "segments", "text", "utt2spk" }
 
 ---@param path string
 ---@return string? identity the same for every name of a regular file; nil for anything else
 local function identify(path)
-    local status = ffi.new("struct nerv_statx") --[[@as any]]
-    local found = ffi.C.statx(AT_FDCWD, path, 0, STATX_TYPE_AND_INODE, status) == 0
-    return found and bit.band(status.mode, S_IFMT) == S_IFREG and ("%s %s"):format(status.device, status.inode) or nil
+    return fs.is_regular(path) and fs.identity(path) or nil
 end
 
 ---@param output string a path, a wspecifier, or htk:FOLDER
@@ -39,15 +29,28 @@ local function files_of(output)
     return specifier.flags.scp and { specifier.name:match("^(.-),(.*)$") } or { specifier.name }
 end
 
----Visits an input's own file and those that it lists. A stream cannot be read twice, so its entries are not seen.
----@param input string a path, an rspecifier, or a data directory apart from its feats.scp, which may be made anew
+---Visits a corpus's lists and recordings, but not its feats.scp, which may be made anew. No command runs.
+---@param path string
 ---@param visit fun(path: string)
-local function each_file(input, visit)
-    if fs.is_directory(input) then
-        for _, format in ipairs(DATA_DIRECTORY) do
-            each_file(format:format(input), visit)
+local function each_corpus_file(path, visit)
+    for _, name in ipairs(LISTS) do
+        visit(path .. "/" .. name)
+    end
+    local corpus = Corpus(path, { allow_pipes = true, ignore_features = fs.exists(path .. "/wav.scp") })
+    for _, files in pairs({ corpus:list("wav.scp"), corpus.folder and corpus.folder.text_files }) do
+        for _, file in files:each() do
+            visit(file)
         end
-        return
+    end
+end
+
+---Visits an input's own file and those that it lists. A stream cannot be read twice, so its entries are not seen.
+---@param input string a path or an rspecifier
+---@param visit fun(path: string)
+---@param is_corpus boolean whether a path is that of a data directory, a manifest or a folder of recordings
+local function each_file(input, visit, is_corpus)
+    if is_corpus and (fs.is_directory(input) or fs.is_regular(input)) then
+        each_corpus_file(input, visit)
     end
     local specifier = kaldi.is_specifier(input) and kaldi.parse_specifier(input, "read")
     local name = specifier and specifier.name or input
@@ -67,7 +70,8 @@ end
 ---Fails if an output is one of the inputs or another output. Either list may have holes and empty strings.
 ---@param outputs table<integer, string?>
 ---@param inputs table<integer, string?>
-return function(outputs, inputs)
+---@param source? string the one of the inputs that gives utterances
+return function(outputs, inputs, source)
     local written, replaces = {}, false
     for _, output in pairs(outputs) do
         for _, path in ipairs(files_of(output)) do
@@ -86,6 +90,6 @@ return function(outputs, inputs)
             if output then
                 check.fail("the output %s would replace a file that %s reads; it needs another name", output, input)
             end
-        end)
+        end, input == source)
     end
 end

@@ -198,6 +198,8 @@ describe("a model", function()
         local own = new_folder(model)
         helpers.output(own, "nerv copy ark:feats.ark ark,scp:f.ark,f.scp && nerv convert m.safetensors m.nnet")
         helpers.output(own, "ln -s f.ark link && nerv copy ark:f.ark htk:h && ls h/* >h.scp")
+        helpers.output(own, "mkdir plain && cp e.wav plain && echo one >plain/e.txt")
+        fs.write(own .. "/list.manifest", '{"audio_filepath": "e.wav"}')
         local before = helpers.output(own, "cksum *.* h/*")
         for _, command in ipairs({
             "copy ark:f.ark ark:link",
@@ -207,6 +209,10 @@ describe("a model", function()
             "copy htk:h.scp htk:h",
             "feats mfcc . ark,scp:new.ark,wav.scp",
             "feats mfcc scp:wav.scp ark:e.wav",
+            "feats mfcc . ark:e.wav",
+            "feats mfcc list.manifest ark:e.wav",
+            "feats mfcc plain ark:plain/e.wav",
+            "forward m.safetensors plain ark:plain/e.txt",
             "forward m.safetensors scp:f.scp ark:f.ark",
             "forward m.safetensors . ark:m.safetensors",
             "convert --binary=false m.nnet m.nnet",
