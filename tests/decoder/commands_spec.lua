@@ -8,6 +8,9 @@ local support = require("tests.support")
 
 local nn = nerv.nn
 
+-- Starting a GPU takes a second, so most commands stay off it.
+local ON_CPU = "nerv --device cpu "
+
 -- "b" is too short for a frame.
 local KEYS, LENGTHS = { "a", "b", "c" }, { a = 9000, b = 100, c = 20000 }
 local LEXICON = "a x\na(2) y\nab x z\nbee z z\n"
@@ -64,14 +67,14 @@ describe("a CTC model's file", function()
         local expected = transcripts(model.decoder)
         assert.matches("^a %a[%a ]+\nb\nc %a[%a ]+\n$", expected)
         assert.equal(expected, speech.output(folder, "nerv decode m.safetensors corpus/data"))
-        assert.equal(expected, speech.output(folder, "nerv decode m.safetensors corpus/[abc].wav"))
+        assert.equal(expected, speech.output(folder, ON_CPU .. "decode m.safetensors corpus/[abc].wav"))
         local loaded = nerv.Model.load(folder .. "/m.safetensors")
         assert.same(model.decoder:settings(), loaded.decoder:settings())
         assert.same(model.decoder:decode(scores.c), loaded.decoder:decode(scores.c))
         assert.same({ expected:match("c (.*)\n") }, loaded:recognize({ folder .. "/corpus/c.wav" }))
         loaded:save(folder .. "/again.safetensors")
         speech.output(folder, "cmp m.safetensors again.safetensors")
-        local info = speech.output(folder, "nerv info m.safetensors")
+        local info = speech.output(folder, ON_CPU .. "info m.safetensors")
         assert.matches("phones, a lexicon of 3 words, a 3-gram model of 5 words, lm_weight 0.3", info, 1, true)
         assert.matches("it can stream", info)
     end)
@@ -86,13 +89,16 @@ describe("a CTC model's file", function()
         }) do
             local expected = transcripts(model.decoder:with(changes))
             assert.is_nil(seen[expected])
-            assert.equal(expected, speech.output(folder, "nerv decode " .. options .. " m.safetensors corpus/data"))
+            assert.equal(
+                expected,
+                speech.output(folder, ON_CPU .. "decode " .. options .. " m.safetensors corpus/data")
+            )
         end
     end)
 
     it("gives n-best lists, times in seconds, and confidences", function()
         local expected, lines = model.decoder:with({ nbest = 3 }):decode(scores.a, 0.03), ""
-        local command = "nerv decode m.safetensors corpus/a.wav --nbest 3 --format "
+        local command = ON_CPU .. "decode m.safetensors corpus/a.wav --nbest 3 --format "
         local next_line = speech.output(folder, command .. "json"):gmatch("[^\n]+")
         for rank, hypothesis in ipairs(expected) do
             local record, last = json.decode(next_line()), hypothesis.words[#hypothesis.words]
@@ -122,7 +128,7 @@ describe("a CTC model's file", function()
         assert.matches("aligned 1 utterances, and skipped 2", result.stderr)
         fs.write(folder .. "/said", "c bee ab\n")
         local phones =
-            speech.output(folder, "nerv align --tokens --text said m.safetensors corpus/data | cut -d' ' -f5")
+            speech.output(folder, ON_CPU .. "align --tokens --text said m.safetensors corpus/data | cut -d' ' -f5")
         assert.equal("z\nz\nx\nz\n", phones)
     end)
 
@@ -141,7 +147,7 @@ describe("a CTC model's file", function()
             ["align --text none m.safetensors corpus/data"] = "the number of utterances aligned is 0",
             ["convert m.safetensors m.nerv"] = "cannot hold a decoder's lexicon",
         }) do
-            assert_fails(folder, "nerv --device cpu " .. command, message)
+            assert_fails(folder, ON_CPU .. command, message)
         end
     end)
 
@@ -182,7 +188,7 @@ describe("a pooled classifier", function()
             support.assert_close(expected, posteriors, 1e-4)
             lines = lines .. "\n"
         end
-        assert.equal(lines, speech.output(folder, "nerv decode pooled.safetensors corpus/data"))
+        assert.equal(lines, speech.output(folder, ON_CPU .. "decode pooled.safetensors corpus/data"))
     end)
 end)
 
@@ -211,7 +217,8 @@ describe("a long recording", function()
                 utt2spk = "a x\nb x\nc y\nd y\n",
             })
             helpers.model(helpers.tdnn(), options):save(folder .. "/m.safetensors")
-            local command = "nerv forward --allow-pipes --utt2spk=utt2spk m.safetensors scp:%swav.scp ark:%s.ark"
+            local command = (options.context and "nerv " or ON_CPU)
+                .. "forward --allow-pipes --utt2spk=utt2spk m.safetensors scp:%swav.scp ark:%s.ark"
             speech.output(folder, command:format("", "pieces") .. " && " .. command:format("piped.", "whole"))
             local expected = speech.collect(nerv.kaldi.each("ark:" .. folder .. "/whole.ark"))
             assert.equal(4, #expected)
