@@ -1,6 +1,6 @@
 /* What one cell of an LSTM or a GRU does at one frame, for all back ends; they add the products and the loops.
  * The back end includes element.h and defines MATH(function) first, and also share(place, value), which stores an
- * element that a later product of the same op reads. */
+ * element of a row as wide as the output, for a later product of the same op. */
 #ifndef NERV_RECURRENT_CELLS_H
 #define NERV_RECURRENT_CELLS_H
 
@@ -147,19 +147,19 @@ NERV_INLINE void start_backward(const nerv_recurrence *op, real *carry, walk w, 
 
 /* ---- A cell. Reading is apart from computing, so that a GPU can read while it waits for the product. ---- */
 
-enum { INPUT_GATE = 0, FORGET_GATE, CANDIDATE, OUTPUT_GATE, MAX_GATES, RESET_GATE = 0, UPDATE_GATE };
+enum { INPUT_GATE, FORGET_GATE, CANDIDATE, OUTPUT_GATE, MAX_GATES, RESET_GATE = 0, UPDATE_GATE };
 
 typedef struct {
     elem gates[MAX_GATES];
-    real memory, weights[3];
+    real memory;
     elem inner, error; /* these and `carry` only on the way back */
     real carry;
 } cell_inputs;
 
-/* The recurrent product's result for each gate. */
+/* The recurrent product's result for each gate or, on the way back, its operand. */
 typedef struct {
     real at[MAX_GATES];
-} gate_sums;
+} gate_values;
 
 NERV_INLINE cell_inputs read_cell(cell_form form, bool backward, const frame *at, int j) {
     int n = at->cells;
@@ -167,13 +167,18 @@ NERV_INLINE cell_inputs read_cell(cell_form form, bool backward, const frame *at
     x.gates[0] = at->gates[j], x.gates[1] = at->gates[n + j], x.gates[2] = at->gates[2 * n + j];
     x.gates[3] = form.gru ? 0 : at->gates[3 * n + j];
     x.memory = at->memory[j];
-    x.weights[0] = form.gru || form.peepholes ? at->cell_weights[j] : 0;
-    x.weights[1] = form.peepholes ? at->cell_weights[n + j] : 0;
-    x.weights[2] = form.peepholes ? at->cell_weights[2 * n + j] : 0;
     x.inner = backward && form.gru ? at->inner[j] : 0;
     x.error = backward && !form.projects ? at->output[j] : 0;
     x.carry = backward ? at->carry[j] : 0;
     return x;
+}
+
+/* The cell's own elements of `cell_weights`. */
+NERV_INLINE gate_values read_weights(cell_form form, const frame *at, int j) {
+    gate_values weights = {{form.gru || form.peepholes ? at->cell_weights[j] : 0,
+                            form.peepholes ? at->cell_weights[at->cells + j] : 0,
+                            form.peepholes ? at->cell_weights[2 * at->cells + j] : 0}};
+    return weights;
 }
 
 NERV_INLINE real logistic(real x) { return 1 / (1 + MATH(exp)(-x)); }
@@ -191,78 +196,91 @@ NERV_INLINE void emit_output(const frame *at, int j, real y) {
     at->output[j] = narrow(y);
 }
 
-NERV_INLINE void lstm_forward(cell_form form, const frame *at, int j, cell_inputs x, gate_sums sums) {
-    int n = at->cells;
-    real input = logistic(peep(form, widen(x.gates[INPUT_GATE]) + sums.at[INPUT_GATE], x.weights[0], x.memory));
-    real forget = logistic(peep(form, widen(x.gates[FORGET_GATE]) + sums.at[FORGET_GATE], x.weights[1], x.memory));
+/* With a projection: `sum` is what the next frame sends back to an output, and `error` what the layer above does. */
+NERV_INLINE void emit_error(const frame *at, int j, real sum, elem error) {
+    share(&at->projection_errors[j], sum + widen(error));
+}
+
+NERV_INLINE void write_gates(elem *gates, int count, int n, int j, gate_values values) {
+    gates[j] = narrow(values.at[0]), gates[n + j] = narrow(values.at[1]), gates[2 * n + j] = narrow(values.at[2]);
+    if (count == MAX_GATES) gates[3 * n + j] = narrow(values.at[3]);
+}
+
+NERV_INLINE real lstm_forward(cell_form form, const frame *at, int j, cell_inputs x, gate_values weights,
+                              gate_values sums) {
+    real input = logistic(peep(form, widen(x.gates[INPUT_GATE]) + sums.at[INPUT_GATE], weights.at[0], x.memory));
+    real forget = logistic(peep(form, widen(x.gates[FORGET_GATE]) + sums.at[FORGET_GATE], weights.at[1], x.memory));
     real candidate = squash(widen(x.gates[CANDIDATE]) + sums.at[CANDIDATE]);
     real memory = clipped(forget * x.memory + input * candidate, at->clip);
-    real output = logistic(peep(form, widen(x.gates[OUTPUT_GATE]) + sums.at[OUTPUT_GATE], x.weights[2], memory));
+    real output = logistic(peep(form, widen(x.gates[OUTPUT_GATE]) + sums.at[OUTPUT_GATE], weights.at[2], memory));
     real y = output * squash(memory);
-    form.projects ? share(&at->inner[j], y) : emit_output(at, j, y);
-    at->next_memory[j] = memory;
-    at->gates[INPUT_GATE * n + j] = narrow(input), at->gates[FORGET_GATE * n + j] = narrow(forget);
-    at->gates[CANDIDATE * n + j] = narrow(candidate), at->gates[OUTPUT_GATE * n + j] = narrow(output);
+    if (form.projects)
+        at->inner[j] = narrow(y);
+    else
+        emit_output(at, j, y);
+    gate_values gates = {{input, forget, candidate, output}};
+    at->next_memory[j] = memory, write_gates(at->gates, 4, at->cells, j, gates);
+    return y;
 }
 
 /* The new memory is computed again, which costs less than reading it. */
-NERV_INLINE void lstm_backward(cell_form form, const frame *at, int j, cell_inputs x, real dy) {
+NERV_INLINE gate_values lstm_backward(cell_form form, const frame *at, int j, cell_inputs x, gate_values weights,
+                                      real dy) {
     int n = at->cells;
     real input = widen(x.gates[INPUT_GATE]), forget = widen(x.gates[FORGET_GATE]);
     real candidate = widen(x.gates[CANDIDATE]), output = widen(x.gates[OUTPUT_GATE]);
     real unclipped = forget * x.memory + input * candidate, memory = clipped(unclipped, at->clip);
     real squashed = squash(memory), d_output = dy * squashed * output * (1 - output);
-    real d_memory = peep(form, x.carry + dy * output * (1 - squashed * squashed), x.weights[2], d_output);
+    real d_memory = peep(form, x.carry + dy * output * (1 - squashed * squashed), weights.at[2], d_output);
     d_memory = MATH(fabs)(unclipped) > at->clip ? 0 : d_memory;
     real d_input = d_memory * candidate * input * (1 - input), d_forget = d_memory * x.memory * forget * (1 - forget);
-    share(&at->errors[INPUT_GATE * n + j], d_input);
-    share(&at->errors[FORGET_GATE * n + j], d_forget);
-    share(&at->errors[CANDIDATE * n + j], d_memory * input * (1 - candidate * candidate));
-    share(&at->errors[OUTPUT_GATE * n + j], d_output);
-    at->carry[j] = peep(form, peep(form, d_memory * forget, x.weights[0], d_input), x.weights[1], d_forget);
+    gate_values errors = {{d_input, d_forget, d_memory * input * (1 - candidate * candidate), d_output}};
+    write_gates(at->errors, 4, n, j, errors);
+    at->carry[j] = peep(form, peep(form, d_memory * forget, weights.at[0], d_input), weights.at[1], d_forget);
     if (form.peepholes) {
         at->peephole_terms[j] = narrow(d_input * x.memory);
         at->peephole_terms[n + j] = narrow(d_forget * x.memory);
         at->peephole_terms[2 * n + j] = narrow(d_output * memory);
     }
+    return errors;
 }
 
 /* A GRU's memory is its output, kept unrounded. */
-NERV_INLINE void gru_forward(const frame *at, int j, cell_inputs x, gate_sums sums) {
-    int n = at->cells;
+NERV_INLINE real gru_forward(const frame *at, int j, cell_inputs x, gate_values weights, gate_values sums) {
     real reset = logistic(widen(x.gates[RESET_GATE]) + sums.at[RESET_GATE]);
     real update = logistic(widen(x.gates[UPDATE_GATE]) + sums.at[UPDATE_GATE]);
-    real inner = sums.at[CANDIDATE] + x.weights[0], candidate = squash(widen(x.gates[CANDIDATE]) + reset * inner);
+    real inner = sums.at[CANDIDATE] + weights.at[0], candidate = squash(widen(x.gates[CANDIDATE]) + reset * inner);
     real y = candidate + update * (x.memory - candidate);
     emit_output(at, j, y);
     at->next_memory[j] = y, at->inner[j] = narrow(inner);
-    at->gates[RESET_GATE * n + j] = narrow(reset), at->gates[UPDATE_GATE * n + j] = narrow(update);
-    at->gates[CANDIDATE * n + j] = narrow(candidate);
+    gate_values gates = {{reset, update, candidate}};
+    write_gates(at->gates, 3, at->cells, j, gates);
+    return y;
 }
 
-NERV_INLINE void gru_backward(const frame *at, int j, cell_inputs x, real dy) {
-    int n = at->cells;
+NERV_INLINE gate_values gru_backward(const frame *at, int j, cell_inputs x, real dy) {
     real reset = widen(x.gates[RESET_GATE]), update = widen(x.gates[UPDATE_GATE]);
     real candidate = widen(x.gates[CANDIDATE]), d_memory = dy + x.carry;
     real d_candidate = d_memory * (1 - update) * (1 - candidate * candidate);
     real d_reset = d_candidate * widen(x.inner) * reset * (1 - reset);
     real d_update = d_memory * (x.memory - candidate) * update * (1 - update);
-    share(&at->recurrent_errors[RESET_GATE * n + j], d_reset);
-    share(&at->recurrent_errors[UPDATE_GATE * n + j], d_update);
-    share(&at->recurrent_errors[CANDIDATE * n + j], d_candidate * reset);
-    at->errors[RESET_GATE * n + j] = narrow(d_reset), at->errors[UPDATE_GATE * n + j] = narrow(d_update);
-    at->errors[CANDIDATE * n + j] = narrow(d_candidate);
+    gate_values errors = {{d_reset, d_update, d_candidate}}, recurrent = {{d_reset, d_update, d_candidate * reset}};
+    write_gates(at->errors, 3, at->cells, j, errors), write_gates(at->recurrent_errors, 3, at->cells, j, recurrent);
     at->carry[j] = d_memory * update;
+    return recurrent;
 }
 
-NERV_INLINE void forward_cell(cell_form form, const frame *at, int j, cell_inputs x, gate_sums sums) {
-    form.gru ? gru_forward(at, j, x, sums) : lstm_forward(form, at, j, x, sums);
+/* Returns the cell's output, before any projection. */
+NERV_INLINE real forward_cell(cell_form form, const frame *at, int j, cell_inputs x, gate_values weights,
+                              gate_values sums) {
+    return form.gru ? gru_forward(at, j, x, weights, sums) : lstm_forward(form, at, j, x, weights, sums);
 }
 
 /* `sum` is from the product with the projection, or without one from that with the recurrent weights. */
-NERV_INLINE void backward_cell(cell_form form, const frame *at, int j, cell_inputs x, real sum) {
+NERV_INLINE gate_values backward_cell(cell_form form, const frame *at, int j, cell_inputs x, gate_values weights,
+                                      real sum) {
     real dy = sum + widen(x.error);
-    form.gru ? gru_backward(at, j, x, dy) : lstm_backward(form, at, j, x, dy);
+    return form.gru ? gru_backward(at, j, x, dy) : lstm_backward(form, at, j, x, weights, dy);
 }
 
 /* ---- A frame's work after each product, for back ends that have all of its sums in a row ---- */
@@ -276,12 +294,12 @@ NERV_INLINE void finish_element(cell_form form, step_product product, bool backw
                                 const real *sums) {
     int n = at->cells;
     if (!feeds_cells(form, product, backward)) {
-        backward ? share(&at->projection_errors[j], sums[j] + widen(at->output[j])) : emit_output(at, j, sums[j]);
+        backward ? emit_error(at, j, sums[j], at->output[j]) : emit_output(at, j, sums[j]);
     } else if (backward) {
-        backward_cell(form, at, j, read_cell(form, true, at, j), sums[j]);
+        backward_cell(form, at, j, read_cell(form, true, at, j), read_weights(form, at, j), sums[j]);
     } else {
-        gate_sums own = {{sums[j], sums[n + j], sums[2 * n + j], form.gru ? 0 : sums[3 * n + j]}};
-        forward_cell(form, at, j, read_cell(form, false, at, j), own);
+        gate_values own = {{sums[j], sums[n + j], sums[2 * n + j], form.gru ? 0 : sums[3 * n + j]}};
+        forward_cell(form, at, j, read_cell(form, false, at, j), read_weights(form, at, j), own);
     }
 }
 

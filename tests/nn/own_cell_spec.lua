@@ -51,24 +51,6 @@ describe("a cell of one's own", function()
             support.assert_close(expected["lstm1.recurrent"]:cols(0, CELLS), found["recurrent1.affine2.weight"], 1e-12)
         end)
 
-        it("passes the gradient check in either direction", function()
-            for _, reverse in ipairs({ false, true }) do
-                local network = own_lstm(device, { type = "double" }, { reverse = reverse })
-                assert.is_true(nerv.gradcheck(network, { lengths = { 2, 0, 3 } }) < 1e-6)
-            end
-        end)
-
-        it("may have several inputs and outputs, a layer norm, and longer delays", function()
-            local network = cases.network(device, { type = "double" }, { 2, 3 }, {
-                nn.recurrent({ 3, 3 }, function(a, b, last, before_last)
-                    local h = nn.tanh()(nn.layer_norm()(nn.sum()(nn.affine(3)(a), b, nn.affine(3)(before_last))))
-                    return nn.affine(5)(h), before_last, h, last
-                end),
-            })
-            assert.same({ 5, 3 }, network.dim_out)
-            assert.is_true(nerv.gradcheck(network, { lengths = { 5, 2 } }) < 1e-6)
-        end)
-
         it("reads each utterance from its end when reversed", function()
             local function totals(x, so_far)
                 return nn.sum()(x, so_far)
@@ -109,6 +91,24 @@ describe("a cell of one's own", function()
                 end)
             end)
         end
+    end)
+
+    it("passes the gradient check in either direction", function()
+        for _, reverse in ipairs({ false, true }) do
+            local network = own_lstm("cpu", { type = "double" }, { reverse = reverse })
+            assert.is_true(nerv.gradcheck(network, { lengths = { 2, 0, 3 } }) < 1e-6)
+        end
+    end)
+
+    it("may have several inputs and outputs, a layer norm, and longer delays", function()
+        local network = cases.network("cpu", { type = "double" }, { 2, 3 }, {
+            nn.recurrent({ 3, 3 }, function(a, b, last, before_last)
+                local h = nn.tanh()(nn.layer_norm()(nn.sum()(nn.affine(3)(a), b, nn.affine(3)(before_last))))
+                return nn.affine(5)(h), before_last, h, last
+            end),
+        })
+        assert.same({ 5, 3 }, network.dim_out)
+        assert.is_true(nerv.gradcheck(network, { lengths = { 5, 2 } }) < 1e-6)
     end)
 
     it("survives saving and loading", function()

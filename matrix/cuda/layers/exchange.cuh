@@ -1,6 +1,21 @@
-/* How the blocks of a running kernel pass elements to one another. Each place is written once, and until then has all
- * its bits set, which is a NaN that no arithmetic gives. A reader repeats its load until no element looks so. The
- * data is its own flag, so it needs no fence or barrier and arrives after one trip through the second cache. */
+/* Two ways for the blocks of a running kernel to pass numbers to one another. In both the data is its own flag, and
+ * a reader repeats its loads until they look right; so there is no fence or barrier, only one trip through the second
+ * cache. */
+
+/* Calls `load` until it has what `is_complete` wants, and `meanwhile` while the first loads are on their way. */
+template <class Load, class Test, class Work>
+__device__ __forceinline__ void await(Load load, Test is_complete, Work meanwhile) {
+    constexpr int PATIENCE = 1 << 24; /* seconds' worth, after which an error is better than a hung GPU */
+    load();
+    meanwhile();
+    for (int attempt = 0; !is_complete(); attempt++) {
+        if (attempt == PATIENCE) __trap();
+        load();
+    }
+    __syncwarp();
+}
+
+/* ---- Elements of a matrix. Each is written once, and until then has all bits set: a NaN that no sum gives. ---- */
 
 constexpr uint32_t UNWRITTEN = sizeof(elem) == 2 ? 0xffff : 0xffffffff;
 
@@ -15,7 +30,9 @@ NERV_INLINE void share(elem *place, real value) {
 #endif
 }
 
-[[maybe_unused]] __device__ __forceinline__ uint4 load_shared_pack(const elem *place) {
+#if __CUDA_ARCH__ >= 800
+
+__device__ __forceinline__ uint4 load_shared_pack(const elem *place) {
     uint4 x;
     asm volatile("ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
@@ -24,18 +41,43 @@ NERV_INLINE void share(elem *place, real value) {
     return x;
 }
 
-/* Looks through packs for an element that has not been written. */
-struct Inspection {
-    uint32_t largest = 0; /* as bits, at each place in a word */
+/* The largest bits at each place in a word. */
+__device__ __forceinline__ uint32_t largest_of(uint32_t a, uint32_t b, uint32_t c) {
+    return sizeof(elem) == 2 ? __vimax3_u16x2(a, b, c) : __vimax3_u32(a, b, c);
+}
 
-    __device__ __forceinline__ void add(uint4 x) {
-        if (sizeof(elem) == 2)
-            largest = __vimax3_u16x2(__vimax3_u16x2(largest, x.x, x.y), x.z, x.w);
-        else
-            largest = __vimax3_u32(__vimax3_u32(largest, x.x, x.y), x.z, x.w);
-    }
+template <int N>
+__device__ __forceinline__ bool are_written(const uint4 (&packs)[N]) {
+    uint32_t first = 0, second = 0;
+#pragma unroll
+    for (uint4 x : packs) first = largest_of(first, x.x, x.y), second = largest_of(second, x.z, x.w);
+    uint32_t largest = largest_of(first, second, 0);
+    return (largest & UNWRITTEN) != UNWRITTEN && largest >> 16 * (sizeof(elem) == 2) != UNWRITTEN;
+}
 
-    __device__ __forceinline__ bool is_complete() const {
-        return (largest & UNWRITTEN) != UNWRITTEN && largest >> 16 * (sizeof(elem) == 2) != UNWRITTEN;
-    }
-};
+/* ---- Parts of sums, as pairs of floats in one 64-bit word. Turns alternate between two buffers, which start with all
+ * bits set, and a word's last bit says whether it is of this turn or of the one before last. That is safe as long as
+ * every block takes parts from all blocks at every turn, and has a barrier before it gives its next. ---- */
+
+__device__ __forceinline__ uint32_t mark_of(uint32_t turn) { return turn >> 1 & 1; }
+
+__device__ __forceinline__ void give_parts(void *place, float2 first, float2 second, uint32_t turn) {
+    auto marked = [&](float2 x) {
+        return uint64_t(__float_as_uint(x.y)) << 32 | (__float_as_uint(x.x) & ~1U) | mark_of(turn);
+    };
+    asm volatile("st.relaxed.gpu.global.v2.b64 [%0], {%1, %2};" ::"l"(place), "l"(marked(first)), "l"(marked(second))
+                 : "memory");
+}
+
+__device__ __forceinline__ float2 load_parts(const void *place) {
+    uint64_t x;
+    asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];" : "=l"(x) : "l"(place) : "memory");
+    return {__uint_as_float(uint32_t(x)), __uint_as_float(x >> 32)};
+}
+
+/* A word whose last bit is set unless the parts are of this turn. */
+__device__ __forceinline__ uint32_t staleness(float2 parts, uint32_t turn) {
+    return __float_as_uint(parts.x) ^ mark_of(turn);
+}
+
+#endif

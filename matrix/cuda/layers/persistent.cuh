@@ -1,305 +1,414 @@
-/* A whole pass of a recurrence in one kernel, on the tensor cores of sm_80 and later.
- *
- * A team of blocks takes a group of utterances in one direction. Each block owns some cells, and some outputs of any
- * projection, and keeps the weights that lead to them in shared memory. For each product it reads its operand whole,
- * as the team has written it (exchange.cuh), multiplies, and finishes what it owns with the formulas of
- * recurrent_cells.h. Blocks wait for one another, so the launch is cooperative: all of them run, or none yet.
- *
- * The weights are the left operand of the tensor cores, in tiles of 16 of the block's sums, and the utterances are
- * the right, 8 at a time. The inner dimension goes by lines of 64 bytes, of which lane l loads the pack l % 4 for
- * utterance l / 4. That makes two products, whose terms are out of order; the weights are packed to match. */
-
-constexpr int WARPS = BLOCK / WARP, TILE = 16, LINE = 4 * PACK;
-constexpr int OCTET = 8, MAX_OCTETS = 2; /* of utterances in a group */
-constexpr int ITEMS = 2;                 /* the most cells or outputs, over all utterances, that a thread finishes */
-constexpr int PITCH_PADDING = 4;         /* spreads a warp's stores of sums over all banks */
-
-/* A product is wide if it has a sum for each gate. */
-template <bool WIDE>
-struct Reach {
-    static constexpr int TILES = WIDE ? 4 : 2, LINES = WIDE ? 4 : 6; /* that a warp holds in registers at once */
-    static constexpr int SPLIT_SIZE = (WIDE ? MAX_GATES : 1) * ITEMS * BLOCK + MAX_OCTETS * OCTET * PITCH_PADDING;
-};
-
-/* One of a step's products, as a block sees it. */
-struct Stage {
-    int units, owned; /* cells or outputs: in all, and of each block */
-    int gates;        /* sums for each unit; the block has `owned` of the first, then of the second... */
-    int depth, lines, tiles;
-    int warp_tiles, warp_lines; /* of each warp ... */
-    int splits;                 /* ... so that this many share each sum */
-    int pitch;                  /* of the parts of sums, between one utterance and the next */
-    int start;                  /* of its fragments among the block's */
-};
-
-struct Teams {
-    int blocks, count; /* in each team, and teams in each direction */
-    int octets;        /* in a group; team i takes the groups i, i + count, ... in order of length */
-    Stage stages[PRODUCT_COUNT];
-    int fragments; /* of each block. One is what a lane gives to one product of the tensor cores */
-    int shared_bytes;
-    uint4 *packed; /* fragments by direction, block, stage, tile, line, half of the line, and lane */
-    real *carry;
-};
-
-template <bool BACKWARD>
-__global__ void __launch_bounds__(BLOCK)
-    pack_fragments(const __grid_constant__ nerv_recurrence op, const __grid_constant__ Teams teams) {
-    constexpr int PER_WORD = PACK / 4;
-    int index = blockIdx.x * BLOCK + threadIdx.x, block = blockIdx.y, direction = blockIdx.z;
-    await_inputs();
-    if (index >= teams.fragments) return;
-    step_product product = form_of(&op).projects && index >= teams.stages[PROJECTION].start ? PROJECTION : RECURRENT;
-    const Stage &stage = teams.stages[product];
-    const nerv_matrix *weights = weights_of(&op, product, direction);
-    int lane = index % WARP, half = index / WARP % 2, place = (index - stage.start) / (2 * WARP);
-    int tile = place / stage.lines, line = place % stage.lines;
-    Pack<elem> fragment = pack_of([&](int i) {
-        int word = i / PER_WORD, sum = tile * TILE + word % 2 * 8 + lane / 4;
-        int term = line * LINE + lane % 4 * PACK + (2 * half + word / 2) * PER_WORD + i % PER_WORD;
-        int gate = sum / stage.owned, unit = block * stage.owned + sum % stage.owned;
-        if (gate >= stage.gates || unit >= stage.units || term >= stage.depth) return elem(0);
-        return BACKWARD ? row_of(weights, unit)[term] : row_of(weights, term)[gate * stage.units + unit];
-    });
-    uint4 *packed = teams.packed + (int64_t(direction) * teams.blocks + block) * teams.fragments;
-    store<Rows::any>(reinterpret_cast<elem *>(packed + index), fragment, PACK);
-}
+/* A whole pass of a recurrence in one kernel, by the teams of teams.cuh. Blocks wait for one another, so the launch is
+ * cooperative: all of them run, or none yet. */
 
 #if __CUDA_ARCH__ >= 800
 
-/* The tensor cores ignore the last 13 bits of a float, so this rounds it. Infinity and NaN stay what they are. */
-__device__ __forceinline__ uint4 rounded(uint4 x) {
-#ifdef NERV_ELEMENT_float
-    for (uint32_t *word : {&x.x, &x.y, &x.z, &x.w})
-        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(*word) : "f"(__uint_as_float(*word)));
-#endif
-    return x;
+#include "matrix/cuda/layers/warp_product.cuh"
+
+/* A pair of cells or of outputs of one utterance. */
+struct Item {
+    unsigned utterance, own; /* in the group, and among the block's */
+    int j;                   /* among all */
+    bool finishes;           /* or else the thread at most helps to collect its sums */
+    int parts;               /* that the thread collects ... */
+    unsigned first_part;     /* ... from this byte of a buffer on */
+    walk w;                  /* empty unless the thread finishes it */
+};
+
+/* Makes the compiler work a value out here and keep it: it can neither do so later, when the thread has no time to
+ * spare, nor keep all that follows from it, for which there are no registers. */
+template <class T>
+__device__ __forceinline__ void pin(T &x) {
+    if constexpr (std::is_pointer_v<T>) {
+        asm volatile("" : "+l"(x));
+    } else if constexpr (std::is_same_v<T, float>) {
+        asm volatile("" : "+f"(x));
+    } else {
+        asm volatile("" : "+r"(x));
+    }
 }
 
-/* sums[2 h + u] is for sum 8 h + lane / 4 of the tile, and utterance 2 (lane % 4) + u of the octet. */
-__device__ __forceinline__ void multiply_add(float (&sums)[4], uint4 weights, uint32_t first, uint32_t second) {
-    asm("mma.sync.aligned."
-#ifdef NERV_ELEMENT_bf16
-        "m16n8k16.row.col.f32.bf16.bf16.f32"
-#else
-        "m16n8k8.row.col.f32.tf32.tf32.f32"
-#endif
-        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(weights.x), "r"(weights.y), "r"(weights.z), "r"(weights.w), "r"(first), "r"(second));
+template <class... T>
+__device__ __forceinline__ void pin_all(T &...values) {
+    (pin(values), ...);
 }
 
-/* What a thread does for one of a step's products: its warp's share of the sums, and then its own cells or outputs.
- * A step is so short that every instruction counts, so all that does not change with time is worked out once. */
-template <bool BACKWARD, bool GRU, bool PROJECTS, step_product PRODUCT>
-struct Duty {
-    static constexpr bool CELLS = PRODUCT == (BACKWARD && PROJECTS ? PROJECTION : RECURRENT);
-    static constexpr int GATES = GRU ? 3 : 4, SUMS = CELLS && !BACKWARD ? GATES : 1;
-    using Size = Reach<(SUMS > 1)>;
-    static constexpr int TILES = Size::TILES, LINES = Size::LINES;
+__device__ __forceinline__ frame frame_from(frame at, int j) {
+    at.cell_weights += j, at.memory += j, at.next_memory += j, at.carry += j;
+    at.gates += j, at.inner += j, at.output += j, at.next_previous += j;
+    at.errors += j, at.recurrent_errors += j, at.projection_errors += j, at.peephole_terms += j;
+    return at;
+}
+
+/* Stands in for a product that a pass does not have. */
+struct Absent {
+    __device__ Absent(const nerv_recurrence &, const Teams &, uint4 *) {}
+};
+
+/* What a thread does. A step is so short that every instruction counts, so all that time does not change is worked
+ * out once. */
+template <bool BACKWARD, bool GRU, bool PROJECTS, int OCTETS>
+struct Member {
+    static constexpr bool INWARD = !BACKWARD || PROJECTS, OUTWARD = BACKWARD || PROJECTS;
+    static constexpr int GATES = GRU ? 3 : 4, GROUP = OCTETS * OCTET;
+    static constexpr step_product INWARD_PRODUCT = BACKWARD ? PROJECTION : RECURRENT;
+    using Values = gate_values[PAIR];
 
     const nerv_recurrence &op;
     const Teams &teams;
-    const Stage &stage;
-    const uint4 *fragments; /* the lane's first */
-    float *parts;           /* the block's parts of sums: by split, utterance and sum */
-    int tiles, first_line, end_line, first_part;
-    uint4 held[TILES][2 * LINES];
+    uint4 *shared;
+    std::conditional_t<INWARD, WarpProduct<INWARD_PRODUCT, BACKWARD, OCTETS>, Absent> inward;
+    std::conditional_t<OUTWARD, WarpProduct<BACKWARD ? RECURRENT : PROJECTION, BACKWARD, OCTETS>, Absent> outward;
+    Item cells, outputs;
+    const elem *rows[OCTETS];    /* the lane's first pack of the inward product's operand, at time 0 */
+    int lengths[OCTETS];         /* of those utterances */
+    int terms, row_step;         /* from that pack to the end of the warp's share, and to the next frame */
+    unsigned first_sum, own_sum; /* in shared memory: the lane's first result, and the first split of `cells` */
+    unsigned first_part;         /* the lane's first result in a buffer of parts */
+    uint32_t turn = 0;           /* of the parts of the outward product */
 
-    walk operands[MAX_OCTETS];
-    struct Item {
-        walk w; /* empty if the thread has no such item */
-        int j, first_part;
-    } items[ITEMS];
+    __device__ __forceinline__ Member(const nerv_recurrence &op, const Teams &teams, uint4 *shared)
+        : op(op), teams(teams), shared(shared), inward(op, teams, shared), outward(op, teams, shared),
+          cells(item_of(teams.cells, op.cells, INWARD ? 1 : teams.ways)),
+          outputs(item_of(teams.outputs, op.outputs, PROJECTS ? teams.ways : 1)) {
+        unsigned lane = threadIdx.x % WARP;
+        if constexpr (INWARD) {
+            first_sum = teams.splits_start * sizeof(uint4) +
+                        sum_offset(inward.split, lane % 4 * PAIR, inward.first_tile * TILE + lane / 4 * PAIR);
+            own_sum = teams.splits_start * sizeof(uint4) + sum_offset(0, cells.utterance, cells.own);
+            for (int i = threadIdx.x; i < teams.splits_size; i += BLOCK) shared[teams.splits_start + i] = {};
+        }
+        if constexpr (OUTWARD) {
+            first_part = part_offset(outward.first_tile * TILE + lane / 4 * PAIR, lane % 4 * PAIR, blockIdx.x);
+            for (int i = teams.operand_start + threadIdx.x; i < teams.shared_size; i += BLOCK) shared[i] = {};
+        }
+        __syncthreads();
+    }
 
-    __device__ __forceinline__ Duty(const nerv_recurrence &op, const Teams &teams, uint4 *shared)
-        : op(op), teams(teams), stage(teams.stages[PRODUCT]),
-          parts(reinterpret_cast<float *>(shared + teams.fragments)) {
-        int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-        int split = warp % stage.splits, first_tile = warp / stage.splits * stage.warp_tiles;
-        tiles = min(stage.warp_tiles, stage.tiles - first_tile);
-        first_line = split * stage.warp_lines, end_line = min(first_line + stage.warp_lines, stage.lines);
-        fragments = shared + stage.start + first_tile * stage.lines * 2 * WARP + lane;
-        first_part = split * Size::SPLIT_SIZE + lane % 4 * 2 * stage.pitch + first_tile * TILE + lane / 4;
-        if (keeps_fragments() && tiles > 0) fetch_fragments(first_line);
+    /* An item beyond the layer's collects the last pair's sums, since every block has to collect some. */
+    __device__ __forceinline__ Item item_of(unsigned owned, int all, unsigned ways) const {
+        unsigned in_warp = WARP / ways, lane = threadIdx.x % WARP, way = lane / in_warp;
+        unsigned first = (threadIdx.x / WARP * in_warp + lane % in_warp) * PAIR, utterance = first / owned;
+        int j = blockIdx.x * owned + first % owned, first_block = way * teams.way_parts;
+        Item item = {utterance, first % owned, j, utterance < GROUP && j < all && way == 0};
+        item.parts = utterance < GROUP ? min(teams.way_parts, teams.blocks - first_block) : 0;
+        item.first_part = OUTWARD ? part_offset(min(j, all - PAIR), utterance, first_block) : 0;
+        return item;
     }
 
     __device__ __forceinline__ void take_group(int first_rank) {
-        auto member = [&](int i, bool exists) {
-            walk w =
-                ranked_walk(&op.layout, blockIdx.z, exists && i < teams.octets * OCTET ? first_rank + i : INT64_MAX);
+        auto member = [&](bool exists, int i) {
+            walk w = ranked_walk(&op.layout, blockIdx.z, exists ? first_rank + i : INT64_MAX);
             return w.direction = blockIdx.z, w; /* which tells the compiler that all threads agree on it */
         };
+        cells.w = member(cells.finishes, cells.utterance), outputs.w = member(outputs.finishes, outputs.utterance);
+        if constexpr (INWARD) {
+            const nerv_matrix *operand = operand_of(&op, INWARD_PRODUCT, BACKWARD);
+            int share = teams.inward.lines * LINE, term = inward.split * share + threadIdx.x % 4 * PACK;
+            terms = min((inward.split + 1) * share, op.outputs) - term;
+            row_step = blockIdx.z ? -operand->stride : operand->stride;
 #pragma unroll
-        for (int octet = 0; octet < MAX_OCTETS; octet++)
-            operands[octet] = member(octet * OCTET + threadIdx.x % WARP / 4, true);
-#pragma unroll
-        for (int i = 0; i < ITEMS; i++) {
-            int item = i * BLOCK + threadIdx.x, utterance = item / stage.owned, own = item % stage.owned;
-            int j = blockIdx.x * stage.owned + own;
-            items[i] = {member(utterance, j < stage.units), j, utterance * stage.pitch + own};
+            for (int octet = 0; octet < OCTETS; octet++) {
+                walk w = member(true, octet * OCTET + threadIdx.x % WARP / 4);
+                rows[octet] = part_at(operand, w, 0, op.outputs) + term, lengths[octet] = w.length;
+                pin(rows[octet]);
+            }
         }
     }
 
-    /* Whether the warp's weights stay in its registers from step to step. */
-    __device__ __forceinline__ bool keeps_fragments() const { return !PROJECTS && stage.warp_lines <= LINES; }
+    __device__ __forceinline__ cell_form form() const { return {GRU, !GRU && op.cell_weights[0].data, PROJECTS}; }
 
-    __device__ __forceinline__ void fetch_fragments(int line) {
-#pragma unroll
-        for (int tile = 0; tile < TILES; tile++)
-#pragma unroll
-            for (int half = 0; half < 2 * LINES; half++) /* beyond the warp's share, any that exist will do */
-                held[tile][half] =
-                    fragments[(min(tile, tiles - 1) * stage.lines + min(line + half / 2, end_line - 1)) * 2 * WARP +
-                              half % 2 * WARP];
+    /* In which the item's elements are 0 and 1. */
+    __device__ __forceinline__ frame frame_of(const Item &item, int t) const {
+        return frame_from(frame_at(&op, form(), BACKWARD, teams.carry, item.w, t), item.j);
     }
 
-    /* Waits for the lane's packs of the lines from this one. */
-    __device__ __forceinline__ void await_packs(uint4 (&packs)[MAX_OCTETS][LINES], int line, int t) const {
-        constexpr int PATIENCE = 1 << 24; /* seconds' worth, after which an error is better than a hung GPU */
-        int first_term = line * LINE + threadIdx.x % 4 * PACK, terms = min(end_line * LINE, stage.depth) - first_term;
-        const elem *rows[MAX_OCTETS];
+    /* ---- The inward product ---- */
+
+    /* The bytes from the first of the inward product's results to one split of a sum. */
+    __device__ __forceinline__ static unsigned sum_offset(unsigned split, unsigned utterance, unsigned sum) {
+        return ((split * GROUP + utterance) * pitch_of(OCTETS, BACKWARD) + sum) * sizeof(float);
+    }
+
+    __device__ __forceinline__ float2 &sums_from(unsigned first, unsigned split, unsigned utterance,
+                                                 unsigned sum) const {
+        return *reinterpret_cast<float2 *>(reinterpret_cast<char *>(shared) + first +
+                                           sum_offset(split, utterance, sum));
+    }
+
+    template <class Work>
+    __device__ __forceinline__ void multiply_inward(int t, Work meanwhile) const {
+        auto read = [&](uint4(&packs)[OCTETS * LINES], int line) {
+            const elem *first[OCTETS];
 #pragma unroll
-        for (int octet = 0; octet < MAX_OCTETS; octet++)
-            rows[octet] = operand_at(&op, PRODUCT, BACKWARD, operands[octet], t);
-        for (int attempt = 0;; attempt++) {
-            Inspection inspection;
+            for (int octet = 0; octet < OCTETS; octet++)
+                first[octet] = rows[octet] + int64_t(t) * row_step + line * LINE, pin(first[octet]);
+            auto load = [&] {
 #pragma unroll
-            for (int octet = 0; octet < MAX_OCTETS; octet++)
+                for (int i = 0; i < OCTETS * LINES; i++)
+                    if (t < lengths[i / LINES] && (line + i % LINES) * LINE < terms)
+                        packs[i] = load_shared_pack(first[i / LINES] + i % LINES * LINE);
+            };
+            await(
+                load, [&] { return are_written(packs); },
+                [&] {
+                    if (line == 0) meanwhile();
+                });
+        };
+        if (!inward.takes_part) meanwhile();
+        inward.run(read, [&](const float(&sums)[4], int octet, int tile) {
 #pragma unroll
-                for (int i = 0; i < LINES; i++)
-                    if (rows[octet] && i * LINE < terms)
-                        packs[octet][i] = load_shared_pack(rows[octet] + first_term + i * LINE);
+            for (int u = 0; u < PAIR; u++)
+                sums_from(first_sum, 0, octet * OCTET + u, tile * TILE) = {sums[u], sums[2 + u]};
+        });
+        __syncthreads();
+    }
+
+    __device__ __forceinline__ void add_splits(Values &sums) const {
 #pragma unroll
-            for (int octet = 0; octet < MAX_OCTETS; octet++)
+        for (int split = 0; split < WARPS; split++) {
+            if (split == SPLITS_AT_ONCE && teams.inward.splits <= split) break;
 #pragma unroll
-                for (int i = 0; i < LINES; i++) inspection.add(packs[octet][i]);
-            if (inspection.is_complete()) break;
-            if (attempt == PATIENCE) __trap();
+            for (int gate = 0; gate < (BACKWARD ? 1 : GATES); gate++) {
+                float2 x = sums_from(own_sum, split, 0, gate * teams.cells);
+                sums[0].at[gate] = split ? sums[0].at[gate] + x.x : x.x;
+                sums[1].at[gate] = split ? sums[1].at[gate] + x.y : x.y;
+            }
         }
-        __syncwarp();
     }
 
-    __device__ __forceinline__ void multiply(int t) {
-        float sums[MAX_OCTETS][TILES][4] = {};
-        for (int line = first_line; line < end_line; line += LINES) {
-            if (!keeps_fragments()) fetch_fragments(line); /* while the operand is on its way */
-            uint4 packs[MAX_OCTETS][LINES] = {};
-            await_packs(packs, line, t);
+    /* ---- The outward product ---- */
+
+    __device__ __forceinline__ uint4 *operand() const {
+        return shared + teams.operand_start + (PROJECTS ? 0 : turn % 2 * teams.operand_size);
+    }
+
+    /* The byte of a buffer for one block's part of a pair of sums. Each lane's results lie together. */
+    __device__ __forceinline__ unsigned part_offset(unsigned sum, unsigned utterance, unsigned block) const {
+        unsigned run = (sum / TILE * OCTETS + utterance / OCTET) * teams.blocks + block;
+        unsigned lane = utterance % OCTET / PAIR * (TILE / PAIR) + sum % TILE / PAIR;
+        return (run * WARP + lane) * sizeof(uint4) + utterance % PAIR * sizeof(float2);
+    }
+
+    __device__ __forceinline__ char *buffer() const {
+        unsigned index = (blockIdx.z * teams.count + blockIdx.y) * 2 + turn % 2;
+        return reinterpret_cast<char *>(teams.parts + index * teams.buffer_size);
+    }
+
+    __device__ __forceinline__ void set_operand(const Values &values) const {
 #pragma unroll
-            for (int octet = 0; octet < MAX_OCTETS; octet++)
+        for (int gate = 0; gate < (BACKWARD ? GATES : 1); gate++) {
+            unsigned term = gate * teams.cells + cells.own,
+                     line = cells.utterance / OCTET * teams.outward.lines + term / LINE;
+            elem *place = reinterpret_cast<elem *>(operand() + line * OCTET_LINE_SIZE) +
+                          cells.utterance % OCTET * LINE + term % LINE;
+            *reinterpret_cast<Pack<elem, PAIR> *>(place) = {narrow(values[0].at[gate]), narrow(values[1].at[gate])};
+        }
+    }
+
+    __device__ __forceinline__ void multiply_outward() const {
+        int lane = threadIdx.x % WARP, lines = teams.outward.lines;
+        auto read = [&](uint4(&packs)[OCTETS * LINES], int line) {
 #pragma unroll
-                for (int i = 0; i < LINES; i++) {
-                    if ((octet > 0 && octet >= teams.octets) || (i > 0 && line + i >= end_line)) break;
-                    uint4 x = rounded(packs[octet][i]);
+            for (int i = 0; i < OCTETS * LINES; i++)
+                if (line + i % LINES < lines)
+                    packs[i] = operand()[(i / LINES * lines + line + i % LINES) * OCTET_LINE_SIZE + lane];
+        };
+        char *first = buffer() + first_part;
+        outward.run(read, [&](const float(&sums)[4], int octet, int tile) {
+            give_parts(first + part_offset(tile * TILE, octet * OCTET, 0), {sums[0], sums[2]}, {sums[1], sums[3]},
+                       turn);
+        });
+    }
+
+    /* Adds up all blocks' parts of an item's sums, which ends the turn. */
+    template <class Work>
+    __device__ __forceinline__ float2 collect(const Item &item, Work meanwhile) {
+        float2 sums = {};
+        int done = 0;
+        do {
+            const char *first = buffer() + (item.first_part + part_offset(0, 0, done));
+            float2 parts[PARTS_AT_ONCE] = {}, more;
+            auto for_each_part = [&](auto action) {
 #pragma unroll
-                    for (int tile = 0; tile < TILES; tile++)
-                        multiply_add(sums[octet][tile], held[tile][2 * i], x.x, x.y);
-#pragma unroll
-                    for (int tile = 0; tile < TILES; tile++)
-                        multiply_add(sums[octet][tile], held[tile][2 * i + 1], x.z, x.w);
+                for (int i = 0; i < PARTS_AT_ONCE; i++) {
+                    if (i == PARTS_AT_ONCE / 2 && done + i >= teams.way_parts) break;
+                    if (i < item.parts - done) action(parts[i], i);
                 }
-        }
+            };
+            auto load = [&] {
+                for_each_part([&](float2 &x, int i) { x = load_parts(first + i * WARP * sizeof(uint4)); });
+            };
+            auto add = [&] {
+                uint32_t stale = 0;
+                more = sums;
+                for_each_part([&](float2 x, int) { stale |= staleness(x, turn), more.x += x.x, more.y += x.y; });
+                return stale % 2 == 0;
+            };
+            await(load, add, [&] {
+                if (done == 0) meanwhile();
+            });
+            sums = more;
+        } while ((done += PARTS_AT_ONCE) < teams.way_parts);
 #pragma unroll
-        for (int octet = 0; octet < MAX_OCTETS; octet++) {
-            if (octet > 0 && octet >= teams.octets) break;
-#pragma unroll
-            for (int i = 0; i < 4 * TILES; i++)
-                if (i / 4 < tiles)
-                    parts[first_part + (octet * OCTET + i % 2) * stage.pitch + i / 2 * 8] = sums[octet][i / 4][i % 4];
-        }
-    }
-
-    __device__ __forceinline__ gate_sums sums_of(const Item &item) const {
-        gate_sums sums = {};
-#pragma unroll
-        for (int first = 0; first < WARPS; first += 4) {
-            if (first > 0 && first >= stage.splits) break;
-#pragma unroll
-            for (int gate = 0; gate < SUMS; gate++)
-#pragma unroll
-                for (int split = first; split < first + 4; split++)
-                    if (split == 0 || split < stage.splits)
-                        sums.at[gate] += parts[item.first_part + gate * stage.owned + split * Size::SPLIT_SIZE];
-        }
+        for (int ways = 2; ways <= MAX_WAYS && ways <= teams.ways; ways *= 2)
+            sums.x += __shfl_xor_sync(~0U, sums.x, WARP / ways), sums.y += __shfl_xor_sync(~0U, sums.y, WARP / ways);
+        turn++;
         return sums;
     }
 
-    __device__ __forceinline__ cell_form form() const { return {GRU, !GRU && form_of(&op).peepholes, PROJECTS}; }
-
-    __device__ __forceinline__ frame frame_of(const Item &item, int t) const {
-        return frame_at(&op, form(), BACKWARD, teams.carry, item.w, t);
+    /* The sums that the step before has sent back to time t; none at an utterance's last frame. */
+    template <class Work>
+    __device__ __forceinline__ float2 collect_errors(const Item &item, int t, bool first_step, Work meanwhile) {
+        if (first_step) return meanwhile(), float2{};
+        float2 sums = collect(item, meanwhile);
+        return t + 1 < item.w.length ? sums : float2{};
     }
 
-    /* Brings what an item will read and share at time t to the second cache, where waiting for it costs less. */
-    __device__ __forceinline__ void fetch_ahead(const Item &item, int t) const {
-        auto fetch = [&](const auto *row) { asm volatile("prefetch.global.L2 [%0];" ::"l"(row + item.j)); };
-        if (BACKWARD ? t < 0 : t >= item.w.length) return;
-        frame at = frame_of(item, t);
-        if (!(CELLS && PROJECTS)) fetch(BACKWARD ? at.output : part_at(&op.previous, item.w, t, op.outputs));
-        if (!CELLS && BACKWARD) fetch(at.projection_errors);
-        if (CELLS) fetch(at.memory);
-        if (CELLS && (BACKWARD ? GRU : PROJECTS)) fetch(at.inner);
-#pragma unroll
-        for (int gate = 0; gate < (CELLS ? GATES : 0); gate++) {
-            fetch(at.gates + gate * op.cells);
-            if (BACKWARD) fetch((GRU ? at.recurrent_errors : at.errors) + gate * op.cells);
-        }
+    /* ---- A step ---- */
+
+    __device__ __forceinline__ void begin_step() {
+        pin_all(cells.j, cells.w.start, cells.w.slot);
+        if constexpr (INWARD) pin_all(first_sum, own_sum, terms, row_step, inward.stored);
+        if constexpr (OUTWARD) pin_all(first_part, cells.own, cells.utterance, outward.stored);
+        if (OUTWARD && !INWARD) pin_all(cells.parts, cells.first_part);
+        if (PROJECTS) pin_all(outputs.j, outputs.w.start, outputs.parts, outputs.first_part);
     }
 
-    __device__ __forceinline__ void advance(int t) {
-        constexpr int AHEAD = BACKWARD ? -4 : 4;
-        cell_inputs inputs[ITEMS];
+    /* Brings the inputs of the cells at time t to the second cache. */
+    __device__ __forceinline__ void fetch_ahead(int t) const {
+        auto fetch = [&](const auto *row) { asm volatile("prefetch.global.L2 [%0];" ::"l"(row)); };
+        if (t < 0 || t >= cells.w.length) return;
+        frame at = frame_of(cells, t);
+        fetch(at.memory);
+        if (BACKWARD && GRU) fetch(at.inner);
+        if (BACKWARD && !PROJECTS) fetch(at.output);
 #pragma unroll
-        for (int i = 0; i < ITEMS; i++) {
-            if (t >= items[i].w.length) continue;
-            frame at = frame_of(items[i], t);
-            if (CELLS) inputs[i] = read_cell(form(), BACKWARD, &at, items[i].j);
-            if (!CELLS && BACKWARD) inputs[i].error = at.output[items[i].j];
-            fetch_ahead(items[i], t + AHEAD);
-        }
-        if (tiles > 0) multiply(t);
-        __syncthreads();
+        for (int gate = 0; gate < GATES; gate++) fetch(at.gates + gate * op.cells);
+    }
+
+    __device__ __forceinline__ void advance_cells(int t, bool first_step) {
+        constexpr int AHEAD = BACKWARD ? -3 : 3;
+        frame at = {};
+        cell_inputs inputs[PAIR] = {};
+        bool running = t < cells.w.length;
+        auto read_inputs = [&] {
+            at = frame_of(cells, t);
 #pragma unroll
-        for (int i = 0; i < ITEMS; i++) {
-            if (t >= items[i].w.length) continue;
-            frame at = frame_of(items[i], t);
-            gate_sums sums = sums_of(items[i]);
-            int j = items[i].j;
-            if (CELLS && BACKWARD) backward_cell(form(), &at, j, inputs[i], sums.at[0]);
-            if (CELLS && !BACKWARD) forward_cell(form(), &at, j, inputs[i], sums);
-            if (!CELLS && BACKWARD) share(&at.projection_errors[j], sums.at[0] + widen(inputs[i].error));
-            if (!CELLS && !BACKWARD) emit_output(&at, j, sums.at[0]);
+            for (int i = 0; i < PAIR; i++)
+                if (running) inputs[i] = read_cell(form(), BACKWARD, &at, i);
+            pin(at.clip);
+            if (BACKWARD) pin_all(at.errors, at.carry);
+            if (!BACKWARD) pin_all(at.gates, at.next_memory);
+            if (!BACKWARD && !PROJECTS) pin_all(at.next_previous, at.output);
+        };
+        Values values = {};
+        if constexpr (INWARD) {
+            multiply_inward(t, [&] { read_inputs(), fetch_ahead(t + AHEAD); });
+            if (running) add_splits(values);
+        } else {
+            read_inputs();
+            float2 sums = collect_errors(cells, t, first_step, [&] { fetch_ahead(t + AHEAD); });
+            values[0].at[0] = sums.x, values[1].at[0] = sums.y;
+        }
+        if (running) {
+            Values weights = {read_weights(form(), &at, 0), read_weights(form(), &at, 1)};
+#pragma unroll
+            for (int i = 0; i < PAIR; i++) {
+                if (BACKWARD) values[i] = backward_cell(form(), &at, i, inputs[i], weights[i], values[i].at[0]);
+                if (!BACKWARD) values[i].at[0] = forward_cell(form(), &at, i, inputs[i], weights[i], values[i]);
+            }
+            if (OUTWARD) set_operand(values);
         }
         __syncthreads();
+        if constexpr (OUTWARD)
+            if (!BACKWARD || t > 0) multiply_outward();
+    }
+
+    /* Only with a projection. */
+    __device__ __forceinline__ void advance_outputs(int t, bool first_step) {
+        frame at = {};
+        elem errors[PAIR] = {};
+        bool running = t < outputs.w.length;
+        auto read_inputs = [&] {
+            at = frame_of(outputs, t);
+            if (BACKWARD && running) errors[0] = at.output[0], errors[1] = at.output[1];
+            pin(BACKWARD ? at.projection_errors : at.next_previous);
+        };
+        float2 sums = BACKWARD ? collect_errors(outputs, t, first_step, read_inputs) : collect(outputs, read_inputs);
+        if (running && BACKWARD) emit_error(&at, 0, sums.x, errors[0]), emit_error(&at, 1, sums.y, errors[1]);
+        if (running && !BACKWARD) emit_output(&at, 0, sums.x), emit_output(&at, 1, sums.y);
     }
 };
 
 #endif
 
 /* The grid is blocks x teams x directions. */
-template <bool BACKWARD, bool GRU, bool PROJECTS>
+template <bool BACKWARD, bool GRU, bool PROJECTS, int OCTETS>
 __global__ void __launch_bounds__(BLOCK, 1)
     persistent_kernel(const __grid_constant__ nerv_recurrence op, const __grid_constant__ Teams teams) {
 #if __CUDA_ARCH__ >= 800
-    extern __shared__ uint4 fragments[];
+    extern __shared__ uint4 shared[];
     await_inputs();
-    const uint4 *packed = teams.packed + (int64_t(blockIdx.z) * teams.blocks + blockIdx.x) * teams.fragments;
-#pragma unroll 8
-    for (int i = threadIdx.x; i < teams.fragments; i += BLOCK) fragments[i] = rounded(packed[i]);
-    __syncthreads();
-
-    Duty<BACKWARD, GRU, PROJECTS, RECURRENT> recurrent(op, teams, fragments);
-    Duty<BACKWARD, GRU, PROJECTS, PROJECTS ? PROJECTION : RECURRENT> projection(op, teams, fragments);
-    int group_size = teams.octets * OCTET;
-    for (int rank = blockIdx.y * group_size; rank < op.layout.slots; rank += teams.count * group_size) {
-        recurrent.take_group(rank);
-        if (PROJECTS) projection.take_group(rank);
+    Member<BACKWARD, GRU, PROJECTS, OCTETS> member(op, teams, shared);
+    for (int rank = blockIdx.y * member.GROUP; rank < op.layout.slots; rank += teams.count * member.GROUP) {
+        member.take_group(rank);
         for (int step = 0, steps = ranked_walk(&op.layout, 0, rank).length; step < steps; step++) {
             int t = BACKWARD ? steps - 1 - step : step;
-            recurrent.advance(t);
-            if (PROJECTS) projection.advance(t);
+            member.begin_step();
+            if (PROJECTS && BACKWARD) member.advance_outputs(t, step == 0);
+            member.advance_cells(t, step == 0);
+            if (PROJECTS && !BACKWARD) member.advance_outputs(t, step == 0);
         }
     }
 #endif
+}
+
+/* Whether rows start on multiples of so many elements. */
+bool is_aligned(const nerv_matrix *m, int elements) {
+    return reinterpret_cast<uintptr_t>(m->data) % (elements * sizeof(elem)) == 0 && m->stride % elements == 0;
+}
+
+bool suits_persistence(const nerv_recurrence *op) {
+    bool suits = !op->stepwise && (ELEM_TYPE != NERV_FLOAT || op->tf32) && op->cells % PAIR == 0 &&
+                 op->outputs % PACK == 0 && is_aligned(&op->previous, PACK) && is_aligned(&op->projection_errors, PACK);
+    for (int direction = 0; direction < op->directions; direction++)
+        for (const nerv_matrix *m : {&op->weights[direction], &op->projection[direction]})
+            suits &= is_aligned(m, PAIR) && m->nrow * m->stride <= INT32_MAX;
+    return suits;
+}
+
+template <bool BACKWARD, int OCTETS>
+auto kernel_for(cell_form form) {
+    return form.gru        ? persistent_kernel<BACKWARD, true, false, OCTETS>
+           : form.projects ? persistent_kernel<BACKWARD, false, true, OCTETS>
+                           : persistent_kernel<BACKWARD, false, false, OCTETS>;
+}
+
+/* Returns false, having done nothing, for a pass that it does not cover. */
+template <bool BACKWARD>
+bool run_persistently(const nerv_recurrence *op) {
+    nerv_device *device = op->gates.device;
+    int shared_limit = gpu_of(device)->cooperative_shared_bytes;
+    if (!suits_persistence(op)) return false;
+    Teams teams = choose_teams(op, BACKWARD, gpu_of(device)->multiprocessors, shared_limit);
+    auto kernel =
+        teams.octets == 1 ? kernel_for<BACKWARD, 1>(form_of(op)) : kernel_for<BACKWARD, MAX_OCTETS>(form_of(op));
+    cudaFuncAttributes code;
+    if (teams.blocks == 0 || !nerv_cuda_ok(device, cudaFuncGetAttributes(&code, kernel)) || code.ptxVersion < 80)
+        return false;
+
+    Shape shape = {dim3(teams.blocks, teams.count, op->directions), BLOCK, teams.shared_size * sizeof(uint4)};
+    shape.cooperative = true;
+    int64_t uint4s = int64_t(2) * teams.count * op->directions * teams.buffer_size, row_size = teams.blocks * WARP;
+    nerv_matrix parts = nerv_wrap(device, ELEM_TYPE, nullptr, uint4s / row_size, row_size * PACK);
+    parts.data = nerv_scratch(device, parts.nrow * parts.ncol * sizeof(elem) + carry_size(op) * sizeof(real));
+    if (!parts.data ||
+        !nerv_cuda_ok(device, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_limit)))
+        return true;
+    teams.parts = static_cast<uint4 *>(parts.data), teams.carry = reinterpret_cast<real *>(row_of(&parts, parts.nrow));
+    prepare(op, teams.carry, BACKWARD, &parts);
+    launch(device, kernel, shape, *op, teams);
+    conclude(op, teams.carry);
+    return true;
 }

@@ -24,16 +24,19 @@ __device__ void fill_row(const nerv_matrix &m, int64_t row, bool ones) {
         store(row_of(&m, row) + col, pack, m.ncol - col);
 }
 
-/* A block for each row clears it if it is padding, and starts the walks that start there. For the persistent kernel
- * it also marks what the products will read as not yet written. */
-__global__ void prepare_rows(const __grid_constant__ nerv_recurrence op, real *carry, bool backward, bool persistent) {
+/* A block for each row clears it if it is padding, and starts the walks that start there. For the persistent kernel,
+ * which has `parts`, it also marks what blocks will pass to one another as not yet written. */
+__global__ void prepare_rows(const __grid_constant__ nerv_recurrence op, real *carry, bool backward,
+                             nerv_matrix parts) {
     await_inputs();
-    int row = blockIdx.x, slot = op.layout.owner[row];
-    if (slot < 0 || persistent) fill_row(*operand_of(&op, RECURRENT, backward), row, slot >= 0);
-    if (slot < 0 || (persistent && form_of(&op).projects))
-        fill_row(*operand_of(&op, PROJECTION, backward), row, slot >= 0);
+    int row = blockIdx.x;
+    if (row < parts.nrow) fill_row(parts, row, true);
+    if (row >= op.layout.rows) return;
+    int slot = op.layout.owner[row];
+    if (slot < 0 || parts.data) fill_row(backward ? op.projection_errors : op.previous, row, slot >= 0);
     if (slot < 0) {
         fill_row(backward ? op.errors : op.output, row, false);
+        fill_row(backward ? op.recurrent_errors : op.inner, row, false);
         fill_row(op.peephole_terms, row, false);
         return;
     }
@@ -45,8 +48,9 @@ __global__ void prepare_rows(const __grid_constant__ nerv_recurrence op, real *c
     }
 }
 
-void prepare(const nerv_recurrence *op, real *carry, bool backward, bool persistent) {
-    launch(op->gates.device, prepare_rows, {dim3(op->layout.rows), BLOCK / 2}, *op, carry, backward, persistent);
+void prepare(const nerv_recurrence *op, real *carry, bool backward, const nerv_matrix *parts) {
+    dim3 grid(nerv_max(op->layout.rows, optional(parts).nrow));
+    launch(op->gates.device, prepare_rows, {grid, BLOCK / 2}, *op, carry, backward, optional(parts));
 }
 
 __global__ void save_states(const __grid_constant__ nerv_recurrence op, real *carry) {
@@ -127,7 +131,7 @@ void run_stepwise(const nerv_recurrence *op, bool backward) {
                  nerv_wrap(device, ELEM_TYPE, scratch, rows, pitch),
                  nerv_wrap(device, REAL_TYPE, scratch + rows * pitch, rows, pitch),
                  scratch + 2 * rows * pitch};
-    prepare(op, step.carry, backward, false);
+    prepare(op, step.carry, backward, nullptr);
     for (int32_t i = 0; i < op->layout.longest && !device->failed; i++) {
         step.t = backward ? op->layout.longest - 1 - i : i;
         step.product = RECURRENT, take_step(op, step);
@@ -137,9 +141,9 @@ void run_stepwise(const nerv_recurrence *op, bool backward) {
 }
 
 #ifndef NERV_ELEMENT_double
-#include "matrix/cuda/layers/persistent.cuh"
-
 #include "matrix/cuda/layers/teams.cuh"
+
+#include "matrix/cuda/layers/persistent.cuh"
 #endif
 
 template <bool BACKWARD>

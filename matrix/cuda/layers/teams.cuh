@@ -1,98 +1,131 @@
-/* Which recurrences the persistent kernel takes, and how it spreads them over the GPU. The choice follows from the
- * shapes alone. */
+/* How the persistent kernel spreads a pass over the GPU. The choice follows from the shapes alone.
+ *
+ * A team of blocks takes a group of utterances in one direction. Each block owns some cells, and keeps their weights
+ * on the chip. So a product is of one of two kinds:
+ *   inward   from all outputs to the block's cells. The block reads the operand whole, as the team has written it,
+ *            and its warps split the terms among them.
+ *   outward  from the block's cells to all outputs. That makes a part of every sum, and each block collects the parts
+ *            of some of them.
+ * The recurrent product is inward on the way forward and outward on the way back, and a projection the reverse. Either
+ * way only rows as wide as the output pass between blocks, never the gates. */
 
-Stage plan_stage(const nerv_recurrence *op, step_product product, bool backward, int blocks) {
-    bool cells = feeds_cells(form_of(op), product, backward), wide = cells && !backward;
-    Stage stage = {};
-    stage.units = cells ? op->cells : op->outputs, stage.owned = nerv_ceil_div(stage.units, blocks);
-    stage.gates = wide ? nerv_gate_count(op->cell) : 1;
-    stage.depth = depth_of(op, product, backward), stage.lines = nerv_ceil_div(stage.depth, LINE);
-    stage.tiles = nerv_ceil_div(stage.gates * stage.owned, TILE);
-    int rows_of_warps = nerv_ceil_div(stage.tiles, wide ? Reach<true>::TILES : Reach<false>::TILES);
-    stage.warp_tiles = nerv_ceil_div(stage.tiles, rows_of_warps);
-    stage.warp_lines = nerv_ceil_div(stage.lines, std::max(1, WARPS / rows_of_warps));
-    stage.splits = nerv_ceil_div(stage.lines, stage.warp_lines);
-    stage.pitch = stage.tiles * TILE + PITCH_PADDING;
-    return stage;
+constexpr int WARPS = BLOCK / WARP;
+constexpr int TILE = 16, OCTET = 8; /* the sums and the utterances in one product of the tensor cores */
+constexpr int LINE = 4 * PACK;      /* the terms in two such products: 64 bytes of the operand */
+constexpr int MAX_OCTETS = 2;       /* in a group */
+constexpr int TILES = 4, LINES = 4; /* that a warp takes at once */
+constexpr int PAIR = 2;             /* neighbouring cells or outputs, which one thread finishes */
+constexpr int PARTS_AT_ONCE = 16;   /* parts of such a pair that a thread loads together */
+constexpr int MAX_WAYS = 4;         /* threads that share the parts of one */
+constexpr int SPLITS_AT_ONCE = 4;   /* that it adds up together; those that a product lacks are zeros */
+
+/* The uint4s that hold the weights of a tile for a line, and the operand of an octet for a line. */
+constexpr int TILE_LINE_SIZE = 2 * WARP, OCTET_LINE_SIZE = WARP;
+
+/* The floats for each utterance's sums of an inward product: as many as there can be, and a few to part their banks. */
+NERV_INLINE constexpr int pitch_of(int octets, bool backward) {
+    return (backward ? 1 : MAX_GATES) * PAIR * BLOCK / (octets * OCTET) + 4;
 }
 
-/* Lays out the blocks of such teams, and returns the cycles that a frame of all utterances would take, roughly;
- * infinity if they do not fit. */
-double plan_teams(Teams &teams, const nerv_recurrence *op, bool backward, int shared_limit) {
-    constexpr double LATENCY = 2000, SHARED_BYTES_PER_CYCLE = 128, CACHE_BYTES_PER_CYCLE = 32;
-    int group_size = teams.octets * OCTET;
-    int64_t fragments = 0, parts = 0;
-    double cycles = 0;
-    for (int product = RECURRENT; product <= (form_of(op).projects ? PROJECTION : RECURRENT); product++) {
-        Stage &stage = teams.stages[product] = plan_stage(op, step_product(product), backward, teams.blocks);
-        if (int64_t(stage.owned) * group_size > ITEMS * BLOCK) return INFINITY;
-        int64_t own_fragments = int64_t(stage.tiles) * stage.lines * 2 * WARP;
-        int64_t readings = nerv_ceil_div(stage.tiles, stage.warp_tiles) * group_size * stage.depth * sizeof(elem);
-        stage.start = fragments, fragments += own_fragments;
-        parts = nerv_max(parts,
-                         (stage.splits - 1) * (stage.gates > 1 ? Reach<true>::SPLIT_SIZE : Reach<false>::SPLIT_SIZE) +
-                             group_size * stage.pitch);
-        cycles += LATENCY + own_fragments * sizeof(uint4) / SHARED_BYTES_PER_CYCLE + readings / CACHE_BYTES_PER_CYCLE;
+/* A block's product, as its warps share it. Warp w has split w % splits of the terms, and the (w / splits)th run of
+ * tiles, which it takes in rounds. */
+struct Spread {
+    int warps, splits, rounds;
+    int tiles, lines; /* of each warp in each round */
+    int held_lines;   /* of the first round, whose weights stay in registers */
+    int start, size;  /* of the other weights in shared memory, and each warp's share of those */
+};
+
+/* Places in shared memory are counted in uint4s. */
+struct Teams {
+    int blocks, count;  /* in each team, and teams in each direction */
+    int octets;         /* in a group; team i takes the groups i, i + count, ... in order of length */
+    int cells, outputs; /* that each block owns */
+    Spread inward, outward;
+    int splits_start, splits_size;   /* the inward product's sums, by split and utterance */
+    int operand_start, operand_size; /* the outward product's operand, by octet, line and lane */
+    int shared_size;
+    int ways, way_parts; /* threads that share the collecting of a pair of sums, and the parts that each takes */
+    int buffer_size;     /* the parts of one turn, by tile, octet, block and lane */
+    uint4 *parts;        /* by direction, team and buffer */
+    real *carry;
+};
+
+Spread spread_of(int sums, int terms, bool inward, bool holds) {
+    int tiles = nerv_ceil_div(sums, TILE), lines = nerv_ceil_div(terms, LINE);
+    int runs = inward ? nerv_ceil_div(tiles, TILES) : WARPS;
+    Spread spread = {};
+    spread.rounds = nerv_ceil_div(tiles, runs * TILES);
+    spread.tiles = nerv_ceil_div(tiles, runs * spread.rounds);
+    spread.lines = nerv_ceil_div(lines, WARPS / runs);
+    spread.splits = nerv_ceil_div(lines, spread.lines);
+    spread.warps = nerv_ceil_div(tiles, spread.tiles * spread.rounds) * spread.splits;
+    spread.held_lines = holds ? std::min(spread.lines, LINES) : 0;
+    spread.size = (spread.rounds * spread.lines - spread.held_lines) * spread.tiles * TILE_LINE_SIZE;
+    return spread;
+}
+
+/* Lays out a block of teams whose first four numbers are set. */
+void lay_out(Teams &teams, const nerv_recurrence *op, bool backward) {
+    bool projects = form_of(op).projects;
+    int gates = nerv_gate_count(op->cell) * teams.cells, group = teams.octets * OCTET, size = 0;
+    teams.outputs = projects ? nerv_round_up(nerv_ceil_div(op->outputs, teams.blocks), PAIR) : teams.cells;
+    if (!backward || projects) {
+        Spread &inward = teams.inward = spread_of(backward ? teams.cells : gates, op->outputs, true, !backward);
+        teams.splits_start = inward.warps * inward.size;
+        teams.splits_size = nerv_round_up(inward.splits, SPLITS_AT_ONCE) * group * pitch_of(teams.octets, backward) / 4;
+        size = teams.splits_start + teams.splits_size;
     }
-    int64_t bytes = fragments * sizeof(uint4) + parts * sizeof(float);
-    if (bytes > shared_limit) return INFINITY;
-    teams.fragments = fragments, teams.shared_bytes = bytes;
-    return cycles * nerv_ceil_div(op->layout.slots, group_size * teams.count);
+    if (backward || projects) {
+        Spread &outward = teams.outward = spread_of(op->outputs, backward ? gates : teams.cells, false, backward);
+        outward.start = size;
+        teams.operand_start = size + outward.warps * outward.size;
+        teams.operand_size = teams.octets * outward.lines * OCTET_LINE_SIZE;
+        size = teams.operand_start + (projects ? 1 : 2) * teams.operand_size; /* two, where no other barrier follows */
+        teams.buffer_size = outward.warps * outward.rounds * outward.tiles * teams.octets * teams.blocks * WARP;
+        for (teams.ways = 1; 2 * teams.ways * group * teams.outputs <= PAIR * BLOCK && teams.ways < MAX_WAYS;)
+            teams.ways *= 2;
+        teams.way_parts = nerv_ceil_div(teams.blocks, teams.ways);
+    }
+    teams.shared_size = size;
 }
 
-/* The quickest way, or one of no blocks. */
-Teams choose_teams(const nerv_recurrence *op, bool backward, int multiprocessors, int shared_limit) {
+/* The cycles that a frame of a group takes, roughly, by figures from an H200. */
+double cycles_of(const Teams &teams, const nerv_recurrence *op) {
+    constexpr double BESIDES = 1200, TRIP = 650, MMA = 12, SHARED_BYTES = 128, CACHE_BYTES = 3000; /* in a cycle */
+    double cycles = 0, all_blocks = teams.blocks * teams.count * op->directions;
+    auto add = [&](const Spread &spread, int trips, double bytes) {
+        cycles += BESIDES + trips * TRIP + bytes * all_blocks / CACHE_BYTES;
+        cycles += MMA * 2 * spread.rounds * spread.lines * spread.tiles * teams.octets;
+        cycles += spread.warps * spread.size * sizeof(uint4) / SHARED_BYTES;
+    };
+    const Spread &inward = teams.inward;
+    if (inward.warps > 0)
+        add(inward, nerv_ceil_div(inward.lines, LINES),
+            inward.warps * inward.lines * teams.octets * OCTET_LINE_SIZE * sizeof(uint4));
+    if (teams.outward.warps > 0)
+        add(teams.outward, nerv_ceil_div(teams.way_parts, PARTS_AT_ONCE),
+            2 * teams.buffer_size / teams.blocks * sizeof(uint4));
+    return cycles;
+}
+
+/* The quickest teams that fit, or teams of no blocks. */
+Teams choose_teams(const nerv_recurrence *op, bool backward, int multiprocessors, int shared_bytes) {
+    constexpr int MAX_OUTPUTS = 1 << 14; /* far more than fit, and few enough to count their weights in an int */
     Teams best = {};
     double least = INFINITY;
-    for (int octets = 1; octets <= MAX_OCTETS; octets++) {
-        int most_teams = nerv_min(nerv_ceil_div(op->layout.slots, octets * OCTET), multiprocessors / op->directions);
-        for (int count = 1; count <= most_teams; count++) {
-            /* More blocks than tiles of cells would only add readers. */
-            int blocks = nerv_min(multiprocessors / (count * op->directions), nerv_ceil_div(op->cells, TILE));
-            Teams teams = {int(nerv_ceil_div(op->cells, nerv_ceil_div(op->cells, blocks))), count, octets};
-            double cycles = plan_teams(teams, op, backward, shared_limit);
-            if (cycles < least) least = cycles, best = teams;
+    for (int octets = 1; octets <= MAX_OCTETS && op->outputs <= MAX_OUTPUTS; octets++) {
+        int groups = nerv_ceil_div(op->layout.slots, octets * OCTET), most_owned = PAIR * BLOCK / (octets * OCTET);
+        for (int cells = PAIR; cells <= most_owned; cells += PAIR) {
+            int blocks = nerv_ceil_div(op->cells, cells), room = multiprocessors / (blocks * op->directions);
+            if (room == 0) continue;
+            int waves = nerv_ceil_div(groups, room);
+            Teams teams = {blocks, int(nerv_ceil_div(groups, waves)), octets, cells};
+            lay_out(teams, op, backward);
+            double cycles = waves * cycles_of(teams, op);
+            if (cycles < least && teams.outputs <= most_owned && teams.shared_size <= shared_bytes / int(sizeof(uint4)))
+                least = cycles, best = teams;
         }
     }
     return best;
-}
-
-/* Whether each direction's part of a product's operand can be read in packs. */
-bool is_in_packs(const nerv_recurrence *op, step_product product, bool backward) {
-    const nerv_matrix *m = operand_of(op, product, backward);
-    return reinterpret_cast<uintptr_t>(m->data) % sizeof(uint4) == 0 && m->stride % PACK == 0 &&
-           depth_of(op, product, backward) % PACK == 0;
-}
-
-/* Returns false, having done nothing, for a pass that it does not cover. */
-template <bool BACKWARD>
-bool run_persistently(const nerv_recurrence *op) {
-    nerv_device *device = op->gates.device;
-    auto kernel = form_of(op).gru        ? persistent_kernel<BACKWARD, true, false>
-                  : form_of(op).projects ? persistent_kernel<BACKWARD, false, true>
-                                         : persistent_kernel<BACKWARD, false, false>;
-    if (op->stepwise || (ELEM_TYPE == NERV_FLOAT && !op->tf32) || !is_in_packs(op, RECURRENT, BACKWARD) ||
-        (form_of(op).projects && !is_in_packs(op, PROJECTION, BACKWARD)))
-        return false;
-    cudaFuncAttributes code;
-    if (!nerv_cuda_ok(device, cudaFuncGetAttributes(&code, kernel))) return true;
-    int shared_limit = gpu_of(device)->cooperative_shared_bytes;
-    Teams teams = choose_teams(op, BACKWARD, gpu_of(device)->multiprocessors, shared_limit);
-    if (code.ptxVersion < 80 || teams.blocks == 0) return false;
-
-    int64_t fragments = int64_t(op->directions) * teams.blocks * teams.fragments;
-    teams.packed =
-        static_cast<uint4 *>(nerv_scratch(device, fragments * sizeof(uint4) + carry_size(op) * sizeof(real)));
-    if (!teams.packed ||
-        !nerv_cuda_ok(device, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_limit)))
-        return true;
-    teams.carry = reinterpret_cast<real *>(teams.packed + fragments);
-    dim3 packers(nerv_ceil_div(teams.fragments, BLOCK), teams.blocks, op->directions);
-    Shape shape = {dim3(teams.blocks, teams.count, op->directions), BLOCK, size_t(teams.shared_bytes)};
-    shape.cooperative = true;
-    prepare(op, teams.carry, BACKWARD, true);
-    launch(device, pack_fragments<BACKWARD>, {packers, BLOCK}, *op, teams);
-    launch(device, kernel, shape, *op, teams);
-    conclude(op, teams.carry);
-    return true;
 }

@@ -152,7 +152,7 @@ NERV_INLINE void multiply_panel(bool paired, const packed_weights *w, panel_job 
 /* sums = rows w, for rows that pack_row has made. */
 static void multiply_packed(const packed_weights *w, real *sums, const real *rows, int64_t nrow) {
     const vector *weights = (const vector *)w->data;
-    int64_t pace = PANEL * (int64_t)sizeof(real) / nerv_ceil_div(nrow, TILE_ROWS);
+    int64_t pace = PANEL * (int64_t)sizeof(real) / nerv_max(1, nerv_ceil_div(nrow, TILE_ROWS));
     for (int64_t slab = 0; slab < w->words; slab += SLAB) {
         int64_t height = nerv_min(SLAB, w->words - slab);
         for (int64_t panel = 0; panel < w->panels; panel++, weights += 2 * height) {
