@@ -2,6 +2,7 @@
 local Corpus = require("nerv.corpus")
 local List = require("nerv.list")
 local Model = require("nerv.model")
+local audio_options = require("nerv.cli.audio_options")
 local check = require("nerv.check")
 local kaldi = require("nerv.kaldi")
 local log = require("nerv.log")
@@ -24,6 +25,7 @@ local function parse(arguments)
     parser:flag("--tokens", "print a line for each phone or character")
     parser:option("--utt2spk", "for a model that normalises by speaker"):argname("FILE")
     parser:flag("--allow-pipes", "run the commands that wav.scp or feats.scp holds")
+    audio_options.declare(parser)
     parser:epilog("Example: nerv align runs/an4/final.safetensors data/dev >dev.ctm")
     return parser:parse(arguments)
 end
@@ -44,6 +46,7 @@ end
 return function(arguments)
     local options = parse(arguments)
     local model, texts = Model.load(options.model), transcripts(options)
+    audio_options.apply(model, options)
     model.decoder = model:need_decoder():with({ lexicon = options.lexicon, greedy = true }) -- which builds no tree
     local input =
         utterances.open(model, options.input, { allow_pipes = options.allow_pipes, utt2spk = options.utt2spk })

@@ -1,5 +1,6 @@
 ---`nerv decode`: prints the words in each utterance.
 local Model = require("nerv.model")
+local audio_options = require("nerv.cli.audio_options")
 local check = require("nerv.check")
 local fs = require("nerv.fs")
 local json = require("nerv.json")
@@ -36,7 +37,7 @@ local function parse(arguments)
     parser
         :argument(
             "input",
-            "a data directory, a .json or .jsonl manifest or an rspecifier; or WAV, FLAC or NIST SPHERE files, "
+            "a data directory, a folder of recordings, a .json or .jsonl manifest or an rspecifier; or audio files, "
                 .. "whose keys are their names without folder and extension"
         )
         :args("+")
@@ -49,6 +50,7 @@ local function parse(arguments)
     end
     parser:option("--utt2spk", "for a model that normalises by speaker"):argname("FILE")
     parser:flag("--allow-pipes", "run the commands that wav.scp or feats.scp holds")
+    audio_options.declare(parser)
     parser:epilog("Example: nerv decode runs/digits/final.safetensors seven.wav")
     local joined = {}
     for _, word in ipairs(arguments) do -- argparse would take a negative value for an option
@@ -152,15 +154,10 @@ local function decode(model, input, format)
     end
 end
 
----@param model nerv.Model
----@param files string[]
----@return nerv.Utterances
-local function open_files(model, files)
-    local input = utterances.of_sources(model, files)
-    return function()
-        local place, frames = input()
-        return place and (files[tonumber(place)]:match("[^/]*$"):gsub("%.%w+$", ""):gsub("%s", "_")), frames
-    end
+---@param path string
+---@return string
+local function key_of(path)
+    return (path:match("[^/]*$"):gsub("%.%w+$", ""):gsub("%s", "_"))
 end
 
 ---@param name string?
@@ -175,13 +172,14 @@ return function(arguments)
     local model, files = Model.load(options.model), {}
     local reading = { allow_pipes = options.allow_pipes, utt2spk = options.utt2spk }
     override(model, options)
+    audio_options.apply(model, options)
     for i, name in ipairs(options.input) do
         if not is_audio_file(name) then
             decode(model, utterances.open(model, name, reading), options.format)
         else
             files[#files + 1] = name
             if not is_audio_file(options.input[i + 1]) then -- a run of files shares its batches
-                decode(model, open_files(model, files), options.format)
+                decode(model, utterances.of_sources(model, files, key_of), options.format)
                 files = {}
             end
         end

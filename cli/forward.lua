@@ -1,6 +1,7 @@
 ---`nerv forward`: Kaldi's nnet-forward.
 local Inference = require("nerv.inference")
 local Model = require("nerv.model")
+local audio_options = require("nerv.cli.audio_options")
 local check = require("nerv.check")
 local core = require("nerv.core")
 local device = require("nerv.device")
@@ -34,6 +35,9 @@ local OPTIONS = {
     utt2spk = { default = "", help = "for a model that normalises by speaker" },
     allow_pipes = { default = false, help = "run the commands that a script holds" },
 }
+for name, option in pairs(audio_options.OPTIONS) do
+    OPTIONS[name] = option
+end
 
 local DEVICES = { yes = "cuda", wait = "cuda", no = "cpu", optional = "auto" }
 
@@ -99,6 +103,7 @@ local function open(path, from, options)
     local is_nnet1 = Model.format_of(path) == "nnet1"
     local model = Model.load(path, options.feature_transform)
     model.network.gconf.precision = check.choice(options.precision, "--precision", precision.NAMES)
+    audio_options.apply(model, options)
     local reading = { audio = options.audio, utt2spk = options.utt2spk, allow_pipes = options.allow_pipes }
     if is_nnet1 or not options.feature_transform then
         return model, utterances.open(model, from, reading)

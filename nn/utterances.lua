@@ -217,11 +217,12 @@ local function speaker_stats(model, from, options)
     end
 end
 
----A model's input from a list of recordings, whose keys are their places in it.
+---A model's input from a list of recordings.
 ---@param model nerv.Model
 ---@param sources nerv.AudioSource[]
+---@param key_of? fun(source: any): string by default a recording's key is its place in the list
 ---@return nerv.Utterances
-function utterances.of_sources(model, sources)
+function utterances.of_sources(model, sources, key_of)
     check.that(type(sources) == "table", sources, "the recordings", "a list of audio sources")
     local features, given = model.frontend and model.frontend.features, 0
     if not features then
@@ -231,7 +232,8 @@ function utterances.of_sources(model, sources)
     end
     local function recordings()
         given = given + 1
-        return sources[given] and tostring(given), sources[given]
+        local source = sources[given]
+        return source and (key_of and key_of(source) or tostring(given)), source
     end
     return model:prepare(utterances.compute(assert(features), recordings, { in_pieces = true }))
 end

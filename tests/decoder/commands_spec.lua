@@ -132,6 +132,27 @@ describe("a CTC model's file", function()
         assert.equal("z\nz\nx\nz\n", phones)
     end)
 
+    it("takes audio of another rate or with more channels, when told to", function()
+        local pairs_of_samples = {}
+        for i, sample in ipairs(helpers.samples(LENGTHS.a, 1)) do
+            pairs_of_samples[2 * i - 1], pairs_of_samples[2 * i] = 0, sample
+        end
+        fs.make_dirs(folder .. "/stereo")
+        fs.write(folder .. "/stereo/a.wav", speech.wav(pairs_of_samples, { channels = 2 }))
+        fs.write(folder .. "/stereo/a.txt", "ab a bee")
+        for _, command in ipairs({ "decode --format ctm %s", "align %s", "forward %s ark,t:-" }) do
+            command = "nerv --device cpu " .. command .. " | grep -m 3 -v '^[bc] '"
+            local expected = speech.output(folder, command:format("m.safetensors corpus/data"))
+            assert.equal(expected, speech.output(folder, command:format("--channel=1 m.safetensors stereo")))
+        end
+        fs.write(folder .. "/fast.wav", speech.wav(pairs_of_samples, { rate = 16000 }))
+        local decode = "nerv --device cpu decode m.safetensors fast.wav"
+        assert_fails(folder, decode, 'utterance "fast": fast.wav: its rate is 16000 Hz')
+        local samples = nerv.read_audio(folder .. "/fast.wav", { sample_frequency = 8000, allow_downsample = true })
+        local text = model.decoder:decode(helpers.alone(model, model.frontend.features:compute(samples)))[1].text
+        assert.equal("fast " .. text .. "\n", speech.output(folder, decode .. " --allow-downsample"))
+    end)
+
     it("says what is wrong with a command", function()
         model.decoder, model.tokens = nil, { "n", "e", "s", "w" }
         model:save(folder .. "/plain.safetensors")
