@@ -28,12 +28,33 @@ function Lexicon:add(word, phones)
 end
 
 ---@param line string
----@return string word without CMU's "(2)"
----@return string phones without the probability of a lexiconp.txt, a comment, or disambiguation symbols such as "#1"
+---@return string? word without CMU's "(2)"; nil for a comment
+---@return string rest without a comment or disambiguation symbols such as "#1", and with a space before each field
 local function parse(line)
-    local word, phones = line:gsub("[ \t]+", " "):match("^([^ ]+)(.*)$")
-    phones = phones:gsub(" #.*", ""):gsub("^ %d*%.%d+ ", " "):gsub("^ %d[.%d]*e%-%d+ ", " ")
-    return word:match("^(.+)%(%d+%)$") or word, phones:sub(2)
+    local word, rest = line:gsub("[ \t]+", " "):match("^([^ ]+)(.*)$")
+    local is_comment = word:find("^;;;") or word:find("^#+$")
+    return not is_comment and (word:match("^(.+)%(%d+%)$") or word) or nil, (rest:gsub(" #.*", ""))
+end
+
+---@param rest string of a line, as `parse` gives it
+---@return string? number the first field, if it is one and others follow
+---@return string? others
+local function leading_number(rest)
+    local field, others = rest:match("^ ([%d.][^ ]*)( .*)")
+    return tonumber(field or "") and field, others
+end
+
+---A lexiconp.txt has a probability before the phones, and one with silences has four. A whole number may be a phone,
+---as in X-SAMPA, so it is taken for a probability only if every line has a number there.
+---@param rest string
+---@param all_numbered boolean
+---@return string phones
+local function phones_of(rest, all_numbered)
+    local number, others = leading_number(rest)
+    if number and (all_numbered or number:find("[.e]")) then
+        return phones_of(assert(others), false)
+    end
+    return rest:sub(2)
 end
 
 ---@param path string
@@ -41,14 +62,18 @@ end
 function Lexicon:__init(path, words_only)
     self.name = check.that(type(path) == "string", path, "Lexicon: the path", "a string")
     self.words, self.pronunciations = {}, {}
+    local words, rests, all_numbered = {}, {}, true
     for line, number in List.lines(path) do
-        if not line:find("^;;;") then
-            local word, phones = parse(line)
-            if phones == "" and not words_only then
-                check.fail('%s:%d: "%s" stands alone; its pronunciation needs to follow', path, number, word)
-            end
-            self:add(word, words_only and word or phones)
+        local word, rest = parse(line)
+        if word and rest == "" and not words_only then
+            check.fail('%s:%d: "%s" stands alone; its pronunciation needs to follow', path, number, word)
+        elseif word then
+            words[#words + 1], rests[#rests + 1] = word, rest
+            all_numbered = all_numbered and leading_number(rest) ~= nil
         end
+    end
+    for i, word in ipairs(words) do
+        self:add(word, words_only and word or phones_of(rests[i], all_numbered))
     end
     if #self.words == 0 then
         check.fail("%s is empty; a lexicon needs lines of a word and its pronunciation", path)

@@ -53,6 +53,14 @@ local function each_transcript(transcripts, visit)
 end
 
 ---@private
+---@param word string
+---@return string[]? symbols its characters, or itself; nil unless it is UTF-8
+function Tokens:symbols_of(word)
+    local characters = characters_of(word)
+    return characters and self.unit == "words" and { word } or characters
+end
+
+---@private
 ---@param transcripts? nerv.Transcripts
 ---@return string[] symbols
 function Tokens:gather(transcripts)
@@ -66,13 +74,11 @@ function Tokens:gather(transcripts)
         for _, pronunciations in pairs(self.lexicon.pronunciations) do
             note(List.words(table.concat(pronunciations, " ")))
         end
-    elseif self.unit == "words" then
-        each_transcript(transcripts --[[@as nerv.Transcripts]], note)
     else
         each_transcript(transcripts --[[@as nerv.Transcripts]], function(words)
-            seen[SPACE] = seen[SPACE] or #words > 1 or nil
+            seen[SPACE] = seen[SPACE] or self.unit == "characters" and #words > 1 or nil
             for _, word in ipairs(words) do
-                note(characters_of(word) or {})
+                note(self:symbols_of(word) or {})
             end
         end)
     end
@@ -124,7 +130,7 @@ function Tokens:spell(word, lexicon)
             return nil, ('the word "%s" is not in the lexicon %s'):format(word, lexicon.name)
         end
     else
-        spellings[1] = self.unit == "words" and { word } or characters_of(word)
+        spellings[1] = self:symbols_of(word)
         if #spellings == 0 then
             return nil, ('the word "%s" is not UTF-8'):format((word:gsub("[\128-\255]", "?")))
         end

@@ -19,12 +19,18 @@ describe("a lexicon", function()
             ";;; comment\nA  AH\n(PAREN  P ER # foreign\nA(2)  EY\n#HASH HH\n",
             "\239\187\191A\tAH\r\n\r\nA\tEY #1\r\nA\tAH\r\n(PAREN\tP \t ER \r\n#HASH\tHH",
             "A 1.0 AH\nA 5e-05 EY\n(PAREN .25 P ER\n#HASH 1.0 HH\n",
+            "# by awk\nA 1 AH\nA 0.5 EY\n##\n(PAREN 1 P ER\n#HASH 1 HH\n",
+            "A\t0.99\t0.12\t1.0\t1.03\tAH\nA\tEY\n(PAREN\t1.0\t0.0\t0.0\t0.0\tP ER\n#HASH\tHH\n",
         }) do
             local lexicon = lexicon_of(text)
             assert.same(expected, lexicon.pronunciations)
             assert.same({ "A", "(PAREN", "#HASH" }, lexicon.words)
             assert.same(expected, nerv.Lexicon.deserialize(lexicon:serialize(), "copy").pronunciations)
         end
+    end)
+
+    it("keeps phones that are digits", function()
+        assert.same({ oeuf = { "9 f" }, peu = { "p 2" } }, lexicon_of("oeuf 9 f\npeu p 2\n").pronunciations)
     end)
 
     it("names the line of a word without phones, and refuses an empty file", function()
@@ -53,6 +59,12 @@ describe("tokens", function()
         for _, latin1 in ipairs({ "n\233", "\169", "n\195", "\255\128\128\128" }) do
             assert.matches("is not UTF%-8", select(2, tokens:encode(latin1)))
         end
+    end)
+
+    it("leave out words that are not UTF-8, which a model's file could not hold", function()
+        local tokens = nerv.Tokens({ unit = "words", transcripts = { "né n\233" } })
+        assert.same({ "<blank>", "né" }, tokens.symbols)
+        assert.same({ nil, 'the word "n?" is not UTF-8' }, { tokens:encode("n\233") })
     end)
 
     it("have no space in a script that is written without", function()
