@@ -61,6 +61,13 @@ end
 
 ---@param value any
 ---@param name string
+---@return boolean value false for nil
+function check.flag(value, name)
+    return check.that(value == nil or type(value) == "boolean", value, name, "true or false") == true
+end
+
+---@param value any
+---@param name string
 ---@param choices string[]
 ---@return string
 function check.choice(value, name, choices)

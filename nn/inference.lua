@@ -192,6 +192,7 @@ end
 ---@param finish? nerv.Finisher
 ---@return fun(): string?, any # with nerv.Pieces
 function Inference:each_in_pieces(utterances, finish)
+    check.that(type(utterances) == "function", utterances, "the input", "an iterator over keys and frames")
     local size = self.batch_size
     local enough = math.max(size, math.min(size * BATCHES_PER_GROUP, ELEMENTS_PER_GROUP / self.outputs))
     local group, given, long, ended = {}, 0, nil, false

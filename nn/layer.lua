@@ -272,6 +272,7 @@ local PHASES = {
 local function planned(phase, in_plan)
     return function(self, ...)
         local batch, lists = select(#PHASES[phase] + 1, ...), {}
+        check.that(not batch or type(batch) == "table", batch, "the batch", "a table such as {lengths = ...}")
         if in_plan and batch and batch.layout then
             return in_plan(self, ...)
         end

@@ -50,26 +50,32 @@ local Model = class("nerv.Model")
 function Model:__init(parts)
     check.that(type(parts) == "table", parts, "Model: the argument", "a table")
     check.known_keys(parts, PARTS, "Model")
-    check.that(class.is_type(parts.network, "nerv.Layer"), parts.network, "Model: network", "a layer")
     self.network, self.transform, self.frontend = parts.network, parts.transform, parts.frontend
     self.htk, self.tokens, self.decoder, self.logits = parts.htk, parts.tokens, parts.decoder, parts.logits
-    if self.decoder ~= nil then
-        check.that(class.is_type(self.decoder, "nerv.Decoder"), self.decoder, "Model: decoder", "a nerv.Decoder")
-        self.tokens = self.decoder.tokens.symbols
-    end
+    self:check_parts()
     if self.logits == nil then
         self.logits = (self.tokens or parts.counts) ~= nil
+    end
+    if parts.counts then
+        self:set_counts(parts.counts)
+    end
+end
+
+---Checks that the parts fit each other, also where a script has replaced one, and takes a decoder's symbols as tokens.
+---@private
+function Model:check_parts()
+    check.that(class.is_type(self.network, "nerv.Layer"), self.network, "Model: network", "a layer")
+    for name, kind in pairs({ transform = "nerv.Layer", frontend = "nerv.Frontend", decoder = "nerv.Decoder" }) do
+        check.that(self[name] == nil or class.is_type(self[name], kind), self[name], "Model: " .. name, "a " .. kind)
     end
     if self.htk then
         check.that(type(self.htk.config) == "table", self.htk.config, "Model: htk.config", "a table")
         check.integer(self.htk.frm_ext, "Model: htk.frm_ext", 0)
     end
+    self.tokens = self.decoder and self.decoder.tokens.symbols or self.tokens
     local outputs = select(2, self.network:get_dim())[1]
     if self.tokens and #self.tokens ~= outputs then
         check.fail("the network has %s outputs; it needs %d, one per label", tostring(outputs or "no"), #self.tokens)
-    end
-    if parts.counts then
-        self:set_counts(parts.counts)
     end
 end
 
@@ -139,13 +145,13 @@ end
 ---@return table<string, nerv.Matrix> tensors
 ---@return table<string, string> metadata
 function Model:serialize()
+    self:check_parts()
     local graph, tensors =
         blueprint.describe({ network = self.network, transform = self.transform }, self.network.gconf or {})
     for name, tensor in pairs(self.frontend and self.frontend:tensors() or {}) do
         tensors["$frontend." .. name] = tensor
     end
     tensors["$counts"] = self.counts
-    local tokens = self.decoder and self.decoder.tokens.symbols or self.tokens
     return tensors,
         {
             format = "nerv",
@@ -154,7 +160,7 @@ function Model:serialize()
             frontend = self.frontend and json.encode(self.frontend:describe()),
             htk = self.htk and json.encode(self.htk),
             logits = tostring(self.logits),
-            tokens = tokens and json.encode(tokens),
+            tokens = self.tokens and json.encode(self.tokens),
             decoder = self.decoder and json.encode(storage.save(self.decoder, tensors)),
         }
 end
@@ -247,6 +253,7 @@ end
 ---@param stats_of? fun(key: string): nerv.Matrix? the CMVN statistics of its speaker
 ---@return nerv.Utterances
 function Model:prepare(source, stats_of)
+    check.that(type(source) == "function", source, "the input", "an iterator over keys and features")
     local function prepare(key, frames, kind)
         local stats = stats_of and stats_of(key)
         if self.frontend and type(frames) == "function" then
@@ -319,6 +326,7 @@ end
 ---@param text_of fun(key: string): string?
 ---@return fun(): string?, nerv.Hypothesis?, string?
 function Model:align(prepared, text_of)
+    check.that(type(text_of) == "function", text_of, "align: text_of", "a function from keys to transcripts")
     local decoder, outputs = self:need_decoder(), self:inference():each(prepared)
     return function()
         local key, scores = outputs()

@@ -73,6 +73,7 @@ end
 ---@return nerv.DAGLayer
 local function with_loss(body, options)
     options = options or {}
+    check.that(class.is_type(body, "nerv.Layer"), body, "with_loss: the body", "a layer")
     check.known_keys(options, { soft = true, weighted = true, ctc = true }, "with_loss")
     if options.ctc and (options.soft or options.weighted) then
         check.fail("with_loss: ctc takes neither soft targets nor weights")

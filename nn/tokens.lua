@@ -153,6 +153,7 @@ end
 ---@return string? why there are none
 function Tokens:encode(text, pick)
     check.that(type(text) == "string", text, "encode: the transcript", "a string")
+    check.that(not pick or type(pick) == "function", pick, "encode: pick", "a function")
     local ids = {}
     for place, word in ipairs(List.words(text)) do
         local spellings, why = self:spell(word)

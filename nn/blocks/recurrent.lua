@@ -28,7 +28,7 @@ end
 local function gated(cell, cells, options)
     check.integer(cells, cell .. ": the number of cells", 1)
     for _, flag in ipairs({ "bidirectional", "peepholes" }) do
-        check.that(type(options[flag] or false) == "boolean", options[flag], cell .. ": " .. flag, "true or false")
+        check.flag(options[flag], cell .. ": " .. flag)
     end
     local outputs = check.integer(options.projection or cells, cell .. ": the projection", 1)
     local directions, gates = options.bidirectional and 2 or 1, (cell == "lstm" and 4 or 3) * cells
@@ -92,6 +92,7 @@ function nn.recurrent(widths, step, options)
     end
     check.that(type(step) == "function", step, "recurrent: the step", "a function from values to values")
     check.known_keys(options or {}, { reverse = true }, "recurrent")
+    check.flag(options and options.reverse, "recurrent: reverse")
     local function definition(...)
         local results = { step(...) }
         local needed = ("at least %d, one for each delayed value"):format(#delayed)

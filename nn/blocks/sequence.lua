@@ -30,6 +30,8 @@ function nn.tdnn(width, offsets, options)
     check.integer(width, "tdnn: the width", 1)
     offsets = TDNN.check_offsets(offsets or { -1, 0, 1 }, "tdnn")
     options = checked(options, { bias = true, orthogonal = true, deviation = true }, "tdnn")
+    check.flag(options.bias, "tdnn: bias")
+    check.flag(options.orthogonal, "tdnn: orthogonal")
     return Block.new("tdnn", "nerv.TDNNLayer", function(self, builder, id, conf, outputs)
         local inputs = #offsets * conf.dim_in[1]
         conf.dim_out, conf.offsets, conf.orthogonal = { width }, { unpack(offsets) }, options.orthogonal

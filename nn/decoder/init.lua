@@ -194,6 +194,7 @@ end
 ---@return string? why there is none
 function Decoder:align(scores, text, period)
     check.that(type(text) == "string", text, "align: the transcript", "a string")
+    check.number(period or 1, "the length of a frame")
     scores = matrix.as(matrix.check(scores, "the scores"), matrix.class("host", "float"))
     local graph, why = graphs.transcript(self.tokens, self.lexicon, text)
     if not graph then

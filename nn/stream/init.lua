@@ -22,6 +22,8 @@ local Float = matrix.class("host", "float")
 ---@param options? nerv.StreamOptions
 ---@return string? why the model cannot stream; nil if it can
 function Stream.obstacle(model, options)
+    check.that(class.is_type(model, "nerv.Model"), model, "Stream: the argument", "a nerv.Model")
+    check.known_keys(options or {}, { stats = true }, "Stream")
     local frontend, why = model.frontend, model:inference().obstacle
     if not why and frontend and frontend:needs_stats() and not (options and options.stats) then
         local format =
@@ -34,9 +36,7 @@ end
 ---@param model nerv.Model
 ---@param options? nerv.StreamOptions
 function Stream:__init(model, options)
-    check.that(class.is_type(model, "nerv.Model"), model, "Stream: the argument", "a nerv.Model")
-    check.known_keys(options or {}, { stats = true }, "Stream")
-    local frontend, why = model.frontend, Stream.obstacle(model, options)
+    local why, frontend = Stream.obstacle(model, options), model.frontend
     if why then
         check.fail("the model cannot stream: %s", why)
     end

@@ -172,6 +172,15 @@ describe("a CTC model's file", function()
         end
     end)
 
+    it("is not replaced by a model whose new decoder does not fit", function()
+        local path, before = folder .. "/m.safetensors", fs.read(folder .. "/m.safetensors")
+        model.decoder = nerv.Decoder({ tokens = nerv.Tokens({ unit = "words", transcripts = { "a" } }) })
+        support.assert_error(function()
+            model:save(path)
+        end, "the network has 4 outputs; it needs 2")
+        assert.equal(before, fs.read(path))
+    end)
+
     it("is refused if its decoder is damaged", function()
         for message, damage in pairs({
             ["$decoder.lm_words is missing"] = { "$decoder.lm_words" },
