@@ -3,17 +3,23 @@ local List = require("nerv.list")
 local check = require("nerv.check")
 local log = require("nerv.log")
 
+---Speakers are held out whole unless one of them is over so many times the share that is asked for.
+local MOST_EXCESS = 2
+
 ---@param set nerv.Dataset
----@return fun(key: string): string speaker the key itself where none is known, or where all have the same
-local function speakers_of(set)
-    local speakers, first = set:speakers(), nil
+---@param percent number
+---@return fun(key: string): string speaker the key itself where none is known, or where there are too few
+local function speakers_of(set, percent)
+    local speakers, seen, count = set:speakers(), {}, 0
     local function speaker(key)
         local number = speakers and speakers:find(key)
         return speakers and number and speakers:at(number) or key
     end
     for number = 1, set.keys:count() do
-        first = first or speaker(set.keys:key(number))
-        if speaker(set.keys:key(number)) ~= first then
+        local name = speaker(set.keys:key(number))
+        count = count + (seen[name] and 0 or 1)
+        seen[name] = true
+        if count > 1 and 100 / count <= MOST_EXCESS * percent then
             return speaker
         end
     end
@@ -28,7 +34,7 @@ end
 return function(train, valid, percent)
     local name = "valid.held_out"
     check.that(check.number(percent, name) > 0 and percent < 100, percent, name, "a percentage above 0 and below 100")
-    local keys, speaker, is_held = train.keys, speakers_of(train), {}
+    local keys, speaker, is_held = train.keys, speakers_of(train, percent), {}
     for number = 1, keys:count() do
         is_held[speaker(keys:key(number))] = false
     end

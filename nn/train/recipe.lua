@@ -83,7 +83,8 @@ function recipe.settings(given, path, overrides, options)
     local transcribes = (overrides.tokens or given.tokens or "labels") ~= "labels"
     local defaults = config.merge(config.defaults(path), config.merge(DEFAULTS, SEQUENCE_DEFAULTS, "keys"), "keys")
     defaults = config.merge(defaults, transcribes and CTC_DEFAULTS or nil, "keys")
-    defaults.schedule = given.newbob and "newbob" or defaults.schedule
+    local sets_newbob = given.newbob or (" " .. table.concat(check.sorted_keys(overrides), " ")):find(" newbob%.")
+    defaults.schedule = sets_newbob and "newbob" or defaults.schedule
     check.known_keys(given, config.merge(defaults, OTHER_KEYS, "keys"), path)
     local settings = config.merge(defaults, given, "the config")
     if given.features or not Dataset.has_features(overrides.train or given.train) then
@@ -94,6 +95,9 @@ function recipe.settings(given, path, overrides, options)
     settings.deltas = given.deltas and config.merge({ order = 2, window = 2 }, given.deltas, "deltas")
     settings.newbob = given.newbob ~= false and config.merge(Newbob.DEFAULTS, given.newbob, "newbob")
     settings.decoder = transcribes and config.merge(Recognizer.DEFAULTS, given.decoder, "decoder") or given.decoder
+    for _, name in ipairs({ "train", "valid", "test" }) do -- a path replaces a set of any form
+        settings[name] = overrides[name] or settings[name]
+    end
     config.override(settings, overrides, options)
     settings.batch_size = (given.batch_size ~= nil or overrides.batch_size) and settings.batch_size or nil
     validate(settings)
@@ -146,6 +150,11 @@ local function choose_targets(survey, settings, stride, transcribes)
     end
     if settings.bptt > 0 and survey.targets and survey.targets ~= "frames" then
         check.fail("bptt cuts utterances into chunks, so it needs a target for each frame; leave it out")
+    end
+    if settings.bptt == 0 and settings.streams ~= SEQUENCE_DEFAULTS.streams then
+        check.fail("streams is for truncated back-propagation through time; it needs bptt, the frames in a chunk")
+    elseif survey.targets and settings.bptt % survey.stride > 0 then
+        check.that(false, settings.bptt, "bptt", "a multiple of the network's stride, " .. survey.stride)
     end
     for _, key in ipairs(survey.targets and {} or check.sorted_keys(SEQUENCE_DEFAULTS)) do
         if settings[key] ~= SEQUENCE_DEFAULTS[key] then

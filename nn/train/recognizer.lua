@@ -92,8 +92,10 @@ function Recognizer:score(set, batch, logits)
     logits = logits:to("cpu")
     for i, number in ipairs(batch.numbers) do
         local own, text = logits:rows(first, first + math.ceil(batch.lengths[i] / set.stride)), set:text(number) or ""
-        self.rate:add(text, self.decoder:decode(own)[1].text)
         self.scored[number], first = true, first + own:nrow()
+        local total = own:sum()
+        own = total - total == 0 and own or own:rows(0, 0) -- a network that has diverged hears nothing
+        self.rate:add(text, self.decoder:decode(own)[1].text)
         if samples and samples.size < MOST_SAMPLED then
             table.insert(samples.logits, own)
             table.insert(samples.texts, text)

@@ -49,7 +49,11 @@ end
 ---@return boolean goes_on
 function Schedule:judge(epoch, result)
     if not self.newbob then
-        return result ~= nil or check.fail("epoch %d has left weights that are not finite; lower lrate", epoch), true
+        local loss = result and (result.loss or 0)
+        if not loss or loss - loss ~= 0 then
+            check.fail("epoch %d has left weights or a validation loss that are not finite; lower lrate", epoch)
+        end
+        return true, true
     end
     local accepted, factor = self.newbob:judge(epoch, result)
     self.gconf.lrate = self.gconf.lrate * (factor or 1)

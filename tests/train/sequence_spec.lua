@@ -137,6 +137,22 @@ describe("nerv train with transcripts", function()
         assert.same({ "newbob", 5 }, { settings.schedule, settings.clip_norm })
     end)
 
+    it("takes sets and newbob's keys from the command line", function()
+        local arguments = { "valid=" .. test, "test=" .. train, "newbob.hold=3", "epochs=1" }
+        local run = helpers.trained("cpu", config("config.test = nil"), unpack(arguments))
+        assert.matches("train: 30 utterances.*valid: 6 utterances.*test: 30 utterances", run.stderr)
+        assert.equal("newbob", json.decode(fs.read(run.out .. "/settings.json")).schedule)
+    end)
+
+    it("holds out utterances where one speaker would be far too much", function()
+        local run = helpers.trained("cpu", config(), "valid.held_out=7", "epochs=1")
+        assert.matches("valid: 2 of the 30 utterances of train", run.stderr)
+    end)
+
+    it("blames the rate when validation meets a network that has diverged", function()
+        assert_refused(helpers.train("cpu", config(), "lrate=1e30", "batch_size=9999", "epochs=1"), "lower lrate")
+    end)
+
     it("lists in nerv check, and skips in training, unknown words and audio too short for its transcript", function()
         local folder = new_corpus(5, 3)
         fs.write(folder .. "/s1/1.txt", "ab zebra")
@@ -227,7 +243,9 @@ describe("nerv train with a label for each frame", function()
         end)
     end)
 
-    it("refuses bptt where nothing is carried", function()
+    it("refuses bptt where nothing is carried, and chunks or streams that do not fit", function()
         assert_refused(helpers.train("cpu", config("nn.tdnn(8)"), "bptt=4"), "no layer carries a state")
+        assert_refused(helpers.train("cpu", config("nn.lstm(8)"), "streams=4"), "it needs bptt")
+        assert_refused(helpers.train("cpu", config("nn.stack(3), nn.lstm(8)"), "bptt=4"), "bptt is 4", "stride, 3")
     end)
 end)
