@@ -42,6 +42,7 @@ static bool check_sizes(const nerv_recurrence *op, nerv_error *err) {
 static bool admit(const nerv_recurrence *op, bool backward, nerv_error *err) {
     if (!check_sizes(op, err)) return false;
     int64_t n = op->cells, r = op->outputs, all_gates = nerv_gate_count(op->cell) * n;
+    int64_t aligned = nerv_aligned_outputs(op->outputs);
     bool gru = op->cell == NERV_GRU, peepholes = !gru && is_present(&op->cell_weights[0]);
     bool projects = !gru && (n != r || is_present(&op->projection[0]));
     if (gru && n != r) return nerv_fail(err, "a GRU has as many outputs as cells");
@@ -51,12 +52,12 @@ static bool admit(const nerv_recurrence *op, bool backward, nerv_error *err) {
     operand_list list = {.op = op};
     add_padded(&list, true, "gates", &op->gates, kept, all_gates);
     add_padded(&list, true, "memory", &op->memory, kept, n);
-    add_padded(&list, true, "previous", &op->previous, kept, r);
+    add_padded(&list, true, "previous", &op->previous, kept, aligned);
     add_padded(&list, gru || projects, "inner", &op->inner, kept, n);
     add_padded(&list, true, "output", &op->output, kept, r);
     add_padded(&list, backward, "errors", &op->errors, NERV_WRITE, all_gates);
     add_padded(&list, backward && gru, "recurrent_errors", &op->recurrent_errors, NERV_WRITE, all_gates);
-    add_padded(&list, backward && projects, "projection_errors", &op->projection_errors, NERV_WRITE, r);
+    add_padded(&list, backward && projects, "projection_errors", &op->projection_errors, NERV_WRITE, aligned);
     add_padded(&list, backward && peepholes, "peephole_terms", &op->peephole_terms, NERV_WRITE, 3 * n);
     add(&list, true, NERV_LAYOUT(&op->layout));
     add(&list, !backward && is_present(&op->state),

@@ -16,6 +16,9 @@ NERV_INLINE int nerv_gate_count(nerv_cell cell) { return cell == NERV_LSTM ? 4 :
 
 enum { NERV_MAX_DIRECTIONS = 2, NERV_MAX_CELLS = 1 << 24 };
 
+/* The columns that a direction's outputs take where they are the operand of a product, so that each starts aligned. */
+NERV_INLINE int nerv_aligned_outputs(int outputs) { return (outputs + 7) & ~7; }
+
 /* Fit to hand to a kernel by value; a matrix that is absent is zeroed. Below, g is the number of gates, n is `cells`
  * and r is `outputs`. Matrices hold the type of `gates` unless they are called real. */
 typedef struct {
@@ -40,14 +43,14 @@ typedef struct {
      * these, and the backward pass reads them: */
     nerv_matrix gates;    /* gn: the products of the inputs, which become the activations */
     nerv_matrix memory;   /* n, real: as each frame finds it */
-    nerv_matrix previous; /* r: the output of the frame before */
+    nerv_matrix previous; /* r, aligned: the output of the frame before */
     nerv_matrix inner;    /* n: what an LSTM projects, if it does; what a GRU's reset gate scales */
     nerv_matrix output;   /* r; the backward pass takes the gradient at the output here */
 
     /* The backward pass writes these gradients, with zeros on the padding: */
     nerv_matrix errors;            /* gn: at the products of the inputs */
     nerv_matrix recurrent_errors;  /* gn, GRU only: at those of `previous`, where an LSTM's are `errors` too */
-    nerv_matrix projection_errors; /* r, with a projection: at its result */
+    nerv_matrix projection_errors; /* r, aligned, with a projection: at its result */
     nerv_matrix peephole_terms;    /* 3n, with peepholes: their gradient is the sum of these rows */
 } nerv_recurrence;
 

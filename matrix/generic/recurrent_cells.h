@@ -71,7 +71,7 @@ typedef struct {
 } frame;
 
 NERV_INLINE frame frame_at(const nerv_recurrence *op, cell_form form, bool backward, real *carry, walk w, int32_t t) {
-    int32_t n = op->cells, r = op->outputs, all_gates = (form.gru ? 3 : 4) * n;
+    int32_t n = op->cells, r = op->outputs, aligned = nerv_aligned_outputs(r), all_gates = (form.gru ? 3 : 4) * n;
     bool last = t + 1 == w.length;
     frame at;
     at.cells = n, at.clip = (real)op->clip, at.cell_weights = (const real *)op->cell_weights[w.direction].data;
@@ -81,10 +81,11 @@ NERV_INLINE frame frame_at(const nerv_recurrence *op, cell_form form, bool backw
     at.gates = part_at(&op->gates, w, t, all_gates);
     at.inner = form.gru || form.projects ? part_at(&op->inner, w, t, n) : NULL;
     at.output = part_at(&op->output, w, t, r);
-    at.next_previous = last ? at.output : part_at(&op->previous, w, t + 1, r); /* the last is just written twice */
+    at.next_previous =
+        last ? at.output : part_at(&op->previous, w, t + 1, aligned); /* the last is just written twice */
     at.errors = backward ? part_at(&op->errors, w, t, all_gates) : NULL;
     at.recurrent_errors = backward && form.gru ? part_at(&op->recurrent_errors, w, t, all_gates) : NULL;
-    at.projection_errors = backward && form.projects ? part_at(&op->projection_errors, w, t, r) : NULL;
+    at.projection_errors = backward && form.projects ? part_at(&op->projection_errors, w, t, aligned) : NULL;
     at.peephole_terms = backward && form.peepholes ? part_at(&op->peephole_terms, w, t, 3 * n) : NULL;
     return at;
 }
@@ -116,7 +117,8 @@ NERV_INLINE const nerv_matrix *operand_of(const nerv_recurrence *op, step_produc
 /* The row that a product takes for time t of a walk; NULL stands for zeros. */
 NERV_INLINE const elem *operand_at(const nerv_recurrence *op, step_product product, bool backward, walk w, int32_t t) {
     t += backward && product == RECURRENT; /* a frame's output reaches the gates of the next */
-    return t < w.length ? part_at(operand_of(op, product, backward), w, t, depth_of(op, product, backward)) : NULL;
+    const nerv_matrix *operand = operand_of(op, product, backward);
+    return t < w.length ? part_at(operand, w, t, (int32_t)operand->ncol / op->directions) : NULL;
 }
 
 /* ---- The ends of a walk that is not empty. Each function takes elements begin, begin + stride, ... ---- */
@@ -128,7 +130,7 @@ NERV_INLINE real *state_of(const nerv_recurrence *op, walk w) {
 NERV_INLINE void start_forward(const nerv_recurrence *op, walk w, int begin, int stride) {
     const real *state = state_of(op, w);
     real *memory = memory_at(op, w, 0);
-    elem *previous = part_at(&op->previous, w, 0, op->outputs);
+    elem *previous = part_at(&op->previous, w, 0, nerv_aligned_outputs(op->outputs));
     for (int j = begin; j < op->cells; j += stride) memory[j] = state ? state[j] : 0;
     for (int j = begin; j < op->outputs; j += stride) share(&previous[j], state ? state[op->cells + j] : 0);
 }

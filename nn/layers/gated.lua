@@ -9,6 +9,13 @@ local core = require("nerv.core")
 ---What ends the name of each direction's parameters.
 local SUFFIXES = { "", "_reverse" }
 
+---As nerv_aligned_outputs.
+---@param outputs integer
+---@return integer
+local function aligned(outputs)
+    return 8 * math.ceil(outputs / 8)
+end
+
 ---@class nerv.GatedLayer: nerv.Layer
 ---@field cell "lstm"|"gru"
 ---@field gate_count integer
@@ -45,7 +52,7 @@ function Gated:__init(id, gconf, conf)
     self.keeps = {}
     self:keep("gates", gates)
     self:keep("memory", cells).real = true
-    self:keep("previous", self.outputs)
+    self:keep("previous", aligned(self.outputs))
     self:keep("errors", gates).backward = true
     self.state_width, self.left_context, self.right_context = cells + self.outputs, math.huge, both and math.huge or 0
 end
@@ -149,10 +156,11 @@ for direction, suffix in ipairs(SUFFIXES) do
         return m:cols((direction - 1) * width, direction * width)
     end
     lessons["recurrent" .. suffix] = function(layer, _, _, batch)
-        return half(layer, batch.kept.recurrent_errors or batch.kept.errors), half(layer, batch.kept.previous)
+        return half(layer, batch.kept.recurrent_errors or batch.kept.errors),
+            half(layer, batch.kept.previous):cols(0, layer.outputs)
     end
     lessons["projection" .. suffix] = function(layer, _, _, batch)
-        return half(layer, batch.kept.projection_errors), half(layer, batch.kept.inner)
+        return half(layer, batch.kept.projection_errors):cols(0, layer.outputs), half(layer, batch.kept.inner)
     end
     lessons["peepholes" .. suffix] = function(layer, _, _, batch)
         return half(layer, batch.kept.peephole_terms)
@@ -182,7 +190,7 @@ function LSTM:__init(id, gconf, conf)
     if conf.projection then
         self:take_params(conf, "projection", self.cells, self.outputs)
         self:keep("inner", self.cells)
-        self:keep("projection_errors", self.outputs).backward = true
+        self:keep("projection_errors", aligned(self.outputs)).backward = true
     end
     if conf.peepholes then
         self:take_params(conf, "peepholes", 1, 3 * self.cells)

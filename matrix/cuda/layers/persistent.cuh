@@ -110,7 +110,8 @@ struct Member {
 #pragma unroll
             for (int octet = 0; octet < OCTETS; octet++) {
                 walk w = member(true, octet * OCTET + threadIdx.x % WARP / 4);
-                rows[octet] = part_at(operand, w, 0, op.outputs) + term, lengths[octet] = w.length;
+                rows[octet] = part_at(operand, w, 0, nerv_aligned_outputs(op.outputs)) + term,
+                lengths[octet] = w.length;
                 pin(rows[octet]);
             }
         }
@@ -371,7 +372,7 @@ bool is_aligned(const nerv_matrix *m, int elements) {
 
 bool suits_persistence(const nerv_recurrence *op) {
     bool suits = !op->stepwise && (ELEM_TYPE != NERV_FLOAT || op->tf32) && op->cells % PAIR == 0 &&
-                 op->outputs % PACK == 0 && is_aligned(&op->previous, PACK) && is_aligned(&op->projection_errors, PACK);
+                 op->outputs % PAIR == 0 && is_aligned(&op->previous, PACK) && is_aligned(&op->projection_errors, PACK);
     for (int direction = 0; direction < op->directions; direction++)
         for (const nerv_matrix *m : {&op->weights[direction], &op->projection[direction]})
             suits &= is_aligned(m, PAIR) && m->nrow * m->stride <= INT32_MAX;

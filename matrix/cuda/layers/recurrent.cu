@@ -33,7 +33,8 @@ __global__ void prepare_rows(const __grid_constant__ nerv_recurrence op, real *c
     if (row < parts.nrow) fill_row(parts, row, true);
     if (row >= op.layout.rows) return;
     int slot = op.layout.owner[row];
-    if (slot < 0 || parts.data) fill_row(backward ? op.projection_errors : op.previous, row, slot >= 0);
+    const nerv_matrix &passed = backward ? op.projection_errors : op.previous;
+    if (slot < 0 || parts.data) fill_row(passed, row, slot >= 0);
     if (slot < 0) {
         fill_row(backward ? op.errors : op.output, row, false);
         fill_row(backward ? op.recurrent_errors : op.inner, row, false);
@@ -42,6 +43,8 @@ __global__ void prepare_rows(const __grid_constant__ nerv_recurrence op, real *c
     }
     __syncthreads();
     for (int direction = 0; direction < op.directions; direction++) {
+        int aligned = nerv_aligned_outputs(op.outputs), spare = op.outputs + threadIdx.x;
+        if (passed.data && spare < aligned) row_of(&passed, row)[direction * aligned + spare] = 0;
         walk w = walk_of(&op.layout, direction, slot);
         if (w.start == row && backward) start_backward(&op, carry, w, threadIdx.x, blockDim.x);
         if (w.start == row && !backward) start_forward(&op, w, threadIdx.x, blockDim.x);
