@@ -8,6 +8,13 @@ local random = require("nerv.random")
 local trainer = require("nerv.train.trainer")
 local transfer = require("nerv.train.transfer")
 
+---@param job nerv.Job
+---@return string
+local function memory_advice(job)
+    local advice = job.memory_advice and job.memory_advice()
+    return advice or ("lower batch_size from %s frames"):format(job.gconf.batch_size)
+end
+
 ---@param make_job fun(settings: table): nerv.Job
 ---@param settings table
 ---@param extras table what settings.json receives besides
@@ -27,7 +34,11 @@ local function train(make_job, settings, extras, run)
     end
     job.model:serialize() -- a model that cannot be saved should fail now
     run:start(config.merge(extras, settings, "settings"))
-    local results = trainer(job, run)
+    local trained, results = pcall(trainer, job, run)
+    if not trained then
+        local exhausted = type(results) == "string" and results:find("out of memory")
+        error(exhausted and ("%s; %s"):format(results, memory_advice(job)) or results, 0)
+    end
     for _, key in ipairs(check.sorted_keys(results or {})) do
         log.info(key == "test_loss" and "%s: %.4f" or "%s: %.2f%%", key:gsub("_", " "), assert(results)[key])
     end

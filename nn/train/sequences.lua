@@ -51,6 +51,26 @@ local function resetting(state)
     end
 end
 
+---@param sets nerv.Dataset[]
+---@param settings table
+---@return string? advice where the largest batch is not one of batch_size
+local function memory_advice(sets, settings)
+    local most, advice = settings.batch_size, nil
+    if settings.bptt * settings.streams > most then
+        most, advice = settings.bptt * settings.streams, "lower bptt or streams"
+    end
+    for _, set in ipairs(sets) do
+        for number = 1, (settings.bptt == 0 or set.name ~= "train") and set.keys:count() or 0 do
+            local frames = set.handle:length(number)
+            if frames > most then
+                local format = '%s: "%s" has %d frames; cut it into segments, or skip it by max_frames'
+                most, advice = frames, format:format(set.name, set.keys:key(number), frames)
+            end
+        end
+    end
+    return advice
+end
+
 ---Gives a job its network, steps and batches.
 ---@param job nerv.Job
 ---@param parts nerv.RecipeParts its sets surveyed
@@ -79,6 +99,10 @@ return function(job, parts, loss)
             step:carry(state)
         end
         return step
+    end
+
+    function job.memory_advice()
+        return memory_advice(parts.sets, settings)
     end
 
     function job.open(name, step)

@@ -23,6 +23,7 @@ local MAX_SKIPPED_IN_A_ROW = 10
 ---@field new_step? fun(mode: "train"|"evaluate"): nerv.Step by default of `network`, for `batch_size` frames
 ---@field open fun(set: string, step: nerv.Step): (nerv.Batches, integer?) the second is their frames
 ---@field measure? fun(result: nerv.PassResult, set: string) adds to the result of a pass that has ended
+---@field memory_advice? fun(): string? what to lower if memory runs out, where that is not batch_size
 ---@field accepted? fun(run: nerv.Run, epoch: integer)
 ---@field tune? fun(evaluate: fun(set: string): nerv.PassResult) completes the model, once its weights are final
 ---@field finish? fun(run: nerv.Run, evaluate: fun(set: string): nerv.PassResult): table<string, number>? test results

@@ -153,6 +153,17 @@ describe("nerv train with transcripts", function()
         assert_refused(helpers.train("cpu", config(), "lrate=1e30", "batch_size=9999", "epochs=1"), "lower lrate")
     end)
 
+    it("says what to lower when memory runs out", function()
+        local path = config([[
+            local Hungry = nerv.class("test.Hungry", "nerv.Layer")
+            function Hungry:propagate() nerv.MMatrixFloat(2 ^ 23, 2 ^ 23) end
+            config.network[3] = nn.layer("test.Hungry")]])
+        assert_refused(helpers.train("cpu", path), "out of memory", "lower batch_size from 200 frames")
+        local run = helpers.train("cpu", path, "batch_size=10")
+        assert_refused(run, "out of memory", "max_frames")
+        assert.matches('"s%d/%d" has %d+ frames', run.stderr)
+    end)
+
     it("lists in nerv check, and skips in training, unknown words and audio too short for its transcript", function()
         local folder = new_corpus(5, 3)
         fs.write(folder .. "/s1/1.txt", "ab zebra")
