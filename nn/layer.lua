@@ -279,7 +279,7 @@ local function planned(phase, in_plan)
         for i, name in ipairs(PHASES[phase]) do
             lists[name] = (select(i, ...))
         end
-        require("nerv.plan").of(self, lists.input):call(phase, lists, batch)
+        require("nerv.plan.calls")(self, phase, lists, batch)
     end
 end
 

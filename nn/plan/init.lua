@@ -3,7 +3,7 @@
 ---  "train"     one step of all three, on inputs and outputs that the plan owns
 ---  "evaluate"  the forward pass alone, likewise
 local Layer = require("nerv.layer")
-local Shape = require("nerv.plan.shape")
+local Memory = require("nerv.plan.memory")
 local assign_buffers = require("nerv.plan.buffers")
 local assign_lanes = require("nerv.plan.lanes")
 local check = require("nerv.check")
@@ -36,11 +36,7 @@ local LARGE_BATCH = 1024
 ---@field guard? nerv.Matrix for clipping, where the batch has none
 ---@field phases table<string, nerv.Instruction[]> by method name, or just `step`
 ---@field gaps? table<number, integer> guard rows by stride, if its matrices are padded
----@field exact boolean its shapes are not rounded up
----@field assigned table<nerv.Wire, nerv.Buffer>
----@field heights table<number, integer> of the buffers, by stride
----@field buffers nerv.Values
----@field shapes table<integer|string, nerv.Shape>
+---@field memory nerv.PlanMemory
 ---@field users nerv.Node[] those whose layers are not built in
 ---@field reached? table<string, nerv.Shape> that with which each phase last ran
 ---@overload fun(network: nerv.Layer, mode: nerv.PlanMode, real: nerv.MatrixClass, capacity: integer): nerv.Plan
@@ -122,31 +118,6 @@ function Plan:append_finish(instructions)
     }
 end
 
----Makes the buffers of a stride at least this high. Replacing them ends all shapes.
----@param stride number
----@param rows integer
-function Plan:reserve(stride, rows)
-    local before = self.heights[stride]
-    if before and rows <= before then
-        return
-    end
-    local matrices = {}
-    self.heights[stride], self.shapes = before and math.ceil(1.25 * rows) or rows, {}
-    for wire, buffer in pairs(self.assigned) do
-        if buffer.stride == stride then
-            local element_type = buffer.storage == "real" and self.real.element_type or buffer.storage
-            local cls = matrix.class(self.real.place, element_type)
-            matrices[buffer] = matrices[buffer] or cls(buffer.height or self.heights[stride], buffer.width)
-            self.buffers[wire] = matrices[buffer]:cols(0, wire.width)
-        end
-    end
-    for _, wire in ipairs(self.graph.outputs) do
-        if wire.stride == stride and self.buffers[wire.gradient] then -- training minimises the sum of the outputs
-            self.buffers[wire.gradient]:fill(1)
-        end
-    end
-end
-
 ---@param network nerv.Layer
 ---@param mode nerv.PlanMode
 ---@param real nerv.MatrixClass
@@ -159,7 +130,7 @@ function Plan:__init(network, mode, real, capacity)
     self.graph = graphs.flatten(network, script)
     local labels = network.gconf.float_labels and "real" or "int"
     graphs.assign_storage(self.graph, precision.resolve(self.precision, real) == "bf16", not script and labels or nil)
-    self.gaps, self.exact = padding.gaps(self.graph), script
+    self.gaps = padding.gaps(self.graph)
     if self.gaps then
         padding.insert(self.graph, script)
     end
@@ -190,23 +161,7 @@ function Plan:__init(network, mode, real, capacity)
             in_order[#in_order + 1] = instruction
         end
     end
-    self.assigned, self.heights, self.buffers = assign_buffers(in_order, self.enabled, script), {}, {}
-    self:reserve(1, capacity)
-end
-
----The "script" plan of a graph or a sequence layer, made anew unless its last one suits this input.
----@param layer nerv.Layer
----@param input nerv.Matrix[]
----@return nerv.Plan
-function Plan.of(layer, input)
-    layer:check(type(input) == "table", input, "input", "a list of matrices")
-    local first = matrix.check(input[1], ('layer "%s": input[1]'):format(layer.id))
-    local real = matrix.class(first.place, first.element_type == "double" and "double" or "float")
-    if not (layer.plan and layer.plan:suits(real, first:nrow())) then
-        local batch_size = layer --[[@as nerv.DAGLayer]].batch_size
-        layer.plan = Plan(layer, "script", real, math.max(first:nrow(), batch_size or 0))
-    end
-    return layer.plan
+    self.memory = Memory(self, assign_buffers(in_order, self.enabled, script), script)
 end
 
 ---@return nerv.Param? param one that has been frozen or thawed since the plan was made
@@ -233,45 +188,14 @@ function Plan:restore_layers()
     end
 end
 
----@param rows integer
----@param lengths? integer[]
----@return nerv.Shape
-function Plan:shape_for(rows, lengths)
-    if not self.gaps then
-        if not self.shapes[rows] then
-            self.shapes = { [self.capacity] = self.shapes[self.capacity], [rows] = Shape(rows) }
-        end
-        return self.shapes[rows]
-    end
-    lengths = lengths or { rows }
-    local bounds, key = Shape.bounds(lengths, not self.exact and self.capacity or nil)
-    local shape = self.shapes[key]
-    if not shape then
-        shape = Shape.packed(self.real.place, bounds, self.gaps)
-        for stride, layout in pairs(shape.layouts) do
-            self:reserve(stride, layout.rows)
-        end
-        self.shapes = self.exact and {} or self.shapes
-        self.shapes[key] = shape
-    end
-    shape:set(lengths)
-    return shape
-end
-
 ---Fits the buffers, the layouts and the users' layers to a batch.
 ---@param rows integer
 ---@param lengths? integer[]
 ---@return nerv.Shape
 function Plan:bind(rows, lengths)
-    local shape = self:shape_for(rows, lengths)
+    local shape = self.memory:shape_for(rows, lengths)
     for _, node in ipairs(self.users) do
         Layer.fit(node.layer, shape.layouts and shape.layouts[node.stride].frames or rows)
-    end
-    if not shape.values then
-        shape.values = {}
-        for wire, buffer in pairs(self.buffers) do
-            shape.values[wire] = buffer:rows(0, shape:rows_of(wire))
-        end
     end
     return shape
 end
@@ -351,60 +275,6 @@ function Plan:updating(batch, action, pending)
     end
     self:add_clipping(scope, batch)
     optimizer.within(scope, action)
-end
-
-local PORTS = {
-    input = { side = "inputs" },
-    output = { side = "outputs" },
-    bp_err = { side = "outputs", gradient = true },
-    next_bp_err = { side = "inputs", gradient = true },
-}
-local PREVIOUS = { back_propagate = "propagate", update = "back_propagate" }
-
----Runs one phase of a "script" plan.
----@param phase string
----@param lists table<string, nerv.Matrix[]> the caller's arguments, by the names of PORTS
----@param batch? nerv.Batch
-function Plan:call(phase, lists, batch)
-    local network, rows = self.network, lists.input[1]:nrow()
-    local lengths = batch and batch.lengths
-    if lengths and Shape.check_lengths(lengths) ~= rows then
-        local format = 'layer "%s": the lengths add up to %d; they need to add up to %d, the rows of input[1]'
-        check.fail(format, network.id, Shape.check_lengths(lengths), rows)
-    end
-    local shape = self:bind(rows, lengths)
-    local values = setmetatable({}, { __index = shape.values })
-    for name, list in pairs(lists) do
-        network:check(type(list) == "table", list, name, "a list of matrices")
-        for port, wire in ipairs(self.graph[PORTS[name].side]) do
-            local m, gradient, height = list[port], PORTS[name].gradient, shape:rows_of(wire)
-            local optional = gradient or name == "output" and (phase ~= "propagate" or (wire.from.traits or {}).loss)
-            local fits = class.is_type(m, "nerv.Matrix") and m:nrow() == height and m:ncol() == wire.width
-            if not fits and (m or not optional) then
-                local where = ('layer "%s": %s[%d]'):format(network.id, name, port)
-                matrix.check(m, where)
-                check.fail("%s is %dx%d; it needs to be %dx%d", where, m:nrow(), m:ncol(), height, wire.width)
-            end
-            if not gradient or wire.gradient then
-                values[gradient and wire.gradient or wire] = m
-            end
-        end
-    end
-
-    self.reached = phase ~= "propagate" and self.reached or {}
-    if PREVIOUS[phase] and self.reached[PREVIOUS[phase]] ~= shape then
-        check.fail('layer "%s": %s needs to follow %s on the same batch', network.id, phase, PREVIOUS[phase])
-    end
-    local own = { rows = rows, layouts = shape.layouts or false, layout = false }
-    batch = setmetatable(own, { __index = batch or { training = true } })
-    if phase == "update" then
-        self:updating(batch, function()
-            self:run(self.phases.update, values, batch)
-        end)
-    else
-        self:run(self.phases[phase], values, batch)
-    end
-    self.reached[phase] = shape
 end
 
 return Plan

@@ -1,0 +1,92 @@
+---A plan's matrices: its buffers, and views of them for each shape of batch.
+local Shape = require("nerv.plan.shape")
+local class = require("nerv.class")
+local matrix = require("nerv.matrix")
+
+---@class nerv.PlanMemory
+---@field plan nerv.Plan
+---@field assigned table<nerv.Wire, nerv.Buffer>
+---@field exact boolean its shapes are not rounded up, and only the last is kept
+---@field heights table<number, integer> of the buffers, by stride
+---@field buffers nerv.Values
+---@field shapes table<integer|string, nerv.Shape>
+---@overload fun(plan: nerv.Plan, assigned: table<nerv.Wire, nerv.Buffer>, exact: boolean): nerv.PlanMemory
+local Memory = class("nerv.plan.Memory")
+
+---@param plan nerv.Plan
+---@param assigned table<nerv.Wire, nerv.Buffer>
+---@param exact boolean
+function Memory:__init(plan, assigned, exact)
+    self.plan, self.assigned, self.exact, self.heights, self.buffers = plan, assigned, exact, {}, {}
+    self:reserve(1, plan.capacity)
+end
+
+---Makes the buffers of a stride at least this high. Replacing them ends all shapes.
+---@param stride number
+---@param rows integer
+function Memory:reserve(stride, rows)
+    local before, real = self.heights[stride], self.plan.real
+    if before and rows <= before then
+        return
+    end
+    local height, matrices = before and math.ceil(1.25 * rows) or rows, {}
+    self.heights[stride], self.shapes = nil, {}
+    for wire, buffer in pairs(self.assigned) do
+        if buffer.stride == stride then
+            local cls = matrix.class(real.place, buffer.storage == "real" and real.element_type or buffer.storage)
+            matrices[buffer] = matrices[buffer] or cls(buffer.height or height, buffer.width)
+            self.buffers[wire] = matrices[buffer]:cols(0, wire.width)
+        end
+    end
+    for _, wire in ipairs(self.plan.graph.outputs) do
+        if wire.stride == stride and self.buffers[wire.gradient] then -- training minimises the sum of the outputs
+            self.buffers[wire.gradient]:fill(1)
+        end
+    end
+    self.heights[stride] = height
+end
+
+---@param rows integer
+---@return nerv.Shape
+function Memory:frame_shape(rows)
+    if not self.shapes[rows] then
+        local full = self.plan.capacity
+        self.shapes = { [full] = self.shapes[full], [rows] = Shape(rows) }
+    end
+    return self.shapes[rows]
+end
+
+---@param lengths integer[]
+---@return nerv.Shape
+function Memory:padded_shape(lengths)
+    local plan = self.plan
+    local bounds, key = Shape.bounds(lengths, not self.exact and plan.capacity or nil)
+    local shape = self.shapes[key]
+    if not shape then
+        shape = Shape.packed(plan.real.place, bounds, assert(plan.gaps))
+        for stride, layout in pairs(shape.layouts) do
+            self:reserve(stride, layout.rows)
+        end
+        self.shapes = self.exact and {} or self.shapes
+        self.shapes[key] = shape
+    end
+    shape:set(lengths)
+    return shape
+end
+
+---A batch's shape, with its values and with its layouts set.
+---@param rows integer
+---@param lengths? integer[]
+---@return nerv.Shape
+function Memory:shape_for(rows, lengths)
+    local shape = self.plan.gaps and self:padded_shape(lengths or { rows }) or self:frame_shape(rows)
+    if not shape.values then
+        shape.values = {}
+        for wire, buffer in pairs(self.buffers) do
+            shape.values[wire] = buffer:rows(0, shape:rows_of(wire))
+        end
+    end
+    return shape
+end
+
+return Memory
