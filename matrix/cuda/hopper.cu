@@ -118,7 +118,9 @@ struct Choice {
             if (log_splits > 0 && (way.lines < (T::UPDATES ? 32 : 4) || way.blocks * log_splits > multiprocessors))
                 break;
             double per_line = pace.per_line + (T::TF32 && T::A_ACROSS && T::N == 64 ? THROUGH_REGISTERS : 0);
-            double block = pace.per_tile + way.lines * per_line + (log_splits > 0 ? SPLIT : 0);
+            /* Where blocks share a multiprocessor, one's product hides part of the other's start and end. */
+            bool shares = !T::UPDATES && T::PER_MULTIPROCESSOR > 1 && way.blocks > 2 * multiprocessors;
+            double block = pace.per_tile * (shares ? 0.6 : 1) + way.lines * per_line + (log_splits > 0 ? SPLIT : 0);
             double time = block * nerv_ceil_div(way.blocks, multiprocessors);
             /* The backward pass runs beside the updates, which gain from any multiprocessors that it leaves. */
             double taken = std::min(1.0, double(way.blocks) / multiprocessors);
@@ -136,9 +138,12 @@ void launch_pass(const nerv_product_args *args) {
     Choice choice = {args};
     using Square = Tile<PASS, 128, 128>;
     if constexpr (Square::UPDATES) { /* their epilogues are long, and hide only beside another block's product */
-        /* Short updates run side by side, so they need not fill the GPU, and the tile that moves least wins. */
+        /* Short updates run side by side, and very long ones beside the backward pass. So neither need fill the GPU,
+         * and the tile that moves least wins. */
         Spread square = spread_of<Square>(args, 0);
-        if (!Square::TF32 && square.lines <= 8 && 3 * square.blocks >= gpu_of(args->c->device)->multiprocessors)
+        int multiprocessors = gpu_of(args->c->device)->multiprocessors;
+        bool overlaps = square.lines <= 8 || (square.lines >= 128 && square.blocks <= multiprocessors);
+        if (!Square::TF32 && overlaps && 3 * square.blocks >= multiprocessors)
             return launch_tiles<Square>(args, square);
         choice.consider<Tile<PASS, 64, 64>>({0.175, 2.6});
         choice.consider<Tile<PASS, 128, 64>>({0.24, 5.2});

@@ -13,14 +13,14 @@ namespace {
  * A block takes a strip of columns, one cache line wide, over a chunk of the rows. The first kernel leaves each
  * block's sums; in the second, every block adds up those of its strip, which is quicker than a kernel in between. */
 
-constexpr int PER_MULTIPROCESSOR = 2, MAX_CHUNKS = 64;
+constexpr int PER_MULTIPROCESSOR = 4, MAX_CHUNKS = 72;
 constexpr int STRIP_PACKS = 8, STRIP = STRIP_PACKS * PACK, STRIP_ROWS = BLOCK / STRIP_PACKS, SUMS = 2 * STRIP;
 
 /* A thread's columns, in every STRIP_ROWS-th row of its chunk. It reads several rows at once, and the first of them as
  * it is made, so that they arrive during the block's other preparations. */
 template <bool BACKWARD>
 struct Share {
-    static constexpr int AHEAD = BACKWARD ? 4 : 8;
+    static constexpr int AHEAD = BACKWARD ? 1 : 2; /* more would take registers that let blocks run beside a product */
 
     const batch_norm_job &job;
     int offset; /* in the strip */
