@@ -1,30 +1,32 @@
--- Continuous speech, with a bidirectional LSTM that is trained by CTC on phones.
+-- Continuous speech, with a bidirectional LSTM over a short TDNN, which CTC trains on phones.
 --   nerv train examples/an4/blstm.lua data=DIR out=DIR
 -- README.md says what DIR holds.
 local nn = nerv.nn
-local data = nerv.option("data")
-local width, dropout = nerv.option("width", 192), nerv.option("dropout", 0.1)
+local data, width = nerv.option("data"), nerv.option("width", 192)
 
-local function layer()
-    return { nn.lstm(width, { bidirectional = true }), nn.dropout(dropout) }
+local function tdnn()
+    return { nn.tdnn(width), nn.relu(), nn.batch_norm(), nn.dropout(0.15) }
 end
 
+local blstm = { nn.lstm(nerv.option("cells", 128), { bidirectional = true }), nn.dropout(0.3) }
+
 return {
-    train = { data = data .. "/train", root = data },
-    valid = { held_out = 10 },
-    test = { data = data .. "/dev", root = data },
-    features = { type = "fbank", num_mel_bins = 40, dither = 0 },
+    train = data .. "/train",
+    valid = { held_out = 6 }, -- percent of its speakers
+    test = data .. "/dev",
+    features = { type = "fbank", num_mel_bins = 64, dither = 0 },
     cmvn = "utterance",
-    speeds = { 0.9, 1, 1.1 },
-    spec_augment = true,
+    speeds = { 0.85, 0.9, 0.95, 1, 1.05, 1.1, 1.15 },
+    spec_augment = { freq_width = 8, time_width = 10 }, -- a longer mask would hide a whole letter
     tokens = "phones",
     lexicon = data .. "/an4.dic",
-    decoder = { lm = data .. "/an4.lm" },
-    network = { nn.stack(3), layer(), layer(), nn.affine() },
+    decoder = { lm = data .. "/an4.lm", lm_weight = 0.5, beam = 24 },
+    network = { nn.stack(4), tdnn(), nn.residual(tdnn()), nn.residual(tdnn()), blstm, nn.affine() },
+    precision = "bf16",
     batch_size = 2000,
-    length_jitter = 10,
-    lrate = 3e-3,
-    wcost = 0.05,
-    epochs = 40,
-    average = 5,
+    length_jitter = 1,
+    lrate = 4e-3,
+    wcost = 0.3,
+    epochs = 80,
+    average = 10,
 }
