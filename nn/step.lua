@@ -163,6 +163,17 @@ function Step:run(size)
     end
 end
 
+---Runs a training step that is then cancelled, to meet any lack of memory at once. No update may be in progress.
+---@param size nerv.BatchSize
+function Step:rehearse(size)
+    check.that(self.training and not self.pending, self, "rehearse: the step", "in training, between updates")
+    local counts = self.guard:clone()
+    self.guard:set_elem(TRIPPED, 1)
+    self:run(size)
+    self:apply()
+    self.guard:convert(counts)
+end
+
 ---Ends an update early, with the batches that have been accumulated, if there are any.
 function Step:apply()
     local pending = self.pending

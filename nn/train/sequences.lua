@@ -71,6 +71,22 @@ local function memory_advice(sets, settings)
     return advice
 end
 
+---An utterance beyond the budget would otherwise be the first to run out of memory, perhaps hours into an epoch.
+---@param step nerv.Step
+---@param loader nerv.UtteranceLoader
+local function rehearse_longest(step, loader)
+    for _, param in ipairs(step.plan.params) do
+        if not param:updates_as_standard() then -- nothing would cancel its update
+            return
+        end
+    end
+    local lengths = { loader.longest }
+    for port, input in ipairs(step:inputs(lengths)) do
+        input:fill(port == 2 and loader.set.targeting == "sequence" and -1 or 0)
+    end
+    step:rehearse(lengths)
+end
+
 ---Gives a job its network, steps and batches.
 ---@param job nerv.Job
 ---@param parts nerv.RecipeParts its sets surveyed
@@ -97,6 +113,8 @@ return function(job, parts, loss)
         local step = Step(graph, mode, capacities[mode])
         if state and step.training then
             step:carry(state)
+        elseif step.training and loaders.train.longest > settings.batch_size then
+            rehearse_longest(step, loaders.train)
         end
         return step
     end

@@ -223,6 +223,23 @@ describe("accumulation", function()
             end
         end
 
+        it("leaves no trace of a rehearsal", function()
+            local function weights(rehearses)
+                local network =
+                    classifier(helpers.gconf(device, { optimizer = "adamw", accumulate = 2, clip_norm = 1 }))
+                local step = train(network)
+                if rehearses then
+                    step:rehearse(BATCH)
+                end
+                for i = 1, 2 do
+                    helpers.run_step(step, batch(network, i))
+                end
+                assert.equal(0, (step:skipped()))
+                return helpers.weights(network)
+            end
+            assert.same(weights(false), weights(true))
+        end)
+
         it("changes nothing until the last batch of an update", function()
             local network = classifier(helpers.gconf(device, { accumulate = 3 }))
             local before, step = helpers.weights(network), train(network, 2)

@@ -1,19 +1,5 @@
 -- The examples, run as a user would.
-local fs = require("nerv.fs")
-local helpers = require("tests.train.helpers")
 local support = require("tests.support")
-
-local unpacked
-
-local function fsdd()
-    if not unpacked then
-        local archive, folder = support.data("fsdd.tar.xz"), support.temp_dir()
-        local result = support.shell(("tar -xf %s -C %s"):format(support.quote(archive), support.quote(folder)))
-        assert.equal(0, result.status, result.stderr)
-        unpacked = folder
-    end
-    return unpacked
-end
 
 describe("the example", function()
     support.each_device(function(device)
@@ -44,48 +30,6 @@ describe("the example", function()
             local printed = output("char_lm.lua", text, unpack(options))
             assert.is_true(tonumber(printed:match("^perplexity ([%d.]+) over 14 characters")) < 1.2, printed)
             assert.matches("\ndeux étés, trois. un été\n$", printed)
-        end)
-
-        it("of a recogniser trains on a folder of AN4 #slow", function()
-            local folder = support.temp_dir()
-            for key, text in nerv.List(support.data("an4/train/text"), "words"):each() do
-                if key:find("^fash") then
-                    fs.write(("%s/%s.flac"):format(folder, key), fs.read(support.data("an4/audio/" .. key .. ".flac")))
-                    fs.write(("%s/%s.txt"):format(folder, key), text)
-                end
-            end
-            local options = { "width=16", "epochs=4", "warmup=0", "lrate=0.02" }
-            local run = helpers.trained(device, "examples/recognizer.lua", "data=" .. folder, unpack(options))
-            assert.is_true(run.metrics[4].train_loss < run.metrics[1].train_loss)
-            assert.is_number(run.metrics[4].cv_wer)
-        end)
-
-        for _, recipe in ipairs({ "tdnn", "blstm" }) do
-            it(("of a %s on AN4 learns, and saves all that decoding needs #slow"):format(recipe), function()
-                local data, options =
-                    support.data("an4"), { "width=32", "epochs=2", "speeds=1", "decoder.lm_weight=0.5" }
-                local run =
-                    helpers.trained(device, ("examples/an4/%s.lua"):format(recipe), "data=" .. data, unpack(options))
-                assert.is_true(run.metrics[2].train_loss < 0.7 * run.metrics[1].train_loss)
-                local decoded =
-                    support.nerv("--device", device, "decode", run.out .. "/final.safetensors", data .. "/dev")
-                local scored = support.nerv("score", data .. "/dev/text", support.temp_file("hyp", decoded.stdout))
-                assert.near(run.metrics[3].test_wer, tonumber(scored.stdout:match("WER (%S+)")), 0.5, decoded.stderr)
-            end)
-        end
-
-        it("of pooling tells the speakers of the Free Spoken Digit Dataset apart #slow", function()
-            local options = { "label=speaker", "width=32", "epochs=3" }
-            local run = helpers.trained(device, "examples/digits/pooling.lua", "data=" .. fsdd(), unpack(options))
-            assert.is_true(run.metrics[4].test_accuracy >= 90, run.stdout)
-        end)
-
-        it("of digits reaches 97% on the Free Spoken Digit Dataset #slow", function()
-            local data = fsdd()
-            local run = helpers.trained(device, "examples/digits/dnn.lua", "data=" .. data)
-            assert.is_true(run.metrics[#run.metrics].test_accuracy >= 97, run.stdout)
-            local model, audio = run.out .. "/final.safetensors", data .. "/recordings/7_theo_20.wav"
-            assert.equal("7_theo_20 7\n", support.nerv("--device", device, "decode", model, audio).stdout)
         end)
     end)
 end)

@@ -123,6 +123,14 @@ function helpers.trained(...)
     return run
 end
 
+-- The run must have failed, with each of these pieces of plain text in its message.
+function helpers.assert_refused(run, ...)
+    assert(run.status == 1, run.stderr)
+    for _, piece in ipairs({ ... }) do
+        assert(run.stderr:find(piece, 1, true), ('"%s" is not in: %s'):format(piece, run.stderr))
+    end
+end
+
 -- One key of each line of metrics.
 function helpers.column(run, key)
     local values = {}

@@ -1,5 +1,4 @@
--- `nerv train` and `nerv check` on utterances: CTC, pooling, and frame labels with recurrent layers.
-local data = require("tests.data.helpers")
+-- `nerv train` and `nerv check` on transcripts.
 local fs = require("nerv.fs")
 local helpers = require("tests.train.helpers")
 local json = require("nerv.json")
@@ -37,15 +36,10 @@ local function new_corpus(speakers, seed)
     return folder
 end
 
+local AUGMENTED = "config.speeds, config.spec_augment, config.accumulate, config.epochs = { 0.9, 1.1 }, true, 2, 2"
+
 local function final(run)
     return fs.read(run.out .. "/final.safetensors")
-end
-
-local function assert_refused(run, ...)
-    assert.equal(1, run.status)
-    for _, piece in ipairs({ ... }) do
-        assert.matches(piece, run.stderr, 1, true)
-    end
 end
 
 describe("nerv train with transcripts", function()
@@ -95,15 +89,34 @@ describe("nerv train with transcripts", function()
         end)
 
         it("repeats for a seed with augmentation, and learns the same with --no-plan", function()
-            local path = config("config.speeds, config.spec_augment, config.epochs = { 0.9, 1.1 }, true, 2")
-            local run = helpers.trained(device, path, "accumulate=2")
-            assert.is_true(final(run) == final(helpers.trained(device, path, "accumulate=2")))
-            local plain = helpers.trained(device, path, "accumulate=2", "--no-plan")
-            assert.near(run.metrics[2].cv_loss, plain.metrics[2].cv_loss, 1e-3)
-            for _, change in ipairs({ "speeds=1", "spec_augment=false" }) do
-                assert.is_false(final(run) == final(helpers.trained(device, path, "accumulate=2", change)))
-            end
+            local path = config(AUGMENTED)
+            local run = helpers.trained(device, path)
+            assert.is_true(final(run) == final(helpers.trained(device, path)))
+            assert.near(run.metrics[2].cv_loss, helpers.trained(device, path, "--no-plan").metrics[2].cv_loss, 1e-3)
         end)
+    end)
+
+    it("applies each kind of augmentation", function()
+        local both = final(helpers.trained("cpu", config(AUGMENTED)))
+        for _, change in ipairs({ "speeds=1", "spec_augment=false" }) do
+            assert.is_false(both == final(helpers.trained("cpu", config(AUGMENTED), change)))
+        end
+    end)
+
+    it("tries an utterance that is beyond the budget before the first step", function()
+        local spy = [[
+            local Spy = nerv.class("spec.SpyLayer", "nerv.TanhLayer")
+            function Spy:back_propagate(bp_err, ...)
+                print(bp_err[1]:nrow())
+                nerv.TanhLayer.back_propagate(self, bp_err, ...)
+            end
+            config.network = { nn.affine(8), nn.layer("spec.SpyLayer"), nn.affine() }
+        ]]
+        local run, rows = helpers.trained("cpu", config(spy), "batch_size=20", "epochs=1"), {}
+        for count in run.stdout:gmatch("%f[^\n%z](%d+)\n") do
+            rows[#rows + 1] = tonumber(count)
+        end
+        assert.same({ 25, math.max(unpack(rows)), 0 }, { #rows, rows[1], run.metrics[1].skipped_batches })
     end)
 
     it("scores the test set as nerv decode and nerv score do, with its new words and its skipped recordings", function()
@@ -150,7 +163,10 @@ describe("nerv train with transcripts", function()
     end)
 
     it("blames the rate when validation meets a network that has diverged", function()
-        assert_refused(helpers.train("cpu", config(), "lrate=1e30", "batch_size=9999", "epochs=1"), "lower lrate")
+        helpers.assert_refused(
+            helpers.train("cpu", config(), "lrate=1e30", "batch_size=9999", "epochs=1"),
+            "lower lrate"
+        )
     end)
 
     it("says what to lower when memory runs out", function()
@@ -158,9 +174,9 @@ describe("nerv train with transcripts", function()
             local Hungry = nerv.class("test.Hungry", "nerv.Layer")
             function Hungry:propagate() nerv.MMatrixFloat(2 ^ 23, 2 ^ 23) end
             config.network[3] = nn.layer("test.Hungry")]])
-        assert_refused(helpers.train("cpu", path), "out of memory", "lower batch_size from 200 frames")
+        helpers.assert_refused(helpers.train("cpu", path), "out of memory", "lower batch_size from 200 frames")
         local run = helpers.train("cpu", path, "batch_size=10")
-        assert_refused(run, "out of memory", "max_frames")
+        helpers.assert_refused(run, "out of memory", "max_frames")
         assert.matches('"s%d/%d" has %d+ frames', run.stderr)
     end)
 
@@ -170,11 +186,11 @@ describe("nerv train with transcripts", function()
         fs.write(folder .. "/s3/2.txt", ("aéb "):rep(20))
         os.remove(folder .. "/s5/3.txt")
         local arguments = { "train=" .. folder, "tokens=phones", "lexicon=" .. lexicon, "epochs=1" }
-        local checked = support.nerv("check", config(), unpack(arguments))
+        local checked = support.nerv("--device", "cpu", "check", config(), unpack(arguments))
         local expected = '^train\ts1/1\t[^\n]*"zebra" is not in the lexicon.*\ntrain\ts5/3\t.*\nvalid\ts3/2\t[^\n]*\n$'
         assert.matches(expected, checked.stdout)
         assert.equal(1, checked.status)
-        assert_refused(helpers.train("cpu", config(), unpack(arguments)), "2 of 24 utterances cannot be used")
+        helpers.assert_refused(helpers.train("cpu", config(), unpack(arguments)), "2 of 24 utterances cannot be used")
         assert.matches("2 skipped", helpers.trained("cpu", config(), "max_skipped=20", unpack(arguments)).stderr)
     end)
 
@@ -196,67 +212,8 @@ describe("nerv train with transcripts", function()
             ["bptt is for training on"] = "config.tokens, config.network, config.bptt = nil, { nn.affine() }, 9",
         }) do
             local run = helpers.train("cpu", config(changes))
-            assert_refused(run, message)
+            helpers.assert_refused(run, message)
             assert.is_false(fs.exists(run.out), message)
         end
-    end)
-end)
-
-describe("nerv train with a label for each utterance", function()
-    support.each_device(function(device)
-        it("pools, and counts its accuracy by utterance", function()
-            local network = "config.network = { nn.tdnn(8), nn.relu(), nn.stats_pool(), nn.affine() }"
-            local run = helpers.trained(device, helpers.config(network), "batch_size=70", "epochs=8", "newbob=false")
-            assert.equal("test_accuracy 100.00\n", run.stdout)
-            for epoch = 1, 8 do
-                assert.near(0, (run.metrics[epoch].cv_accuracy * 6 / 100 + 0.5) % 1 - 0.5, 1e-9) -- of 6
-            end
-            local decoded = support.nerv("decode", run.out .. "/final.safetensors", helpers.corpus() .. "/mid_8.wav")
-            assert.equal("mid_8 mid\n", decoded.stdout, decoded.stderr)
-        end)
-    end)
-end)
-
-describe("nerv train with a label for each frame", function()
-    -- Only an utterance's first frame shows its label, so the network has to remember it.
-    local function config(network)
-        local function set(count)
-            return data.set(count, function(u)
-                return data.host(12 + u % 5, 2, function(t, j)
-                    return t == 0 and j == u % 2 and 1 or 0
-                end)
-            end, function(u)
-                return support.matrix("cpu", "int", 12 + u % 5, 1, function()
-                    return u % 2
-                end)
-            end)
-        end
-        local extra = ("network = { %s, nn.affine(2) }, epochs = 12, lrate = 0.03, clip_norm = 1"):format(network)
-        return data.config({ train = set(40), valid = set(6) }, extra)
-    end
-
-    support.each_device(function(device)
-        it("takes whole utterances, and every second label behind a stride of 2", function()
-            local run = helpers.trained(device, config("nn.stack(2), nn.gru(8)"), "batch_size=64")
-            assert.equal(100, run.metrics[12].cv_accuracy)
-        end)
-
-        it("carries the state of its streams from chunk to chunk, but not into the next utterance", function()
-            local run = helpers.trained(device, config("nn.lstm(8)"), "bptt=4", "streams=5")
-            assert.equal(100, run.metrics[12].cv_accuracy)
-            assert.is_true(run.metrics[12].train_loss < 0.05)
-            local function loss(...) -- of weights that stay as they are
-                local init = "init=" .. run.out .. "/final.safetensors"
-                local unchanged = helpers.trained(device, config("nn.lstm(8)"), init, "lrate=0", "epochs=1", ...)
-                return unchanged.metrics[1].train_loss
-            end
-            assert.near(loss(), loss("bptt=3", "streams=7"), 1e-5)
-        end)
-    end)
-
-    it("refuses bptt where nothing is carried, and chunks or streams that do not fit", function()
-        assert_refused(helpers.train("cpu", config("nn.tdnn(8)"), "bptt=4"), "no layer carries a state")
-        assert_refused(helpers.train("cpu", config("nn.lstm(8)"), "streams=4"), "it needs bptt")
-        assert_refused(helpers.train("cpu", config("nn.stack(3), nn.lstm(8)"), "bptt=4"), "bptt is 4", "stride, 3")
     end)
 end)
