@@ -23,6 +23,8 @@ return {
     spec_augment = true,
     tokens = "characters",
     network = network,
+    batch_size = 1500, -- an hour of speech needs many updates; raise it for a larger corpus
+    length_jitter = 10, -- batches of like lengths hold like sentences, and batch norm would learn from that
     lrate = 3e-3,
     wcost = 0.05,
     epochs = 40,
