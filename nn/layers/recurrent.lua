@@ -156,7 +156,7 @@ function Recurrent:propagate(input, output, batch)
     self:reserve("input", self.cell.dim_in, x)
     self:reserve("output", self.cell.dim_out, x)
     self:reorder("input", input, #self.dim_in)
-    local before
+    local before, cell_batch = nil, { training = not batch or batch.training ~= false }
     for _, step in ipairs(self.times.steps) do
         local inputs, outputs = self:ports("input", step), self:ports("output", step)
         for _, delay in ipairs(self.delays) do
@@ -168,7 +168,7 @@ function Recurrent:propagate(input, output, batch)
                 inputs[delay.input]:fill(0)
             end
         end
-        self.cell:propagate(inputs, outputs)
+        self.cell:propagate(inputs, outputs, cell_batch)
         before = outputs
     end
     self:reorder("output", output, #self.dim_out, true)
