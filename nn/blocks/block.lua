@@ -63,6 +63,9 @@ function Block:__call(...)
     local id = Block.new_id(builder, self.stem)
     for port = 1, select("#", ...) do
         dim_in[port] = Block.check_value(inputs[port], ("%s: input %d"):format(id, port)).width
+        if inputs[port].builder ~= builder then
+            check.fail("%s: its inputs are of two different graphs; a cell can use only what it is given", id)
+        end
         table.insert(inputs[port].readers, ("%s[%d]"):format(id, port))
     end
     local conf = { dim_in = dim_in, dim_out = { dim_in[1] } }

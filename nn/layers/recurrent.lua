@@ -30,7 +30,7 @@ local function timetable(lengths, reverse, place)
         return lengths[a] > lengths[b] or lengths[a] == lengths[b] and a < b
     end)
     local steps, rows, streams, ends = {}, {}, {}, {}
-    for t = 1, lengths[order[1]] do
+    for t = 1, lengths[order[1]] or 0 do
         steps[t] = { first = #rows, count = 0 }
         for rank, i in ipairs(order) do
             if lengths[i] < t then
@@ -149,10 +149,7 @@ function Recurrent:propagate(input, output, batch)
     local lengths, state =
         batch and batch.lengths or { x:nrow() }, self.state_width and batch and State.part_for(self, batch)
     self:check(Shape.check_lengths(lengths) == x:nrow(), x:nrow(), "the height of input[1]", "the sum of the lengths")
-    self.times = x:nrow() > 0 and timetable(lengths, self.reverse, x.place) or nil
-    if not self.times then
-        return
-    end
+    self.times = timetable(lengths, self.reverse, x.place)
     self:reserve("input", self.cell.dim_in, x)
     self:reserve("output", self.cell.dim_out, x)
     self:reorder("input", input, #self.dim_in)
@@ -172,7 +169,7 @@ function Recurrent:propagate(input, output, batch)
         before = outputs
     end
     self:reorder("output", output, #self.dim_out, true)
-    if state then
+    if state and before then
         self:save_state(state)
     end
 end
@@ -202,7 +199,7 @@ end
 ---@param bp_err nerv.Matrix[]
 ---@param next_bp_err nerv.Matrix[]
 function Recurrent:back_propagate(bp_err, next_bp_err)
-    local steps = (self.times or check.fail('layer "%s": back_propagate needs to follow propagate', self.id)).steps
+    local steps = (self.times or check.fail("back_propagate needs to follow propagate")).steps
     local like = self:ports("input")[1]
     self:reserve("bp_err", self.cell.dim_out, like)
     self:reserve("next_bp_err", self.cell.dim_in, like)
@@ -222,7 +219,7 @@ end
 
 function Recurrent:update()
     if not (self.times and self.buffers.bp_err) then
-        check.fail('layer "%s": update needs to follow back_propagate', self.id)
+        check.fail("update needs to follow back_propagate")
     end
     self.cell:update(self:retrace())
 end

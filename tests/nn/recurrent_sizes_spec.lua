@@ -18,7 +18,7 @@ local SIZES = {
         utterances = 9,
         options = { bidirectional = true, projection = 26, peepholes = true },
     },
-    { cell = "lstm", cells = 50, utterances = 20, options = { projection = 648 } },
+    { cell = "lstm", cells = 200, utterances = 7, options = { projection = 648 } },
     { cell = "lstm", cells = 512, utterances = 100, options = { bidirectional = true }, gpu_only = true },
     { cell = "lstm", cells = 1024, utterances = 64, options = { projection = 512 }, gpu_only = true },
     { cell = "lstm", cells = 776, utterances = 5, options = {}, gpu_only = true },

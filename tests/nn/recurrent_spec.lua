@@ -67,27 +67,34 @@ for _, variant in ipairs(cases.variants) do
                 cases.forward(nerv.Model.load(path).network, x, batch)
             )
         end)
+    end)
+end
 
-        if not (variant.options.peepholes or variant.options.clip) then
-            it("has PyTorch's values and gradients", function()
-                local python = os.getenv("NERV_TEST_PYTHON") or support.skip("needs NERV_TEST_PYTHON")
-                local network, folder = build("cpu", variant, { type = "double" }), support.temp_dir()
-                local lengths, tensors = { 3, 7, 1, 7, 4 }, {}
+describe("LSTM and GRU layers", function()
+    it("have PyTorch's values and gradients", function()
+        local python = os.getenv("NERV_TEST_PYTHON") or support.skip("needs NERV_TEST_PYTHON")
+        local folder, lengths, results = support.temp_dir(), { 3, 7, 1, 7, 4 }, {}
+        for i, variant in ipairs(cases.variants) do
+            if not (variant.options.peepholes or variant.options.clip) then
+                local network, tensors, path =
+                    build("cpu", variant, { type = "double" }), {}, folder .. "/" .. i .. ".in"
                 for id, param in pairs(network:get_params().params) do
                     tensors[id] = param.trans * 1
                 end
-                local results = cases.pass(network, { lengths = lengths })
-                tensors.x, tensors.dy = results.x, results.dy
-                safetensors.save(folder .. "/in", tensors)
-                local command = "%s tests/nn/torch_recurrent.py %s %s/in %s/out %s"
-                local run =
-                    support.shell(command:format(python, variant.cell, folder, folder, table.concat(lengths, " ")))
-                assert.equal(0, run.status, run.stderr)
-                cases.assert_alike(results, (safetensors.load(folder .. "/out")), 1e-12)
-            end)
+                results[path] = cases.pass(network, { lengths = lengths })
+                tensors.x, tensors.dy = results[path].x, results[path].dy
+                safetensors.save(path, tensors)
+            end
+        end
+        local run = support.shell(
+            ("%s tests/nn/torch_recurrent.py %s %s/*.in"):format(python, table.concat(lengths, ","), folder)
+        )
+        assert.equal(0, run.status, run.stderr)
+        for path, ours in pairs(results) do
+            cases.assert_alike(ours, (safetensors.load(path .. ".out")), 1e-12)
         end
     end)
-end
+end)
 
 describe("training recurrent layers", function()
     helpers.each_device(function(device)
