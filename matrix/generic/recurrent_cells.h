@@ -1,6 +1,5 @@
 /* What one cell of an LSTM or a GRU does at one frame, for all back ends; they add the products and the loops.
- * The back end includes element.h and defines MATH(function) first, and also share(place, value), which stores an
- * element of a row as wide as the output, for a later product of the same op. */
+ * The back end includes element.h and defines MATH(function) first. */
 #ifndef NERV_RECURRENT_CELLS_H
 #define NERV_RECURRENT_CELLS_H
 
@@ -127,12 +126,15 @@ NERV_INLINE real *state_of(const nerv_recurrence *op, walk w) {
     return w.direction == 0 && w.slot < op->state.nrow ? real_row_of(&op->state, w.slot) : NULL;
 }
 
+/* A state may hold any NaN, and a GPU gives one of them a meaning. */
+NERV_INLINE real plain(real x) { return x == x ? x : (real)NAN; }
+
 NERV_INLINE void start_forward(const nerv_recurrence *op, walk w, int begin, int stride) {
     const real *state = state_of(op, w);
     real *memory = memory_at(op, w, 0);
     elem *previous = part_at(&op->previous, w, 0, nerv_aligned_outputs(op->outputs));
     for (int j = begin; j < op->cells; j += stride) memory[j] = state ? state[j] : 0;
-    for (int j = begin; j < op->outputs; j += stride) share(&previous[j], state ? state[op->cells + j] : 0);
+    for (int j = begin; j < op->outputs; j += stride) previous[j] = narrow(state ? plain(state[op->cells + j]) : 0);
 }
 
 NERV_INLINE void save_state(const nerv_recurrence *op, real *carry, walk w, int begin, int stride) {
@@ -147,41 +149,29 @@ NERV_INLINE void start_backward(const nerv_recurrence *op, real *carry, walk w, 
     for (int j = begin; j < op->cells; j += stride) own[j] = 0;
 }
 
-/* ---- A cell. Reading is apart from computing, so that a GPU can read while it waits for the product. ---- */
+/* ---- The formulas ---- */
 
 enum { INPUT_GATE, FORGET_GATE, CANDIDATE, OUTPUT_GATE, MAX_GATES, RESET_GATE = 0, UPDATE_GATE };
 
 typedef struct {
-    elem gates[MAX_GATES];
-    real memory;
-    elem inner, error; /* these and `carry` only on the way back */
-    real carry;
-} cell_inputs;
-
-/* The recurrent product's result for each gate or, on the way back, its operand. */
-typedef struct {
     real at[MAX_GATES];
 } gate_values;
 
-NERV_INLINE cell_inputs read_cell(cell_form form, bool backward, const frame *at, int j) {
-    int n = at->cells;
-    cell_inputs x;
-    x.gates[0] = at->gates[j], x.gates[1] = at->gates[n + j], x.gates[2] = at->gates[2 * n + j];
-    x.gates[3] = form.gru ? 0 : at->gates[3 * n + j];
-    x.memory = at->memory[j];
-    x.inner = backward && form.gru ? at->inner[j] : 0;
-    x.error = backward && !form.projects ? at->output[j] : 0;
-    x.carry = backward ? at->carry[j] : 0;
-    return x;
-}
+typedef struct {
+    gate_values gates;   /* the products of the inputs; on the way back, the activations */
+    gate_values weights; /* the cell's own elements of `cell_weights` */
+    real memory;         /* as the frame finds it */
+    real inner, carry;   /* on the way back: what a GRU's reset gate has scaled, and the gradient at the new memory */
+} cell_inputs;
 
-/* The cell's own elements of `cell_weights`. */
-NERV_INLINE gate_values read_weights(cell_form form, const frame *at, int j) {
-    gate_values weights = {{form.gru || form.peepholes ? at->cell_weights[j] : 0,
-                            form.peepholes ? at->cell_weights[at->cells + j] : 0,
-                            form.peepholes ? at->cell_weights[2 * at->cells + j] : 0}};
-    return weights;
-}
+/* The comments give what each is on the way forward, and on the way back. */
+typedef struct {
+    gate_values gates; /* the activations; the errors at the products of the inputs */
+    gate_values made;  /* the output, in the first place; the errors at the recurrent product */
+    real carried;      /* the new memory; the gradient at the old */
+    real inner;        /* a GRU's, forward */
+    gate_values peephole_terms;
+} cell_results;
 
 NERV_INLINE real logistic(real x) { return 1 / (1 + MATH(exp)(-x)); }
 
@@ -193,96 +183,58 @@ NERV_INLINE real clipped(real x, real bound) { return x < -bound ? -bound : x > 
 /* x, and what a peephole lets through to it. */
 NERV_INLINE real peep(cell_form form, real x, real weight, real seen) { return form.peepholes ? x + weight * seen : x; }
 
-NERV_INLINE void emit_output(const frame *at, int j, real y) {
-    share(&at->next_previous[j], y);
-    at->output[j] = narrow(y);
-}
-
-/* With a projection: `sum` is what the next frame sends back to an output, and `error` what the layer above does. */
-NERV_INLINE void emit_error(const frame *at, int j, real sum, elem error) {
-    share(&at->projection_errors[j], sum + widen(error));
-}
-
-NERV_INLINE void write_gates(elem *gates, int count, int n, int j, gate_values values) {
-    gates[j] = narrow(values.at[0]), gates[n + j] = narrow(values.at[1]), gates[2 * n + j] = narrow(values.at[2]);
-    if (count == MAX_GATES) gates[3 * n + j] = narrow(values.at[3]);
-}
-
-NERV_INLINE real lstm_forward(cell_form form, const frame *at, int j, cell_inputs x, gate_values weights,
-                              gate_values sums) {
-    real input = logistic(peep(form, widen(x.gates[INPUT_GATE]) + sums.at[INPUT_GATE], weights.at[0], x.memory));
-    real forget = logistic(peep(form, widen(x.gates[FORGET_GATE]) + sums.at[FORGET_GATE], weights.at[1], x.memory));
-    real candidate = squash(widen(x.gates[CANDIDATE]) + sums.at[CANDIDATE]);
-    real memory = clipped(forget * x.memory + input * candidate, at->clip);
-    real output = logistic(peep(form, widen(x.gates[OUTPUT_GATE]) + sums.at[OUTPUT_GATE], weights.at[2], memory));
-    real y = output * squash(memory);
-    if (form.projects)
-        at->inner[j] = narrow(y);
-    else
-        emit_output(at, j, y);
-    gate_values gates = {{input, forget, candidate, output}};
-    at->next_memory[j] = memory, write_gates(at->gates, 4, at->cells, j, gates);
+NERV_INLINE cell_results lstm_forward(cell_form form, real clip, cell_inputs x, gate_values sums) {
+    real input = logistic(peep(form, x.gates.at[INPUT_GATE] + sums.at[INPUT_GATE], x.weights.at[0], x.memory));
+    real forget = logistic(peep(form, x.gates.at[FORGET_GATE] + sums.at[FORGET_GATE], x.weights.at[1], x.memory));
+    real candidate = squash(x.gates.at[CANDIDATE] + sums.at[CANDIDATE]);
+    real memory = clipped(forget * x.memory + input * candidate, clip);
+    real output = logistic(peep(form, x.gates.at[OUTPUT_GATE] + sums.at[OUTPUT_GATE], x.weights.at[2], memory));
+    cell_results y = {{{input, forget, candidate, output}}, {{output * squash(memory)}}, memory, 0, {{0}}};
     return y;
 }
 
 /* The new memory is computed again, which costs less than reading it. */
-NERV_INLINE gate_values lstm_backward(cell_form form, const frame *at, int j, cell_inputs x, gate_values weights,
-                                      real dy) {
-    int n = at->cells;
-    real input = widen(x.gates[INPUT_GATE]), forget = widen(x.gates[FORGET_GATE]);
-    real candidate = widen(x.gates[CANDIDATE]), output = widen(x.gates[OUTPUT_GATE]);
-    real unclipped = forget * x.memory + input * candidate, memory = clipped(unclipped, at->clip);
+NERV_INLINE cell_results lstm_backward(cell_form form, real clip, cell_inputs x, real dy) {
+    real input = x.gates.at[INPUT_GATE], forget = x.gates.at[FORGET_GATE];
+    real candidate = x.gates.at[CANDIDATE], output = x.gates.at[OUTPUT_GATE];
+    real unclipped = forget * x.memory + input * candidate, memory = clipped(unclipped, clip);
     real squashed = squash(memory), d_output = dy * squashed * output * (1 - output);
-    real d_memory = peep(form, x.carry + dy * output * (1 - squashed * squashed), weights.at[2], d_output);
-    d_memory = MATH(fabs)(unclipped) > at->clip ? 0 : d_memory;
+    real d_memory = peep(form, x.carry + dy * output * (1 - squashed * squashed), x.weights.at[2], d_output);
+    d_memory = MATH(fabs)(unclipped) > clip ? 0 : d_memory;
     real d_input = d_memory * candidate * input * (1 - input), d_forget = d_memory * x.memory * forget * (1 - forget);
+    real carried = peep(form, peep(form, d_memory * forget, x.weights.at[0], d_input), x.weights.at[1], d_forget);
     gate_values errors = {{d_input, d_forget, d_memory * input * (1 - candidate * candidate), d_output}};
-    write_gates(at->errors, 4, n, j, errors);
-    at->carry[j] = peep(form, peep(form, d_memory * forget, weights.at[0], d_input), weights.at[1], d_forget);
-    if (form.peepholes) {
-        at->peephole_terms[j] = narrow(d_input * x.memory);
-        at->peephole_terms[n + j] = narrow(d_forget * x.memory);
-        at->peephole_terms[2 * n + j] = narrow(d_output * memory);
-    }
-    return errors;
-}
-
-/* A GRU's memory is its output, kept unrounded. */
-NERV_INLINE real gru_forward(const frame *at, int j, cell_inputs x, gate_values weights, gate_values sums) {
-    real reset = logistic(widen(x.gates[RESET_GATE]) + sums.at[RESET_GATE]);
-    real update = logistic(widen(x.gates[UPDATE_GATE]) + sums.at[UPDATE_GATE]);
-    real inner = sums.at[CANDIDATE] + weights.at[0], candidate = squash(widen(x.gates[CANDIDATE]) + reset * inner);
-    real y = candidate + update * (x.memory - candidate);
-    emit_output(at, j, y);
-    at->next_memory[j] = y, at->inner[j] = narrow(inner);
-    gate_values gates = {{reset, update, candidate}};
-    write_gates(at->gates, 3, at->cells, j, gates);
+    cell_results y = {errors, errors, carried, 0, {{d_input * x.memory, d_forget * x.memory, d_output * memory}}};
     return y;
 }
 
-NERV_INLINE gate_values gru_backward(const frame *at, int j, cell_inputs x, real dy) {
-    real reset = widen(x.gates[RESET_GATE]), update = widen(x.gates[UPDATE_GATE]);
-    real candidate = widen(x.gates[CANDIDATE]), d_memory = dy + x.carry;
-    real d_candidate = d_memory * (1 - update) * (1 - candidate * candidate);
-    real d_reset = d_candidate * widen(x.inner) * reset * (1 - reset);
+/* A GRU's memory is its output, kept unrounded. */
+NERV_INLINE cell_results gru_forward(cell_inputs x, gate_values sums) {
+    real reset = logistic(x.gates.at[RESET_GATE] + sums.at[RESET_GATE]);
+    real update = logistic(x.gates.at[UPDATE_GATE] + sums.at[UPDATE_GATE]);
+    real inner = sums.at[CANDIDATE] + x.weights.at[0], candidate = squash(x.gates.at[CANDIDATE] + reset * inner);
+    real output = candidate + update * (x.memory - candidate);
+    cell_results y = {{{reset, update, candidate}}, {{output}}, output, inner, {{0}}};
+    return y;
+}
+
+NERV_INLINE cell_results gru_backward(cell_inputs x, real dy) {
+    real reset = x.gates.at[RESET_GATE], update = x.gates.at[UPDATE_GATE], candidate = x.gates.at[CANDIDATE];
+    real d_memory = dy + x.carry, d_candidate = d_memory * (1 - update) * (1 - candidate * candidate);
+    real d_reset = d_candidate * x.inner * reset * (1 - reset);
     real d_update = d_memory * (x.memory - candidate) * update * (1 - update);
     gate_values errors = {{d_reset, d_update, d_candidate}}, recurrent = {{d_reset, d_update, d_candidate * reset}};
-    write_gates(at->errors, 3, at->cells, j, errors), write_gates(at->recurrent_errors, 3, at->cells, j, recurrent);
-    at->carry[j] = d_memory * update;
-    return recurrent;
+    cell_results y = {errors, recurrent, d_memory * update, 0, {{0}}};
+    return y;
 }
 
-/* Returns the cell's output, before any projection. */
-NERV_INLINE real forward_cell(cell_form form, const frame *at, int j, cell_inputs x, gate_values weights,
-                              gate_values sums) {
-    return form.gru ? gru_forward(at, j, x, weights, sums) : lstm_forward(form, at, j, x, weights, sums);
+NERV_INLINE cell_results forward_cell(cell_form form, real clip, cell_inputs x, gate_values sums) {
+    return form.gru ? gru_forward(x, sums) : lstm_forward(form, clip, x, sums);
 }
 
-/* `sum` is from the product with the projection, or without one from that with the recurrent weights. */
-NERV_INLINE gate_values backward_cell(cell_form form, const frame *at, int j, cell_inputs x, gate_values weights,
-                                      real sum) {
-    real dy = sum + widen(x.error);
-    return form.gru ? gru_backward(at, j, x, dy) : lstm_backward(form, at, j, x, weights, dy);
+/* `dy` is the gradient at the cell's output, before any projection. */
+NERV_INLINE cell_results backward_cell(cell_form form, real clip, cell_inputs x, real dy) {
+    return form.gru ? gru_backward(x, dy) : lstm_backward(form, clip, x, dy);
 }
 
 /* ---- A frame's work after each product, for back ends that have all of its sums in a row ---- */
@@ -291,18 +243,49 @@ NERV_INLINE bool feeds_cells(cell_form form, step_product product, bool backward
     return product == (backward && form.projects ? PROJECTION : RECURRENT);
 }
 
+NERV_INLINE gate_values read_gates(const elem *first, int count, int step) {
+    gate_values values = {
+        {widen(*first), widen(first[step]), widen(first[2L * step]), count > 3 ? widen(first[3L * step]) : 0}};
+    return values;
+}
+
+NERV_INLINE gate_values read_reals(const real *first, int count, int step) {
+    gate_values values = {{count > 0 ? *first : 0, count > 1 ? first[step] : 0, count > 2 ? first[2L * step] : 0,
+                           count > 3 ? first[3L * step] : 0}};
+    return values;
+}
+
+NERV_INLINE void write_gates(elem *first, int count, int step, gate_values values) {
+    *first = narrow(values.at[0]), first[step] = narrow(values.at[1]), first[2L * step] = narrow(values.at[2]);
+    if (count > 3) first[3L * step] = narrow(values.at[3]);
+}
+
+NERV_INLINE void finish_cell(cell_form form, bool backward, const frame *at, int j, const real *sums) {
+    int n = at->cells, gates = form.gru ? 3 : 4, weights = form.gru ? 1 : form.peepholes ? 3 : 0;
+    cell_inputs x = {read_gates(at->gates + j, gates, n), read_reals(weights ? at->cell_weights + j : NULL, weights, n),
+                     at->memory[j], backward && form.gru ? widen(at->inner[j]) : 0, backward ? at->carry[j] : 0};
+    if (backward) {
+        cell_results y = backward_cell(form, at->clip, x, form.projects ? sums[j] : sums[j] + widen(at->output[j]));
+        at->carry[j] = y.carried, write_gates(at->errors + j, gates, n, y.gates);
+        if (form.gru) write_gates(at->recurrent_errors + j, gates, n, y.made);
+        if (form.peepholes) write_gates(at->peephole_terms + j, 3, n, y.peephole_terms);
+    } else {
+        cell_results y = forward_cell(form, at->clip, x, read_reals(sums + j, gates, n));
+        at->next_memory[j] = y.carried, write_gates(at->gates + j, gates, n, y.gates);
+        if (form.gru || form.projects) at->inner[j] = narrow(form.gru ? y.inner : y.made.at[0]);
+        if (!form.projects) at->output[j] = at->next_previous[j] = narrow(y.made.at[0]);
+    }
+}
+
 /* Element j is a cell if the product feeds those, and otherwise an output. */
 NERV_INLINE void finish_element(cell_form form, step_product product, bool backward, const frame *at, int j,
                                 const real *sums) {
-    int n = at->cells;
-    if (!feeds_cells(form, product, backward)) {
-        backward ? emit_error(at, j, sums[j], at->output[j]) : emit_output(at, j, sums[j]);
-    } else if (backward) {
-        backward_cell(form, at, j, read_cell(form, true, at, j), read_weights(form, at, j), sums[j]);
-    } else {
-        gate_values own = {{sums[j], sums[n + j], sums[2 * n + j], form.gru ? 0 : sums[3 * n + j]}};
-        forward_cell(form, at, j, read_cell(form, false, at, j), read_weights(form, at, j), own);
-    }
+    if (feeds_cells(form, product, backward))
+        finish_cell(form, backward, at, j, sums);
+    else if (backward)
+        at->projection_errors[j] = narrow(sums[j] + widen(at->output[j]));
+    else
+        at->output[j] = at->next_previous[j] = narrow(sums[j]);
 }
 
 #endif

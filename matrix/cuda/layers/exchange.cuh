@@ -15,22 +15,18 @@ __device__ __forceinline__ void await(Load load, Test is_complete, Work meanwhil
     __syncwarp();
 }
 
-/* ---- Elements of a matrix. Each is written once, and until then has all bits set: a NaN that no sum gives. ---- */
+/* ---- Elements of a matrix. Each pair is written once, and until then has all bits set: NaNs that no sum gives. ----
+ */
 
-constexpr uint32_t UNWRITTEN = sizeof(elem) == 2 ? 0xffff : 0xffffffff;
-
-NERV_INLINE void share(elem *place, real value) {
-#ifdef __CUDA_ARCH__
+__device__ __forceinline__ void share(elem *place, Pair<elem> pair) {
+    std::conditional_t<sizeof(elem) == 2, uint32_t, uint64_t> word;
+    memcpy(&word, &pair, sizeof word);
 #ifdef NERV_ELEMENT_bf16
-    asm volatile("st.relaxed.gpu.global.b16 [%0], %1;" ::"l"(place), "h"(narrow(value)) : "memory");
+    asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(place), "r"(word) : "memory");
 #else
-    uint32_t bits = min(__float_as_uint(value), UNWRITTEN - 1); /* a state may hold any NaN, and is only copied */
-    asm volatile("st.relaxed.gpu.global.b32 [%0], %1;" ::"l"(place), "r"(bits) : "memory");
-#endif
+    asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(place), "l"(word) : "memory");
 #endif
 }
-
-#if __CUDA_ARCH__ >= 800
 
 __device__ __forceinline__ uint4 load_shared_pack(const elem *place) {
     uint4 x;
@@ -41,18 +37,12 @@ __device__ __forceinline__ uint4 load_shared_pack(const elem *place) {
     return x;
 }
 
-/* The largest bits at each place in a word. */
-__device__ __forceinline__ uint32_t largest_of(uint32_t a, uint32_t b, uint32_t c) {
-    return sizeof(elem) == 2 ? __vimax3_u16x2(a, b, c) : __vimax3_u32(a, b, c);
-}
-
 template <int N>
 __device__ __forceinline__ bool are_written(const uint4 (&packs)[N]) {
     uint32_t first = 0, second = 0;
 #pragma unroll
-    for (uint4 x : packs) first = largest_of(first, x.x, x.y), second = largest_of(second, x.z, x.w);
-    uint32_t largest = largest_of(first, second, 0);
-    return (largest & UNWRITTEN) != UNWRITTEN && largest >> 16 * (sizeof(elem) == 2) != UNWRITTEN;
+    for (uint4 x : packs) first = __vimax3_u32(first, x.x, x.y), second = __vimax3_u32(second, x.z, x.w);
+    return max(first, second) != UINT32_MAX;
 }
 
 /* ---- Parts of sums, as pairs of floats in one 64-bit word. Turns alternate between two buffers, which start with all
@@ -79,5 +69,3 @@ __device__ __forceinline__ float2 load_parts(const void *place) {
 __device__ __forceinline__ uint32_t staleness(float2 parts, uint32_t turn) {
     return __float_as_uint(parts.x) ^ mark_of(turn);
 }
-
-#endif

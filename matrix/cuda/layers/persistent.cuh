@@ -3,6 +3,9 @@
 
 #if __CUDA_ARCH__ >= 800
 
+#include "matrix/cuda/layers/pairs.cuh"
+
+#include "matrix/cuda/layers/exchange.cuh"
 #include "matrix/cuda/layers/warp_product.cuh"
 
 /* A pair of cells or of outputs of one utterance. */
@@ -33,13 +36,6 @@ __device__ __forceinline__ void pin_all(T &...values) {
     (pin(values), ...);
 }
 
-__device__ __forceinline__ frame frame_from(frame at, int j) {
-    at.cell_weights += j, at.memory += j, at.next_memory += j, at.carry += j;
-    at.gates += j, at.inner += j, at.output += j, at.next_previous += j;
-    at.errors += j, at.recurrent_errors += j, at.projection_errors += j, at.peephole_terms += j;
-    return at;
-}
-
 /* Stands in for a product that a pass does not have. */
 struct Absent {
     __device__ Absent(const nerv_recurrence &, const Teams &, uint4 *) {}
@@ -53,6 +49,7 @@ struct Member {
     static constexpr int GATES = GRU ? 3 : 4, GROUP = OCTETS * OCTET;
     static constexpr step_product INWARD_PRODUCT = BACKWARD ? PROJECTION : RECURRENT;
     using Values = gate_values[PAIR];
+    using Cells = CellPair<BACKWARD, GRU, PROJECTS>;
 
     const nerv_recurrence &op;
     const Teams &teams;
@@ -60,6 +57,7 @@ struct Member {
     std::conditional_t<INWARD, WarpProduct<INWARD_PRODUCT, BACKWARD, OCTETS>, Absent> inward;
     std::conditional_t<OUTWARD, WarpProduct<BACKWARD ? RECURRENT : PROJECTION, BACKWARD, OCTETS>, Absent> outward;
     Item cells, outputs;
+    Pair<real> carried;          /* by the cells from frame to frame */
     const elem *rows[OCTETS];    /* the lane's first pack of the inward product's operand, at time 0 */
     int lengths[OCTETS];         /* of those utterances */
     int terms, row_step;         /* from that pack to the end of the warp's share, and to the next frame */
@@ -102,6 +100,7 @@ struct Member {
             return w.direction = blockIdx.z, w; /* which tells the compiler that all threads agree on it */
         };
         cells.w = member(cells.finishes, cells.utterance), outputs.w = member(outputs.finishes, outputs.utterance);
+        carried = !BACKWARD && cells.w.length > 0 ? load_pair(frame_of(cells, 0).memory) : Pair<real>{};
         if constexpr (INWARD) {
             const nerv_matrix *operand = operand_of(&op, INWARD_PRODUCT, BACKWARD);
             int share = teams.inward.lines * LINE, term = inward.split * share + threadIdx.x % 4 * PACK;
@@ -139,22 +138,24 @@ struct Member {
 
     template <class Work>
     __device__ __forceinline__ void multiply_inward(int t, Work meanwhile) const {
-        auto read = [&](uint4(&packs)[OCTETS * LINES], int line) {
+        auto read = [&](int line) {
+            constexpr int REACH = decltype(inward)::REACH;
             const elem *first[OCTETS];
+            uint4 packs[OCTETS * REACH] = {};
 #pragma unroll
             for (int octet = 0; octet < OCTETS; octet++)
                 first[octet] = rows[octet] + int64_t(t) * row_step + line * LINE, pin(first[octet]);
             auto load = [&] {
 #pragma unroll
-                for (int i = 0; i < OCTETS * LINES; i++)
-                    if (t < lengths[i / LINES] && (line + i % LINES) * LINE < terms)
-                        packs[i] = load_shared_pack(first[i / LINES] + i % LINES * LINE);
+                for (int i = 0; i < OCTETS * REACH; i++)
+                    if (t < lengths[i / REACH] && (line + i % REACH) * LINE < terms)
+                        packs[i] = load_shared_pack(first[i / REACH] + i % REACH * LINE);
             };
-            await(
-                load, [&] { return are_written(packs); },
-                [&] {
-                    if (line == 0) meanwhile();
-                });
+            auto is_complete = [&] { return are_written(packs); };
+            await(load, is_complete, [&] {
+                if (line == 0) meanwhile();
+            });
+            return [=](int octet, int later) { return rounded(packs[octet * REACH + later]); };
         };
         if (!inward.takes_part) meanwhile();
         inward.run(read, [&](const float(&sums)[4], int octet, int tile) {
@@ -196,24 +197,22 @@ struct Member {
         return reinterpret_cast<char *>(teams.parts + index * teams.buffer_size);
     }
 
-    __device__ __forceinline__ void set_operand(const Values &values) const {
+    __device__ __forceinline__ void set_operand(const Cells &pair) const {
 #pragma unroll
         for (int gate = 0; gate < (BACKWARD ? GATES : 1); gate++) {
-            unsigned term = gate * teams.cells + cells.own,
-                     line = cells.utterance / OCTET * teams.outward.lines + term / LINE;
-            elem *place = reinterpret_cast<elem *>(operand() + line * OCTET_LINE_SIZE) +
-                          cells.utterance % OCTET * LINE + term % LINE;
-            *reinterpret_cast<Pack<elem, PAIR> *>(place) = {narrow(values[0].at[gate]), narrow(values[1].at[gate])};
+            unsigned term = gate * teams.cells + cells.own;
+            uint4 *line = operand() + (term / LINE * OCTETS + cells.utterance / OCTET) * OCTET_LINE_SIZE;
+            elem *place = reinterpret_cast<elem *>(line) + cells.utterance % OCTET * LINE + term % LINE;
+            Words<Pair<elem>> words;
+            memcpy(&words, &pair.made[gate], sizeof words);
+            *reinterpret_cast<decltype(words) *>(place) = words;
         }
     }
 
     __device__ __forceinline__ void multiply_outward() const {
-        int lane = threadIdx.x % WARP, lines = teams.outward.lines;
-        auto read = [&](uint4(&packs)[OCTETS * LINES], int line) {
-#pragma unroll
-            for (int i = 0; i < OCTETS * LINES; i++)
-                if (line + i % LINES < lines)
-                    packs[i] = operand()[(i / LINES * lines + line + i % LINES) * OCTET_LINE_SIZE + lane];
+        auto read = [&](int line) {
+            const uint4 *first = operand() + line * OCTETS * OCTET_LINE_SIZE + threadIdx.x % WARP;
+            return [=](int octet, int later) { return rounded(first[(later * OCTETS + octet) * OCTET_LINE_SIZE]); };
         };
         char *first = buffer() + first_part;
         outward.run(read, [&](const float(&sums)[4], int octet, int tile) {
@@ -281,7 +280,7 @@ struct Member {
         auto fetch = [&](const auto *row) { asm volatile("prefetch.global.L2 [%0];" ::"l"(row)); };
         if (t < 0 || t >= cells.w.length) return;
         frame at = frame_of(cells, t);
-        fetch(at.memory);
+        if (BACKWARD) fetch(at.memory);
         if (BACKWARD && GRU) fetch(at.inner);
         if (BACKWARD && !PROJECTS) fetch(at.output);
 #pragma unroll
@@ -290,55 +289,50 @@ struct Member {
 
     __device__ __forceinline__ void advance_cells(int t, bool first_step) {
         constexpr int AHEAD = BACKWARD ? -3 : 3;
-        frame at = {};
-        cell_inputs inputs[PAIR] = {};
         bool running = t < cells.w.length;
-        auto read_inputs = [&] {
-            at = frame_of(cells, t);
-#pragma unroll
-            for (int i = 0; i < PAIR; i++)
-                if (running) inputs[i] = read_cell(form(), BACKWARD, &at, i);
+        frame at = frame_of(cells, t);
+        Cells pair = {};
+        Values sums = {};
+        if (running) pair.read(at);
+        auto meanwhile = [&] {
             pin(at.clip);
-            if (BACKWARD) pin_all(at.errors, at.carry);
-            if (!BACKWARD) pin_all(at.gates, at.next_memory);
-            if (!BACKWARD && !PROJECTS) pin_all(at.next_previous, at.output);
+            if (!OUTWARD) pin(at.next_previous);
+            fetch_ahead(t + AHEAD);
         };
-        Values values = {};
         if constexpr (INWARD) {
-            multiply_inward(t, [&] { read_inputs(), fetch_ahead(t + AHEAD); });
-            if (running) add_splits(values);
+            multiply_inward(t, meanwhile);
+            if (running) add_splits(sums);
         } else {
-            read_inputs();
-            float2 sums = collect_errors(cells, t, first_step, [&] { fetch_ahead(t + AHEAD); });
-            values[0].at[0] = sums.x, values[1].at[0] = sums.y;
+            float2 errors = collect_errors(cells, t, first_step, meanwhile);
+            sums[0].at[0] = errors.x, sums[1].at[0] = errors.y;
         }
         if (running) {
-            Values weights = {read_weights(form(), &at, 0), read_weights(form(), &at, 1)};
-#pragma unroll
-            for (int i = 0; i < PAIR; i++) {
-                if (BACKWARD) values[i] = backward_cell(form(), &at, i, inputs[i], weights[i], values[i].at[0]);
-                if (!BACKWARD) values[i].at[0] = forward_cell(form(), &at, i, inputs[i], weights[i], values[i]);
-            }
-            if (OUTWARD) set_operand(values);
+            pair.compute(form(), at, sums, carried);
+            OUTWARD ? set_operand(pair) : share(at.next_previous, pair.made[0]);
         }
         __syncthreads();
         if constexpr (OUTWARD)
             if (!BACKWARD || t > 0) multiply_outward();
+        if (running) pair.write(at, carried);
     }
 
     /* Only with a projection. */
     __device__ __forceinline__ void advance_outputs(int t, bool first_step) {
-        frame at = {};
-        elem errors[PAIR] = {};
         bool running = t < outputs.w.length;
-        auto read_inputs = [&] {
+        frame at = {};
+        Pair<elem> errors = {};
+        auto meanwhile = [&] {
             at = frame_of(outputs, t);
-            if (BACKWARD && running) errors[0] = at.output[0], errors[1] = at.output[1];
+            if (BACKWARD && running) errors = load_pair(at.output);
             pin(BACKWARD ? at.projection_errors : at.next_previous);
         };
-        float2 sums = BACKWARD ? collect_errors(outputs, t, first_step, read_inputs) : collect(outputs, read_inputs);
-        if (running && BACKWARD) emit_error(&at, 0, sums.x, errors[0]), emit_error(&at, 1, sums.y, errors[1]);
-        if (running && !BACKWARD) emit_output(&at, 0, sums.x), emit_output(&at, 1, sums.y);
+        float2 sums = BACKWARD ? collect_errors(outputs, t, first_step, meanwhile) : collect(outputs, meanwhile);
+        if (running && BACKWARD) {
+            share(at.projection_errors, rounded_pair(sums.x + widen(errors.at[0]), sums.y + widen(errors.at[1])));
+        } else if (running) {
+            share(at.next_previous, rounded_pair(sums.x, sums.y));
+            store_pair(at.output, rounded_pair(sums.x, sums.y));
+        }
     }
 };
 
@@ -367,14 +361,18 @@ __global__ void __launch_bounds__(BLOCK, 1)
 
 /* Whether rows start on multiples of so many elements. */
 bool is_aligned(const nerv_matrix *m, int elements) {
-    return reinterpret_cast<uintptr_t>(m->data) % (elements * sizeof(elem)) == 0 && m->stride % elements == 0;
+    return reinterpret_cast<uintptr_t>(m->data) % (elements * nerv_type_size(m->type)) == 0 &&
+           m->stride % elements == 0;
 }
 
 bool suits_persistence(const nerv_recurrence *op) {
     bool suits = !op->stepwise && (ELEM_TYPE != NERV_FLOAT || op->tf32) && op->cells % PAIR == 0 &&
                  op->outputs % PAIR == 0 && is_aligned(&op->previous, PACK) && is_aligned(&op->projection_errors, PACK);
+    for (const nerv_matrix *m :
+         {&op->gates, &op->memory, &op->inner, &op->output, &op->errors, &op->recurrent_errors, &op->peephole_terms})
+        suits &= is_aligned(m, PAIR);
     for (int direction = 0; direction < op->directions; direction++)
-        for (const nerv_matrix *m : {&op->weights[direction], &op->projection[direction]})
+        for (const nerv_matrix *m : {&op->weights[direction], &op->projection[direction], &op->cell_weights[direction]})
             suits &= is_aligned(m, PAIR) && m->nrow * m->stride <= INT32_MAX;
     return suits;
 }

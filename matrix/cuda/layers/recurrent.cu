@@ -6,12 +6,6 @@ namespace {
 
 #include "matrix/cuda/launch.cuh"
 
-#ifdef NERV_ELEMENT_double
-NERV_INLINE void share(elem *place, real value) { *place = value; }
-#else
-#include "matrix/cuda/layers/exchange.cuh"
-#endif
-
 #include "matrix/generic/recurrent_cells.h"
 
 /* ---- Before and after ---- */

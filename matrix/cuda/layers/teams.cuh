@@ -13,7 +13,10 @@ constexpr int WARPS = BLOCK / WARP;
 constexpr int TILE = 16, OCTET = 8; /* the sums and the utterances in one product of the tensor cores */
 constexpr int LINE = 4 * PACK;      /* the terms in two such products: 64 bytes of the operand */
 constexpr int MAX_OCTETS = 2;       /* in a group */
-constexpr int TILES = 4, LINES = 4; /* that a warp takes at once */
+constexpr int TILES = 4;            /* that a warp takes at once */
+constexpr int HELD_LINES = 4;       /* of those, whose weights it can keep in registers */
+constexpr int PACKS = 8;            /* of the operand, that a lane loads together */
+constexpr int SECTOR = 2 * PACK;    /* elements; a block owns whole ones, since the cache is slow to write parts */
 constexpr int PAIR = 2;             /* neighbouring cells or outputs, which one thread finishes */
 constexpr int PARTS_AT_ONCE = 16;   /* parts of such a pair that a thread loads together */
 constexpr int MAX_WAYS = 4;         /* threads that share the parts of one */
@@ -43,7 +46,7 @@ struct Teams {
     int cells, outputs; /* that each block owns */
     Spread inward, outward;
     int splits_start, splits_size;   /* the inward product's sums, by split and utterance */
-    int operand_start, operand_size; /* the outward product's operand, by octet, line and lane */
+    int operand_start, operand_size; /* the outward product's operand, by line, octet and lane */
     int shared_size;
     int ways, way_parts; /* threads that share the collecting of a pair of sums, and the parts that each takes */
     int buffer_size;     /* the parts of one turn, by tile, octet, block and lane */
@@ -60,7 +63,7 @@ Spread spread_of(int sums, int terms, bool inward, bool holds) {
     spread.lines = nerv_ceil_div(lines, WARPS / runs);
     spread.splits = nerv_ceil_div(lines, spread.lines);
     spread.warps = nerv_ceil_div(tiles, spread.tiles * spread.rounds) * spread.splits;
-    spread.held_lines = holds ? std::min(spread.lines, LINES) : 0;
+    spread.held_lines = holds ? std::min(spread.lines, HELD_LINES) : 0;
     spread.size = (spread.rounds * spread.lines - spread.held_lines) * spread.tiles * TILE_LINE_SIZE;
     return spread;
 }
@@ -69,7 +72,7 @@ Spread spread_of(int sums, int terms, bool inward, bool holds) {
 void lay_out(Teams &teams, const nerv_recurrence *op, bool backward) {
     bool projects = form_of(op).projects;
     int gates = nerv_gate_count(op->cell) * teams.cells, group = teams.octets * OCTET, size = 0;
-    teams.outputs = projects ? nerv_round_up(nerv_ceil_div(op->outputs, teams.blocks), PAIR) : teams.cells;
+    teams.outputs = projects ? nerv_round_up(nerv_ceil_div(op->outputs, teams.blocks), SECTOR) : teams.cells;
     if (!backward || projects) {
         Spread &inward = teams.inward = spread_of(backward ? teams.cells : gates, op->outputs, true, !backward);
         teams.splits_start = inward.warps * inward.size;
@@ -82,6 +85,7 @@ void lay_out(Teams &teams, const nerv_recurrence *op, bool backward) {
         teams.operand_start = size + outward.warps * outward.size;
         teams.operand_size = teams.octets * outward.lines * OCTET_LINE_SIZE;
         size = teams.operand_start + (projects ? 1 : 2) * teams.operand_size; /* two, where no other barrier follows */
+        size = std::max(size, teams.operand_start + (TILES - outward.tiles) * TILE_LINE_SIZE); /* see add_lines */
         teams.buffer_size = outward.warps * outward.rounds * outward.tiles * teams.octets * teams.blocks * WARP;
         for (teams.ways = 1; 2 * teams.ways * group * teams.outputs <= PAIR * BLOCK && teams.ways < MAX_WAYS;)
             teams.ways *= 2;
@@ -92,20 +96,21 @@ void lay_out(Teams &teams, const nerv_recurrence *op, bool backward) {
 
 /* The cycles that a frame of a group takes, roughly, by figures from an H200. */
 double cycles_of(const Teams &teams, const nerv_recurrence *op) {
-    constexpr double BESIDES = 1200, TRIP = 650, MMA = 12, SHARED_BYTES = 128, CACHE_BYTES = 3000; /* in a cycle */
+    constexpr double BESIDES = 900, OCTET_COST = 300, TRIP = 650, MMA = 12, SHARED_BYTES = 128,
+                     CACHE_BYTES = 3000; /* in a cycle */
     double cycles = 0, all_blocks = teams.blocks * teams.count * op->directions;
     auto add = [&](const Spread &spread, int trips, double bytes) {
-        cycles += BESIDES + trips * TRIP + bytes * all_blocks / CACHE_BYTES;
-        cycles += MMA * 2 * spread.rounds * spread.lines * spread.tiles * teams.octets;
+        cycles += BESIDES + OCTET_COST * teams.octets + trips * TRIP + bytes * all_blocks / CACHE_BYTES;
+        cycles += MMA * 2 * spread.rounds * spread.lines * TILES * teams.octets;
         cycles += spread.warps * spread.size * sizeof(uint4) / SHARED_BYTES;
     };
     const Spread &inward = teams.inward;
     if (inward.warps > 0)
-        add(inward, nerv_ceil_div(inward.lines, LINES),
+        add(inward, nerv_ceil_div(inward.lines * teams.octets, PACKS),
             inward.warps * inward.lines * teams.octets * OCTET_LINE_SIZE * sizeof(uint4));
     if (teams.outward.warps > 0)
         add(teams.outward, nerv_ceil_div(teams.way_parts, PARTS_AT_ONCE),
-            2 * teams.buffer_size / teams.blocks * sizeof(uint4));
+            3 * teams.buffer_size / teams.blocks * sizeof(uint4));
     return cycles;
 }
 
@@ -116,7 +121,7 @@ Teams choose_teams(const nerv_recurrence *op, bool backward, int multiprocessors
     double least = INFINITY;
     for (int octets = 1; octets <= MAX_OCTETS && op->outputs <= MAX_OUTPUTS; octets++) {
         int groups = nerv_ceil_div(op->layout.slots, octets * OCTET), most_owned = PAIR * BLOCK / (octets * OCTET);
-        for (int cells = PAIR; cells <= most_owned; cells += PAIR) {
+        for (int cells = SECTOR; cells <= most_owned; cells += SECTOR) {
             int blocks = nerv_ceil_div(op->cells, cells), room = multiprocessors / (blocks * op->directions);
             if (room == 0) continue;
             int waves = nerv_ceil_div(groups, room);

@@ -5,8 +5,6 @@
 
 #include "matrix/host/vector_math.h"
 
-NERV_INLINE void share(elem *place, real value) { *place = narrow(value); }
-
 #include "matrix/generic/recurrent_cells.h"
 
 #include "matrix/host/layers/panels.inc"
