@@ -86,6 +86,9 @@ local function write_nnet1(to, model, options)
         end
     end
     nnet1_file.write(to, network, options.binary)
+    if model.decoder then
+        log.warning("%s holds the network alone, without the tokens and the decoder", to)
+    end
     local frontend = model.frontend
     if frontend and (frontend.cmvn == "speaker" or frontend.cmvn == "utterance") then
         log.info("its input needs apply-cmvn --norm-vars=%s, by %s", tostring(frontend.norm_vars), frontend.cmvn)

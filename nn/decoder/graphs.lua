@@ -148,12 +148,9 @@ end
 ---@param lm nerv.LanguageModel
 ---@return string[]
 local function candidate_words(tokens, lexicon, lm)
-    if lexicon then
-        return lexicon.words
-    end
-    local words = {}
-    for _, word in ipairs(tokens.unit == "words" and tokens.symbols or lm.words) do
-        local is_word = tokens.unit == "words" and tokens.ids[word] or tokens.unit ~= "words" and not MARKERS[word]
+    local words, from_tokens = {}, not lexicon and tokens.unit == "words"
+    for _, word in ipairs(lexicon and lexicon.words or from_tokens and tokens.symbols or lm.words) do
+        local is_word = from_tokens and tokens.ids[word] or not from_tokens and not MARKERS[word]
         words[#words + 1] = is_word and word or nil
     end
     return words

@@ -132,6 +132,13 @@ describe("beam search equals brute force", function()
 end)
 
 describe("a search", function()
+    it("never gives a lexicon's sentence markers as words", function()
+        local lexicon = support.temp_file("words.dic", "<s> s\n</s> s\n<unk> s\na x\n")
+        local tokens = nerv.Tokens({ unit = "phones", lexicon = lexicon })
+        local scores = helpers.peaks(tokens:count(), tokens:encode("<s> a </s>"), 3)
+        assert.equal("a", nerv.Decoder({ tokens = tokens }):decode(scores)[1].text)
+    end)
+
     it("is greedy on request: repeats merge, and blanks part them", function()
         local decoder = nerv.Decoder({ tokens = characters(), greedy = true, word_bonus = -100 })
         assert.equal("aab b", decoder:decode(helpers.peaks(4, { 1, 2, 2, 0, 2, 3, 1, 0, 1, 3, 1 }, 0.1))[1].text)
