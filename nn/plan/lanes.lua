@@ -3,6 +3,26 @@ local core = require("nerv.core")
 
 local SIDE_LANES = core.lane_count - 1
 
+---Summing a tall error for a bias would hold up the product behind it, so it goes second. The step's last two updates
+---keep their order, since they run side by side.
+---@param instructions nerv.Instruction[]
+---@param direct table<nerv.Param, true>
+---@return nerv.Instruction[]
+local function weights_first(instructions, direct)
+    local list = {}
+    for i, instruction in ipairs(instructions) do
+        list[i] = instruction
+    end
+    for i = 1, #list - 2 do
+        local bias, weight = instructions[i], instructions[i + 1]
+        local node = direct[bias.param] and direct[weight.param] and assert(bias.nodes)[1]
+        if node and node == assert(weight.nodes)[1] and node.traits.affine then
+            list[i], list[i + 1] = weight, bias
+        end
+    end
+    return list
+end
+
 ---@param instructions nerv.Instruction[]
 ---@param direct table<nerv.Param, true> parameters whose update no other instruction depends on
 ---@param place nerv.Place
@@ -25,7 +45,7 @@ return function(instructions, direct, place, bounded)
             join(target)
         end
     end
-    for i, instruction in ipairs(instructions) do
+    for i, instruction in ipairs(bounded and weights_first(instructions, direct) or instructions) do
         if not instruction.capturable then
             join_all()
         elseif direct[instruction.param] and i < #instructions then -- the last has lane 0 to itself

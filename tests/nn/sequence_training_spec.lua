@@ -32,10 +32,10 @@ local function build(gconf, definition)
     return nerv.with_loss(nerv.network(gconf, WIDTH, { blocks, nn.affine(CLASSES) })), stride
 end
 
-local function train(gconf, definition, planned)
+local function train(gconf, definition, planned, capacity)
     return helpers.with_planning(planned, function()
         local network, stride = build(gconf, definition)
-        local step = planned and nerv.Step(network, "train", 64)
+        local step = planned and nerv.Step(network, "train", capacity or 64)
         for i = 1, 16 do
             local lengths = BATCHES[i % #BATCHES + 1]
             local batch = batch_of(gconf, i, lengths, stride)
@@ -63,7 +63,10 @@ helpers.each_device(function(device)
             for _, rule in ipairs({ { optimizer = "sgd" }, { optimizer = "adamw", lrate = 1e-3, epsilon = 1e-4 } }) do
                 rule.type = "double"
                 local expected = train(helpers.gconf(device, rule), definition, false)
-                helpers.assert_same_weights(expected, train(helpers.gconf(device, rule), definition, true), 1e-9)
+                for _, capacity in ipairs({ 64, 2000 }) do -- a large step orders its updates in another way
+                    local found = train(helpers.gconf(device, rule), definition, true, capacity)
+                    helpers.assert_same_weights(expected, found, 1e-9)
+                end
             end
         end)
 
