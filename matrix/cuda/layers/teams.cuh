@@ -14,7 +14,7 @@ constexpr int TILE = 16, OCTET = 8; /* the sums and the utterances in one produc
 constexpr int LINE = 4 * PACK;      /* the terms in two such products: 64 bytes of the operand */
 constexpr int MAX_OCTETS = 2;       /* in a group */
 constexpr int TILES = 4;            /* that a warp takes at once */
-constexpr int HELD_LINES = 4;       /* of those, whose weights it can keep in registers */
+constexpr int HELD_LINES = 4;       /* of those tiles' weights, that it can keep in registers */
 constexpr int PACKS = 8;            /* of the operand, that a lane loads together */
 constexpr int SECTOR = 2 * PACK;    /* elements; a block owns whole ones, since the cache is slow to write parts */
 constexpr int PAIR = 2;             /* neighbouring cells or outputs, which one thread finishes */
@@ -96,8 +96,8 @@ void lay_out(Teams &teams, const nerv_recurrence *op, bool backward) {
 
 /* The cycles that a frame of a group takes, roughly, by figures from an H200. */
 double cycles_of(const Teams &teams, const nerv_recurrence *op) {
-    constexpr double BESIDES = 900, OCTET_COST = 300, TRIP = 650, MMA = 12, SHARED_BYTES = 128,
-                     CACHE_BYTES = 3000; /* in a cycle */
+    constexpr double BESIDES = 900, OCTET_COST = 300, TRIP = 650, MMA = 12;
+    constexpr double SHARED_BYTES = 128, CACHE_BYTES = 3000; /* in a cycle: for one block, and for all */
     double cycles = 0, all_blocks = teams.blocks * teams.count * op->directions;
     auto add = [&](const Spread &spread, int trips, double bytes) {
         cycles += BESIDES + OCTET_COST * teams.octets + trips * TRIP + bytes * all_blocks / CACHE_BYTES;
@@ -108,7 +108,7 @@ double cycles_of(const Teams &teams, const nerv_recurrence *op) {
     if (inward.warps > 0)
         add(inward, nerv_ceil_div(inward.lines * teams.octets, PACKS),
             inward.warps * inward.lines * teams.octets * OCTET_LINE_SIZE * sizeof(uint4));
-    if (teams.outward.warps > 0)
+    if (teams.outward.warps > 0) /* its parts are read, and written at half that speed */
         add(teams.outward, nerv_ceil_div(teams.way_parts, PARTS_AT_ONCE),
             3 * teams.buffer_size / teams.blocks * sizeof(uint4));
     return cycles;

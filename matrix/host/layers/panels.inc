@@ -84,11 +84,9 @@ static void pack_weights(const packed_weights *w, int64_t panel, const nerv_matr
         pack_panel(w, panel, weights->data, weights->stride, 1);
 }
 
-/* Makes a row of the other operand; NULL gives zeros. */
+/* Makes a row of the other operand. */
 static void pack_row(const packed_weights *w, real *restrict dst, const elem *row) {
-    if (!row) {
-        memset(dst, 0, (size_t)w->words * sizeof(real));
-    } else if (w->paired) {
+    if (w->paired) {
         dst[w->words - 1] = 0;
         memcpy(dst, row, (size_t)w->depth * sizeof(elem));
     } else {

@@ -50,17 +50,30 @@ static walk member(const pass_job *job, int64_t task, int64_t i) {
     return ranked_walk(&job->op->layout, (int)(task / job->groups), task % job->groups + i * job->groups);
 }
 
+static int64_t running_at(const pass_job *job, int64_t task, int32_t t) {
+    int64_t count = 0;
+    while (member(job, task, count).length > t) count++;
+    return count;
+}
+
+/* Those that take anything from the step before; the recurrent product of the others is zero. */
+static int64_t continuing(const pass_job *job, int64_t task, int32_t t) {
+    if (job->backward) return running_at(job, task, t + 1);
+    return t > 0 || job->op->state.data ? running_at(job, task, t) : 0;
+}
+
 static void take_step(const pass_job *job, int64_t task, int32_t t) {
     const nerv_recurrence *op = job->op;
     real *rows = job->rows + task * job->task_size, *sums = job->sums + task * job->task_size;
-    int64_t running = 0;
-    while (member(job, task, running).length > t) running++;
+    int64_t running = running_at(job, task, t);
     for (step_product product = RECURRENT; (int)product < job->products; product++) {
         const packed_weights *weights = &job->weights[task / job->groups][product];
-        for (int64_t i = 0; i < running; i++)
+        int64_t nrow = product == RECURRENT ? continuing(job, task, t) : running;
+        for (int64_t i = 0; i < nrow; i++)
             pack_row(weights, rows + i * weights->row_pitch,
                      operand_at(op, product, job->backward, member(job, task, i), t));
-        multiply_packed(weights, sums, rows, running);
+        multiply_packed(weights, sums, rows, nrow);
+        memset(sums + nrow * weights->sum_pitch, 0, (size_t)((running - nrow) * weights->sum_pitch) * sizeof(real));
         for (int64_t i = 0; i < running; i++) {
             frame at = frame_at(op, form_of(op), job->backward, job->carry, member(job, task, i), t);
             if (job->backward)
