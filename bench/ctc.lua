@@ -3,6 +3,7 @@
 local Layout = require("nerv.layout")
 local core = require("nerv.core")
 local json = require("nerv.json")
+local median_ms = nerv.include("median_ms.lua")
 local matrix = require("nerv.matrix")
 
 local parser = require("argparse")("bench/ctc.lua")
@@ -34,30 +35,16 @@ local function arguments(element, utterances, frames, classes, labels)
     }
 end
 
-local function median_ms(args)
-    local function timed(count)
-        local start = nerv.now()
-        for _ = 1, count do
-            core.ctc(args)
-        end
-        nerv.synchronize()
-        return (nerv.now() - start) / count
-    end
-    timed(1)
-    local count, times = math.max(1, math.floor(options.seconds / 5 / timed(2))), {}
-    for i = 1, 5 do
-        times[i] = timed(count)
-    end
-    table.sort(times)
-    return math.floor(1e7 * times[3] + 0.5) / 1e4
-end
-
 for _, shape in ipairs(options.shapes or { "32x400x72x60", "16x250x500x40", "8x2000x32x700" }) do
     local sizes = { shape:match("^(%d+)x(%d+)x(%d+)x(%d+)$") }
     for i = 1, 4 do
         sizes[i] = tonumber(sizes[i]) or parser:error("unknown shape " .. shape)
     end
     for _, element in ipairs(options.types or { "float", "bf16" }) do
-        print(json.encode({ shape = shape, type = element, ms = median_ms(arguments(element, unpack(sizes))) }))
+        local args = arguments(element, unpack(sizes))
+        local ms = median_ms(function()
+            core.ctc(args)
+        end, options.seconds)
+        print(json.encode({ shape = shape, type = element, ms = ms }))
     end
 end

@@ -2,6 +2,7 @@
 -- each workload and precision. Four random batches, already on the device, take turns; the loss is never read.
 --   nerv [--device cpu] bench/train.lua --workloads dnn 440-1536x5-5999:relu:384 --precisions bf16
 local json = require("nerv.json")
+local median_ms = nerv.include("median_ms.lua")
 local workloads = nerv.include("workloads.lua")
 
 local parser = require("argparse")("bench/train.lua")
@@ -48,31 +49,13 @@ local function build_step(workload, precision, mode)
     return (mode == "trainer" and trainer_step or script_step)(network, size, batches, targets)
 end
 
-local function median_ms(step)
-    local function timed(count)
-        local start = nerv.now()
-        for i = 1, count do
-            step(i)
-        end
-        nerv.synchronize()
-        return (nerv.now() - start) / count
-    end
-    timed(3)
-    local count, times = math.max(1, math.floor(options.seconds / 5 / timed(2))), {}
-    for i = 1, 5 do
-        times[i] = timed(count)
-    end
-    table.sort(times)
-    return 1e3 * times[3]
-end
-
 for _, workload in ipairs(options.workloads or { "dnn-small", "dnn", "dnn-4096" }) do
     for _, precision in ipairs(options.precisions or { "fp32", "tf32", "bf16" }) do
         for _, mode in ipairs(options.modes or { "trainer" }) do
             if precision == "fp32" or nerv.device_info()["fast_" .. precision] then
                 collectgarbage()
                 local step, trainer = build_step(workload, precision, mode)
-                local ms = math.floor(median_ms(step) * 1e4 + 0.5) / 1e4
+                local ms = median_ms(step, options.seconds)
                 assert(not trainer or trainer:skipped() == 0, "updates were skipped, so the steps were not whole")
                 print(json.encode({ workload = workload, precision = precision, mode = mode, ms = ms }))
                 io.stdout:flush()
