@@ -20,12 +20,12 @@ return {
     features = { type = "fbank", num_mel_bins = 40, dither = 0, allow_downsample = true },
     cmvn = "utterance",
     speeds = { 0.9, 1, 1.1 },
-    spec_augment = true,
+    spec_augment = { time_width = 8 },
     tokens = "characters",
     network = network,
     batch_size = 1500, -- an hour of speech needs many updates; raise it for a larger corpus
     length_jitter = 10, -- batches of like lengths hold like sentences, and batch norm would learn from that
     lrate = 3e-3,
-    wcost = 0.05,
+    wcost = 0.2,
     epochs = 40,
 }
