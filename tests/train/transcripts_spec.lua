@@ -58,8 +58,8 @@ describe("nerv train with transcripts", function()
                 train = %q, valid = { held_out = 20 }, test = %q,
                 features = { sample_frequency = 8000, num_mel_bins = 12, dither = 0 },
                 tokens = "characters",
-                network = { nn.stack(2), nn.tdnn(24), nn.relu(), nn.batch_norm(), nn.affine() },
-                lrate = 0.05, warmup = 5, batch_size = 200, epochs = 20,
+                network = { nn.stack(4), nn.tdnn(24), nn.relu(), nn.batch_norm(), nn.affine() },
+                lrate = 0.05, wcost = 0.1, warmup = 5, batch_size = 200, epochs = 20,
             }
             %s
             return config]]
@@ -73,9 +73,9 @@ describe("nerv train with transcripts", function()
             assert.matches("valid: 1 of the 5 speakers of train\ntrain: 24 utterances.*valid: 6 utterances", run.stderr)
             assert.same({ 0, { test_wer = 0 } }, { run.metrics[20].cv_wer, run.metrics[21] })
             assert.is_true(run.metrics[20].train_loss < run.metrics[1].train_loss / 10)
-            local audio = support.temp_file("new.wav", speak("éa b", 7))
+            local audio = support.temp_file("new.wav", speak("é aéb bé ab", 7))
             local decoded = support.nerv("--device", "cpu", "decode", run.out .. "/final.safetensors", audio)
-            assert.equal("new éa b\n", decoded.stdout, decoded.stderr)
+            assert.equal("new é aéb bé ab\n", decoded.stdout, decoded.stderr)
         end)
 
         it("learns phones with a BLSTM in bf16, and stores the decoder's weights that validation chose", function()
