@@ -1,0 +1,34 @@
+-- Files that earlier releases have saved, with what they computed then. Never write these again: add new ones.
+local support = require("tests.support")
+
+local function load(name)
+    return nerv.Model.load("tests/models/stored/" .. name .. ".safetensors")
+end
+
+local function outputs(model, rows)
+    local frames = nerv.MMatrixFloat(12, 3)
+    for i = 0, 35 do
+        frames:set_elem(i, math.sin(i * i))
+    end
+    local x, y = nerv.CuMatrixFloat(12, model.frontend:dim()), nerv.CuMatrixFloat(rows, 3)
+    x:expand_frm(model.frontend:prepare(frames):to("cuda"), model:context())
+    model.network:propagate({ x }, { y }, { training = false })
+    return y
+end
+
+describe("a stored model", function()
+    it("of version 1 classifies as it did", function()
+        local model = load("version-1")
+        assert.same({ "yes", "no", "stop" }, model.tokens)
+        support.assert_close({ { 3.871508, 0.853565, -1.082742 } }, outputs(model, 1):to_table(), 1e-4)
+    end)
+
+    it("of version 2 recognises as it did", function()
+        local model = load("version-2")
+        local scores = outputs(model, 6)
+        support.assert_close({ { 6.939734, -22.948395, -6.895107 } }, scores:colsum():to_table(), 1e-4)
+        local best = model.decoder:decode(scores)[1]
+        assert.equal("b", best.text)
+        assert.near(-1.09124, best.score, 1e-3)
+    end)
+end)
