@@ -27,11 +27,6 @@ static const nerv_handle_type ngrams_handle = {"an n-gram model", sizeof(nerv_ng
 static const nerv_handle_type graph_handle = {"a search graph", sizeof(nerv_graph), release_graph};
 static const nerv_handle_type search_handle = {"a search", sizeof(search_state), release_search};
 
-static int32_t list_length(lua_State *L, int index, const char *name) {
-    if (!lua_istable(L, index)) nerv_lua_reject(L, index, name, "a list");
-    return (int32_t)lua_objlen(L, index);
-}
-
 static int32_t integer_at(lua_State *L, int list, int32_t place) {
     lua_rawgeti(L, list, place + 1);
     int32_t value = (int32_t)nerv_lua_integer_in(L, lua_gettop(L), "an entry", INT32_MIN, INT32_MAX);
@@ -91,7 +86,7 @@ static int l_score(lua_State *L) {
     bool sentence = nerv_lua_flag(L, 3, "sentence");
     nerv_ngram_context context = sentence ? nerv_first_context(model) : nerv_empty_context();
     double sum = 0;
-    for (int32_t i = 0, count = list_length(L, 2, "words"); i < count; i++)
+    for (int32_t i = 0, count = nerv_lua_list_length(L, 2, "words"); i < count; i++)
         sum += nerv_ngrams_advance(model, &context, integer_at(L, 2, i));
     if (sentence && model->end != NERV_NO_WORD) sum += nerv_ngrams_advance(model, &context, model->end);
     lua_pushnumber(L, sum);
@@ -105,9 +100,9 @@ static int l_search_graph(lua_State *L) {
     lua_settop(L, 4);
     nerv_graph *graph = nerv_lua_push_handle(L, &graph_handle);
     graph->token_count = (int32_t)nerv_lua_integer_in(L, 1, "the number of tokens", 1, INT32_MAX);
-    graph->arc_count = list_length(L, 2, "arcs") / FIELDS_PER_ARC;
-    graph->node_count = list_length(L, 3, "lookahead");
-    graph->word_count = list_length(L, 4, "lm_words");
+    graph->arc_count = nerv_lua_list_length(L, 2, "arcs") / FIELDS_PER_ARC;
+    graph->node_count = nerv_lua_list_length(L, 3, "lookahead");
+    graph->word_count = nerv_lua_list_length(L, 4, "lm_words");
     NERV_ONCE(L, nerv_graph_allocate(graph, &err));
     for (int32_t i = 0, at = 0; i < graph->arc_count; i++, at += FIELDS_PER_ARC)
         graph->arcs[i] = (nerv_arc){integer_at(L, 2, at), integer_at(L, 2, at + 1), integer_at(L, 2, at + 2),

@@ -58,6 +58,11 @@ int nerv_lua_push_field(lua_State *L, int index, const char *name) {
     return lua_gettop(L);
 }
 
+int nerv_lua_list_length(lua_State *L, int index, const char *name) {
+    if (!lua_istable(L, index)) nerv_lua_reject(L, index, name, "a list");
+    return (int)lua_objlen(L, index);
+}
+
 bool nerv_lua_flag(lua_State *L, int index, const char *name) {
     if (!lua_isnoneornil(L, index) && !lua_isboolean(L, index)) nerv_lua_reject(L, index, name, "true or false");
     return lua_toboolean(L, index);

@@ -24,6 +24,9 @@ const char *nerv_lua_c_string(lua_State *L, int index, const char *name);
 /* Pushes a field of the table at `index`, or nil if that is nil, and returns where it lies. */
 int nerv_lua_push_field(lua_State *L, int index, const char *name);
 
+/* The length of a table's list. */
+int nerv_lua_list_length(lua_State *L, int index, const char *name);
+
 /* False for nil. */
 bool nerv_lua_flag(lua_State *L, int index, const char *name);
 

@@ -64,15 +64,10 @@ static double number_in(lua_State *L, int index, const char *name, double least,
     nerv_lua_raise(L, "%s is %g; it needs to be from %g to %g", name, value, least, most);
 }
 
-static int list_length(lua_State *L, int index, const char *name) {
-    if (!lua_istable(L, index)) nerv_lua_reject(L, index, name, "a list");
-    return (int)lua_objlen(L, index);
-}
-
 static void read_speeds(lua_State *L, nerv_sources *s) {
     int list = field(L, "speeds");
     s->speeds[0] = 1;
-    s->speed_count = lua_isnil(L, list) ? 0 : list_length(L, list, "speeds");
+    s->speed_count = lua_isnil(L, list) ? 0 : nerv_lua_list_length(L, list, "speeds");
     if (s->speed_count > NERV_MAX_SPEEDS)
         nerv_lua_raise(L, "there are %d speeds; at most %d are allowed", s->speed_count, NERV_MAX_SPEEDS);
     if (s->speed_count > 0 && !s->extractor) nerv_lua_raise(L, "speeds need audio");
@@ -160,7 +155,7 @@ static int l_add_transcript(lua_State *L) {
     nerv_survey *survey = &self(L)->survey;
     nerv_transcripts *transcripts = &survey->sources.transcripts;
     if (survey->done > 0) nerv_lua_raise(L, "the survey has begun");
-    for (int i = 1, count = list_length(L, 2, "the transcript"); i <= count; i++) {
+    for (int i = 1, count = nerv_lua_list_length(L, 2, "the transcript"); i <= count; i++) {
         lua_rawgeti(L, 2, i);
         int32_t label = (int32_t)nerv_lua_integer_in(L, lua_gettop(L), "a label", INT32_MIN, INT32_MAX);
         NERV_ONCE(L, nerv_buffer_append(&transcripts->labels, &label, sizeof label, &err));

@@ -36,6 +36,13 @@ function matrix.class(place, element_type)
     return classes[place][element_type]
 end
 
+---The class in which a matrix's sums and weights are kept: double for double, and otherwise float.
+---@param m nerv.Matrix
+---@return nerv.MatrixClass
+function matrix.real_class(m)
+    return matrix.class(m.place, m.element_type == "double" and "double" or "float")
+end
+
 ---@param value any
 ---@param name string
 ---@return nerv.Matrix

@@ -31,7 +31,7 @@ local matrix = require("nerv.matrix")
 ---What the planner may assume of a built-in layer. All of them are safe to capture, keep no reference to their
 ---arguments, write all that they should, and skip an absent entry of `next_bp_err`.
 ---@class nerv.Traits
----@field backward_reads? "input"|"output"|"both" besides `bp_err`
+---@field backward_reads? "input"|"output" besides `bp_err`
 ---@field bf16? boolean its first input, and unless it is a loss all of its ports, may be bf16
 ---@field activation? string the element-wise op that it is
 ---@field affine? boolean its `forward` and `backward` take on any activation that is next to it

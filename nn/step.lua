@@ -116,7 +116,7 @@ end
 ---@return nerv.Pending
 function Step:take_pending(values, batch)
     local pending = self.pending or { batches = 0, rows = 0, gathered = {} }
-    local rows = batch.layouts and batch.layouts[self.plan:loss_stride()].frames or batch.rows
+    local rows = batch.layouts and batch.layouts[self.plan.loss_stride].frames or batch.rows
     pending.batches, pending.rows = pending.batches + 1, pending.rows + rows
     pending.values, pending.batch, self.pending = values, batch, nil
     return pending

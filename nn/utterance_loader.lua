@@ -1,6 +1,7 @@
 ---Cuts batches of whole utterances, or of chunks of parallel streams, from a surveyed data set. Buffers arrive as they
 ---do for single frames, but already cut into batches and augmented.
 local Loader = require("nerv.loader")
+local Shape = require("nerv.plan.shape")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
@@ -107,12 +108,8 @@ end
 ---@param batch nerv.BatchInfo gains its `frames`
 ---@return integer rows of its targets
 function UtteranceLoader:count_rows(batch)
-    local frames, strided = 0, 0
-    for _, length in ipairs(batch.lengths) do
-        frames, strided = frames + length, strided + math.ceil(length / self.set.stride)
-    end
-    batch.frames = frames
-    return self.set.targeting == "frames" and strided or #batch.lengths
+    batch.frames = Shape.measure(batch.lengths, 1)
+    return self.set.targeting == "frames" and Shape.measure(batch.lengths, self.set.stride) or #batch.lengths
 end
 
 ---A port for sequences may be wider than this set needs.

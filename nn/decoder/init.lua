@@ -76,7 +76,7 @@ local function copy_settings(options, settings)
             local fits = type(value) == "number" and value >= least and value <= most and not (whole and value % 1 > 0)
             check.that(fits, value, name, ("a %snumber from %g to %g"):format(whole and "whole " or "", least, most))
         else
-            check.that(type(value) == "boolean", value, name, "true or false")
+            check.flag(value, name)
         end
         settings[name] = value
     end

@@ -1,4 +1,5 @@
 local Layer = require("nerv.layer")
+local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
 
@@ -15,8 +16,7 @@ function Embedding:__init(id, gconf, conf)
     Layer.__init(self, id, gconf, conf)
     self:check_dim_len(1, 1)
     self:check(self.dim_in[1] == 1, self.dim_in[1], "the input's width", "1, for a token's number")
-    local tokens = conf.tokens
-    self:check(type(tokens) == "number" and tokens % 1 == 0 and tokens >= 1, tokens, "tokens", "a whole number from 1")
+    local tokens = check.integer(conf.tokens, ('layer "%s": tokens'):format(id), 1)
     self:take_param(conf, "ltp", tokens, self.dim_out[1])
     self.keeps = { gradient = { rows = tokens, width = self.dim_out[1], backward = true } }
 end

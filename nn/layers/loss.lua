@@ -56,8 +56,7 @@ end
 ---@param batch? nerv.Batch
 ---@return nerv.Matrix?
 function Loss.mask(prediction, batch)
-    local real = prediction.element_type == "double" and "double" or "float"
-    return batch and batch.layout and batch.layout:mask(matrix.class(prediction.place, real)) or nil
+    return batch and batch.layout and batch.layout:mask(matrix.real_class(prediction)) or nil
 end
 
 ---Makes columns of the tally readable and writable as fields.

@@ -1,4 +1,5 @@
 local Layer = require("nerv.layer")
+local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
 
@@ -13,16 +14,11 @@ local Subsample = class("nerv.SubsampleLayer", "nerv.Layer")
 function Subsample:__init(id, gconf, conf)
     Layer.__init(self, id, gconf, conf)
     self:check_dim_len(1, 1)
-    local stride, stacked = conf.stride, self.dim_out[1] / self.dim_in[1]
-    self.stride = self:check(
-        type(stride) == "number" and stride % 1 == 0 and stride >= 1,
-        stride,
-        "stride",
-        "a whole number from 1"
-    )
+    local stride = check.integer(conf.stride, ('layer "%s": stride'):format(id), 1)
+    local stacked = self.dim_out[1] / self.dim_in[1]
     local needed = ("%d, the input's width, times a number from 1 to %d"):format(self.dim_in[1], stride)
     self:check(stacked % 1 == 0 and stacked <= stride, self.dim_out[1], "dim_out[1]", needed)
-    self.left_context, self.right_context = 0, stacked - 1
+    self.stride, self.left_context, self.right_context = stride, 0, stacked - 1
 end
 
 ---@param frames nerv.Matrix

@@ -20,7 +20,7 @@ local PREVIOUS = { back_propagate = "propagate", update = "back_propagate" }
 local function plan_of(layer, input)
     layer:check(type(input) == "table", input, "input", "a list of matrices")
     local first = matrix.check(input[1], ('layer "%s": input[1]'):format(layer.id))
-    local real = matrix.class(first.place, first.element_type == "double" and "double" or "float")
+    local real = matrix.real_class(first)
     if not (layer.plan and layer.plan:suits(real, first:nrow())) then
         local batch_size = layer --[[@as nerv.DAGLayer]].batch_size
         layer.plan = Plan(layer, "script", real, math.max(first:nrow(), batch_size or 0))

@@ -36,6 +36,7 @@ local LARGE_BATCH = 1024
 ---@field guard? nerv.Matrix for clipping, where the batch has none
 ---@field phases table<string, nerv.Instruction[]> by method name, or just `step`
 ---@field gaps? table<number, integer> guard rows by stride, if its matrices are padded
+---@field loss_stride number
 ---@field memory nerv.PlanMemory
 ---@field users nerv.Node[] those whose layers are not built in
 ---@field reached? table<string, nerv.Shape> that with which each phase last ran
@@ -118,6 +119,18 @@ function Plan:append_finish(instructions)
     }
 end
 
+---The stride of the rows by which gradients are divided: those of the first loss, or else of the first output.
+---@param graph nerv.Graph
+---@return number
+local function loss_stride(graph)
+    for _, node in ipairs(graph.nodes) do
+        if node.layer.__traits and node.layer.__traits.loss then
+            return node.stride
+        end
+    end
+    return graph.outputs[1] and graph.outputs[1].stride or 1
+end
+
 ---@param network nerv.Layer
 ---@param mode nerv.PlanMode
 ---@param real nerv.MatrixClass
@@ -130,7 +143,7 @@ function Plan:__init(network, mode, real, capacity)
     self.graph = graphs.flatten(network, script)
     local labels = network.gconf.float_labels and "real" or "int"
     graphs.assign_storage(self.graph, precision.resolve(self.precision, real) == "bf16", not script and labels or nil)
-    self.gaps = padding.gaps(self.graph)
+    self.gaps, self.loss_stride = padding.gaps(self.graph), loss_stride(self.graph)
     if self.gaps then
         padding.insert(self.graph, script)
     end
@@ -200,17 +213,6 @@ function Plan:bind(rows, lengths)
     return shape
 end
 
----The stride of the rows by which gradients are divided: those of the first loss, or else of the first output.
----@return number
-function Plan:loss_stride()
-    for _, node in ipairs(self.graph.nodes) do
-        if node.layer.__traits and node.layer.__traits.loss then
-            return node.stride
-        end
-    end
-    return self.graph.outputs[1] and self.graph.outputs[1].stride or 1
-end
-
 ---Runs instructions, naming the layer in any error.
 ---@param instructions nerv.Instruction[]
 ---@param values nerv.Values
@@ -271,7 +273,7 @@ function Plan:updating(batch, action, pending)
     if pending then
         scope.accumulates, scope.gathered, scope.rows = true, pending.gathered, pending.rows
     elseif batch.layouts then
-        scope.rows, scope.factor = 1, batch.layouts[self:loss_stride()].share
+        scope.rows, scope.factor = 1, batch.layouts[self.loss_stride].share
     end
     self:add_clipping(scope, batch)
     optimizer.within(scope, action)

@@ -168,8 +168,8 @@ local function backward(node, fuse, absorbed)
         end)
     end
     local reads = node.traits and (node.traits.backward_reads or "neither")
-    local inputs = (not reads or reads == "input" or reads == "both") and node.inputs or {}
-    local outputs = (not reads or reads == "output" or reads == "both") and node.outputs or {}
+    local inputs = (not reads or reads == "input") and node.inputs or {}
+    local outputs = (not reads or reads == "output") and node.outputs or {}
     return plain(node, "back_propagate", { gradients_of(node.outputs), gradients_of(node.inputs), inputs, outputs })
 end
 

@@ -3,6 +3,7 @@ local DAG = require("nerv.layers.dag")
 local Decoder = require("nerv.decoder")
 local ErrorRate = require("nerv.error_rate")
 local LayerRepo = require("nerv.layer_repo")
+local Shape = require("nerv.plan.shape")
 local Tokens = require("nerv.tokens")
 local check = require("nerv.check")
 local class = require("nerv.class")
@@ -91,7 +92,8 @@ function Recognizer:score(set, batch, logits)
     local first, samples = 0, self.samples
     logits = logits:to("cpu")
     for i, number in ipairs(batch.numbers) do
-        local own, text = logits:rows(first, first + math.ceil(batch.lengths[i] / set.stride)), set:text(number) or ""
+        local own, text =
+            logits:rows(first, first + Shape.length_at(batch.lengths[i], set.stride)), set:text(number) or ""
         self.scored[number], first = true, first + own:nrow()
         local total = own:sum()
         own = total - total == 0 and own or own:rows(0, 0) -- a network that has diverged hears nothing

@@ -1,4 +1,7 @@
 -- Small sets in Kaldi archives, whose every frame says where it comes from.
+local busted = require("busted")
+local core = require("nerv.core")
+local log = require("nerv.log")
 local fs = require("nerv.fs")
 local support = require("tests.support")
 
@@ -76,6 +79,18 @@ function helpers.train(config, ...)
     local result = support.nerv("train", config, "out=" .. out, ...)
     result.out, result.model = out, result.status == 0 and fs.read(out .. "/final.safetensors")
     return result
+end
+
+-- Around each spec of the current block, silences the log and restores the number of threads.
+function helpers.isolate()
+    local info, threads = log.info, core.device_info("host").threads
+    busted.before_each(function()
+        log.info = function() end
+    end)
+    busted.after_each(function()
+        log.info = info
+        nerv.set_threads(threads)
+    end)
 end
 
 return helpers

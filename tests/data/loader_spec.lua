@@ -4,21 +4,13 @@ local Loader = require("nerv.loader")
 local core = require("nerv.core")
 local fs = require("nerv.fs")
 local helpers = require("tests.data.helpers")
-local log = require("nerv.log")
 local speech = require("tests.speech.helpers")
 local support = require("tests.support")
 
 local COUNT, BATCH, CLASSES = 150, 16, helpers.CLASSES
 
 support.each_device(function(device)
-    local info, threads = log.info, core.device_info("host").threads
-    before_each(function()
-        log.info = function() end
-    end)
-    after_each(function()
-        log.info = info
-        nerv.set_threads(threads)
-    end)
+    helpers.isolate()
 
     -- Returns pass(key), which gives a {features, targets, weight} for each frame, and the batches' sizes.
     local function open(given, buffer_size, options, loss, precision)

@@ -1,9 +1,7 @@
 -- Batches of whole utterances and of chunks, their targets and their augmentation, on each device.
 local Dataset = require("nerv.dataset")
 local UtteranceLoader = require("nerv.utterance_loader")
-local core = require("nerv.core")
 local helpers = require("tests.data.helpers")
-local log = require("nerv.log")
 local speech = require("tests.speech.helpers")
 local support = require("tests.support")
 
@@ -92,14 +90,7 @@ local function by_number(batches)
 end
 
 support.each_device(function(device)
-    local info, threads = log.info, core.device_info("host").threads
-    before_each(function()
-        log.info = function() end
-    end)
-    after_each(function()
-        log.info = info
-        nerv.set_threads(threads)
-    end)
+    helpers.isolate()
 
     local function survey(given, options, front)
         local set, flaws = Dataset(given, "train"), {}
