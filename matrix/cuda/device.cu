@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 
@@ -180,6 +181,8 @@ bool describe(nerv_gpu *gpu, int index) {
     gpu->multiprocessors = card.multiProcessorCount;
     gpu->cooperative_shared_bytes = card.cooperativeLaunch ? card.sharedMemPerBlockOptin : 0;
     gpu->chains_launches = code.ptxVersion >= 90 && CUDART_VERSION >= 12030; /* earlier ones cannot capture it */
+    /* By name, since the H800 and the H20 are the same chip with its doubles cut down. */
+    gpu->fast_doubles = strstr(card.name, "H100") || strstr(card.name, "H200");
 #ifdef NERV_HOPPER
     if (card.major == 9 && code.ptxVersion == 90)
         gpu->encode_tensor_map = reinterpret_cast<decltype(gpu->encode_tensor_map)>(

@@ -41,6 +41,7 @@ struct nerv_gpu {
     int multiprocessors;
     int cooperative_shared_bytes; /* the most that a block of a cooperative launch can have; 0 without those */
     bool chains_launches;         /* a kernel may start while the one before it drains; see launch.cuh */
+    bool fast_doubles;            /* its tensor cores multiply doubles as fast as its other units do floats */
     decltype(cuTensorMapEncodeTiled) *encode_tensor_map; /* set where the Hopper kernels can run */
 };
 
@@ -68,6 +69,7 @@ void nerv_cuda_filterbank(const nerv_filterbank_args *args);
 /* A product with its epilogue in one kernel. Each returns false, having done nothing, for one that it does not cover.
  */
 bool nerv_hopper_product_float(const nerv_product_args *args);
+bool nerv_hopper_product_tf32(const nerv_product_args *args);
 bool nerv_hopper_product_bf16(const nerv_product_args *args);
 
 extern const nerv_kernels nerv_cuda_float, nerv_cuda_double, nerv_cuda_bf16, nerv_cuda_int;

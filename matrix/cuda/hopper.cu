@@ -1,5 +1,5 @@
 /* Which products the Hopper kernel takes, and in what tiles; the choice follows from the shapes alone.
- * This file is compiled once for bf16 and once for float, which it multiplies as tf32. */
+ * This file is compiled for bf16, for float as tf32, and for float widened to double. */
 #include "matrix/cuda/template.h"
 
 namespace {
@@ -17,13 +17,15 @@ bool is_aligned(const nerv_matrix *m) {
     return !m || (reinterpret_cast<uintptr_t>(m->data) % 16 == 0 && m->stride * nerv_type_size(m->type) % 16 == 0);
 }
 
-/* Describes `m` to the copy engine, in boxes of one line by `box_rows`. It rounds floats to tf32 on the way. */
+/* Describes `m` to the copy engine, in boxes of one line by `box_rows`. It rounds to tf32 on the way. */
 bool encode(CUtensorMap *map, const nerv_matrix *m, unsigned box_rows) {
     cuuint64_t size[] = {cuuint64_t(m->ncol), cuuint64_t(m->nrow)}, row_bytes = m->stride * sizeof(elem);
     cuuint32_t box[] = {LINE, box_rows}, steps[] = {1, 1};
+    CUtensorMapDataType type = ELEM_TYPE == NERV_BF16 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
+                               : WIDENED              ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32
+                                                      : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
     CUresult status = gpu_of(m->device)->encode_tensor_map(
-        map, ELEM_TYPE == NERV_FLOAT ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, m->data,
-        size, &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        map, type, 2, m->data, size, &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
         CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (status != CUDA_SUCCESS) nerv_device_fail(m->device, "CUDA refused a tensor map, with error %d", status);
     return status == CUDA_SUCCESS;
@@ -137,7 +139,10 @@ template <Pass PASS>
 void launch_pass(const nerv_product_args *args) {
     Choice choice = {args};
     using Square = Tile<PASS, 128, 128>;
-    if constexpr (Square::UPDATES) { /* their epilogues are long, and hide only beside another block's product */
+    if constexpr (WIDENED) {
+        choice.consider<Tile<PASS, 64, 64>>({0.60, 2.4});
+        if constexpr (!Square::UPDATES) choice.consider<Tile<PASS, 128, 64>>({1.08, 3});
+    } else if constexpr (Square::UPDATES) { /* their epilogues are long, and hide only beside another block's product */
         /* Short updates run side by side, and very long ones beside the backward pass. So neither need fill the GPU,
          * and the tile that moves least wins. */
         Spread square = spread_of<Square>(args, 0);
@@ -169,13 +174,14 @@ bool NERV_HOPPER_PRODUCT(const nerv_product_args *given) {
     bool aligned =
         is_aligned(args.a) && is_aligned(args.b) && is_aligned(args.c) && is_aligned(args.aux) &&
         (!update || (is_aligned(update->first) && is_aligned(update->second) && is_aligned(update->rounded)));
-    if (!gpu_of(args.c->device)->encode_tensor_map || (ELEM_TYPE == NERV_FLOAT && !args.tf32) || !aligned ||
-        nerv_inner_size(&args) == 0 || args.c->nrow > MAX_ROWS)
+    const nerv_gpu *gpu = gpu_of(args.c->device);
+    if (!gpu->encode_tensor_map || (WIDENED && !gpu->fast_doubles) || !aligned || nerv_inner_size(&args) == 0 ||
+        args.c->nrow > MAX_ROWS)
         return false;
 
-    /* Without an epilogue or taps, cuBLAS is as fast. */
-    bool linear = args.activation == NERV_MAP_identity, tapped = args.taps.count > 0;
-    bool forward = linear && (args.bias || tapped), backward = linear && tapped;
+    /* Without an epilogue or taps, cuBLAS is as fast in bf16 and tf32. */
+    bool linear = args.activation == NERV_MAP_identity, gains = WIDENED || args.taps.count > 0;
+    bool forward = linear && (args.bias || gains), backward = linear && gains;
 #define MATCH(name)                                                                                                    \
     forward |= args.activation == NERV_MAP_##name, backward |= args.activation == NERV_MAP_##name##_grad;
     FUSED_ACTIVATIONS(MATCH)

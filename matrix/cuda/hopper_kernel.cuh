@@ -1,4 +1,4 @@
-/* The three products of a training step on Hopper, in bf16 or tf32, each with its epilogue.
+/* The three products of a training step on Hopper, in bf16, tf32 or float, each with its epilogue.
  *
  * A block computes one tile. Its last warp has the copy engine fill a ring of stages, each 128 bytes of the inner
  * dimension deep; one or two warpgroups multiply them. The sums then pass through shared memory, so that the
@@ -17,6 +17,8 @@ enum class Pass {
 /* The activations that the epilogue knows; each has a `_grad` for the backward pass. */
 #define FUSED_ACTIVATIONS(X) X(sigmoid) X(tanh) X(relu)
 
+constexpr bool WIDENED = NERV_HOPPER_WIDENED; /* floats are multiplied as doubles, rather than as tf32 */
+
 constexpr int LINE_BYTES = 128, LINE = LINE_BYTES / sizeof(elem); /* a stage's depth */
 constexpr int BOX_BYTES = LINE * LINE_BYTES;
 constexpr int WARPGROUP = 128, MAX_STAGES = 13, MAX_SPLITS = 4, SWIZZLE_ALIGNMENT = 1024;
@@ -30,7 +32,8 @@ constexpr int WARPGROUP = 128, MAX_STAGES = 13, MAX_SPLITS = 4, SWIZZLE_ALIGNMEN
 template <Pass PASS_, int M_, int N_>
 struct Tile {
     static constexpr Pass PASS = PASS_;
-    static constexpr bool TF32 = ELEM_TYPE == NERV_FLOAT, UPDATES = PASS == Pass::sgd || PASS == Pass::adamw;
+    static constexpr bool TF32 = ELEM_TYPE == NERV_FLOAT && !WIDENED;
+    static constexpr bool UPDATES = PASS == Pass::sgd || PASS == Pass::adamw;
     static constexpr bool SWAPPED = (TF32 && PASS == Pass::forward) || N_ == 160;
     static constexpr bool A_ACROSS = UPDATES || (SWAPPED && PASS == Pass::forward);
     static constexpr bool B_ACROSS = PASS != Pass::backward && !TF32 && !SWAPPED;
@@ -39,11 +42,12 @@ struct Tile {
     static constexpr int STAGE_BYTES = (M + N) * LINE_BYTES;
     static constexpr int PITCH = COLS + 8; /* of the sums in shared memory; spreads their rows over the banks */
     static constexpr int SUMS_BYTES = ROWS * PITCH * sizeof(float);
-    static constexpr int PER_MULTIPROCESSOR = N > 128 || (TF32 && A_ACROSS && N == 128) ? 1 : M + N == 128 ? 3 : 2;
+    static constexpr bool IS_LARGE = N > 128 || (TF32 && A_ACROSS && N == 128) || (WIDENED && M == 128);
+    static constexpr int PER_MULTIPROCESSOR = IS_LARGE ? 1 : M + N == 128 ? 3 : 2;
     /* Of a thread's registers, those that the epilogue may fill with reads from main memory. In narrow tiles they
      * are free from the start, so that the reads overlap the product. */
     static constexpr int READ_REGISTERS = PER_MULTIPROCESSOR == 1 || M == 64 ? 64 : 32;
-    static constexpr bool READS_EARLY = M + N <= 192;
+    static constexpr bool READS_EARLY = M + N <= 192 && (!WIDENED || IS_LARGE);
 };
 
 struct HopperJob {
@@ -185,6 +189,8 @@ __device__ __forceinline__ void multiply_ring(Ring ring, int lines) {
             put(m, n, sums[j], sums[j + 1]), put(m + Outputs<T>::GAP, n, sums[j + 2], sums[j + 3]);
     }
 }
+
+#include "matrix/cuda/hopper_widened.cuh"
 
 /* ---- The workers: finishing ---- */
 
@@ -330,7 +336,10 @@ __global__ void __launch_bounds__(T::THREADS, T::PER_MULTIPROCESSOR)
     auto sync_sums = [&] { job.log_splits > 0 ? sync_cluster() : sync_all(); };
     if (works) {
         epilogue.begin();
-        multiply_ring<T>(ring, end - begin);
+        if constexpr (WIDENED)
+            multiply_ring_widened<T>(ring, end - begin);
+        else
+            multiply_ring<T>(ring, end - begin);
         if (job.releases_late) release_next();
         if (!T::READS_EARLY) epilogue.read_batch(0);
         sync_sums();

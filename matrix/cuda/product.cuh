@@ -66,8 +66,9 @@ void multiply_and_update(const nerv_product_args *args) {
 }
 
 void product(const nerv_product_args *args) {
-#ifdef NERV_HOPPER_PRODUCT
-    if (NERV_HOPPER_PRODUCT(args)) return;
+#ifdef NERV_HOPPER
+    if (ELEM_TYPE == NERV_BF16 && nerv_hopper_product_bf16(args)) return;
+    if (ELEM_TYPE == NERV_FLOAT && (args->tf32 ? nerv_hopper_product_tf32 : nerv_hopper_product_float)(args)) return;
 #endif
     if (args->update) return multiply_and_update(args);
     multiply(args);
