@@ -40,10 +40,19 @@ static void map_span(const void *job, int64_t row, int64_t col, int64_t count) {
     }
 }
 
+/* A long row that starts inside a cache line would have every vector straddle two. */
+static void map_row(const void *job, int64_t row, int64_t col, int64_t count) {
+    enum { LINE = 64, LONG_ROW = 8 * LINE };
+    const nerv_map_args *args = job;
+    int64_t head = count < LONG_ROW ? 0 : (int64_t)(-(uintptr_t)(row_of(args->dst, row) + col) % LINE / sizeof(elem));
+    if (head > 0) map_span(job, row, col, head);
+    map_span(job, row, col + head, count - head);
+}
+
 static void map(const nerv_map_args *args) {
     bool dense = nerv_is_dense(args->dst) && nerv_is_dense(args->a) &&
                  (!args->b || (args->broadcast == NERV_SAME_SHAPE && nerv_is_dense(args->b)));
-    for_each_span(args->dst, dense, map_span, args, 1);
+    for_each_span(args->dst, dense, map_row, args, 1);
 }
 
 NERV_INLINE void random_loop(nerv_distribution distribution, const nerv_random_args *args, elem *dst, int64_t position,
