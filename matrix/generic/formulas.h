@@ -27,12 +27,21 @@ NERV_INLINE real unit_interval(uint64_t bits) {
     return (real)(int64_t)(bits >> 11) * (real)0x1p-53;
 }
 
+/* cos(2 pi x) for x in [0, 1). The GPU's quick cosine is within 5e-7 from -pi to pi. */
+NERV_INLINE real cos_of_turns(real x) {
+    const real turn = (real)6.283185307179586;
+#if defined(__CUDA_ARCH__)
+    if (sizeof(real) == sizeof(float)) return -__cosf(turn * (x - (real)0.5));
+#endif
+    return MATH(cos)(turn * x);
+}
+
 NERV_INLINE real random_formula(nerv_distribution distribution, uint64_t key, uint64_t position) {
     uint64_t bits = nerv_random_bits(key, position);
     if (distribution == NERV_UNIFORM) return unit_interval(bits);
     /* Box and Muller's transform; the angle takes the low half of the bits. */
     real radius = MATH(sqrt)(-2 * MATH(log)(1 - unit_interval(bits)));
-    return radius * MATH(cos)((real)6.283185307179586 * unit_interval(bits << 32));
+    return radius * cos_of_turns(unit_interval(bits << 32));
 }
 
 NERV_INLINE uint64_t dropout_key(uint64_t key, const double *counter) {
