@@ -130,6 +130,16 @@ void for_each_pack(nerv_device *device, int64_t nrow, int64_t ncol, bool dense, 
     launch(device, pack_kernel<N, F>, {dim3(nerv_ceil_div(packs, BLOCK)), BLOCK}, packs, packs_per_row, ncol, f);
 }
 
+/* For rows that start anywhere: moves a thread's pack back so that it is aligned in `row`, since stores of parts of
+ * packs are slow. The launch has PACK - 1 spare columns for that. False if nothing of the pack is left. */
+template <int N = PACK>
+__device__ __forceinline__ bool align_pack(const elem *row, int64_t ncol, int64_t &col, int &count) {
+    int64_t start = col - int64_t(reinterpret_cast<uintptr_t>(row) / sizeof(elem) % PACK);
+    col = nerv_max(start, 0);
+    count = int(nerv_min(start + N, ncol) - col);
+    return count > 0;
+}
+
 [[maybe_unused]] __device__ void report_bad_index(const nerv_fault_site &site, double value, int64_t position) {
     if (atomicExch(site.claimed, 1) != 0) return;
     site.fault->site = site;

@@ -37,12 +37,12 @@ void label_loss(const CrossEntropy &ce, const nerv_fault_site &site) {
         int64_t label = checked_index(ce.truth, team.row, site);
         bool holds_label = label >= 0 && team.ncol > 0 && (label / PACK & (team.size - 1)) == team.rank;
         real chosen = label >= 0 ? widen(row.data[label]) : NAN, weight = label >= 0 ? ce.weight(team) : 0;
-        Row::Maximum max = row.maximum(true);
+        Row::Maximum max = row.maximum();
         __syncwarp(); /* every member has read `chosen`, which the gradient may overwrite */
         real sum = ce.gradient.data ? scaled_softmax(ce.gradient, row, max.value, weight) : exp_sum(row, max.value);
         if (ce.gradient.data && holds_label)
             row_of(&ce.gradient, team.row)[label] = narrow(weight * (exp(chosen - max.value) / sum - 1));
-        ce.book(team, log(sum) - (chosen - max.value), max.position == label);
+        ce.book(team, log(sum) - (chosen - max.value), max.position(team) == label);
     });
 }
 
@@ -50,7 +50,7 @@ void target_loss(const CrossEntropy &ce) {
     for_each_row(&ce.logits, [=] __device__(const Team &team) {
         Row row(team, ce.logits, -INFINITY);
         const real *target = real_row_of(&ce.truth, team.row);
-        Row::Maximum max = row.maximum(true);
+        Row::Maximum max = row.maximum();
         real sum = exp_sum(row, max.value), weight = ce.weight(team), mass = 0, margin = 0, likeliest = -INFINITY;
         int64_t label = INT64_MAX;
         row.each_pack([&](int64_t col, int count, const Pack<elem> &x) {
@@ -73,7 +73,7 @@ void target_loss(const CrossEntropy &ce) {
                     [&](int k) { return narrow(weight * (scale * exp(widen(x.at[k]) - max.value) - shares.at[k])); });
                 store(row_of(&ce.gradient, team.row) + col, gradient, count);
             });
-        ce.book(team, mass * log(sum) - margin, max.position == label);
+        ce.book(team, mass * log(sum) - margin, max.position(team) == label);
     });
 }
 

@@ -10,15 +10,17 @@ void fill(const nerv_matrix *dst, double value) {
 template <class From>
 void convert_from(const nerv_matrix &dst, const nerv_matrix &src) {
     constexpr int N = sizeof(From) > sizeof(elem) ? 2 * 16 / sizeof(From) : PACK;
-    for_each_pack<N>(dst.device, dst.nrow, dst.ncol, nerv_is_dense(&dst) && nerv_is_dense(&src),
-                     [=] __device__(int64_t row, int64_t col, int count) {
-                         auto x = load<N>(static_cast<const From *>(src.data) + row * src.stride + col, count);
-                         auto converted = pack_of<elem, N>([&](int k) {
-                             if (std::is_same_v<From, elem>) return elem(x.at[k]);
-                             return narrow(std::is_same_v<From, nerv_bf16> ? nerv_from_bf16(x.at[k]) : real(x.at[k]));
-                         });
-                         store(row_of(&dst, row) + col, converted, count);
-                     });
+    bool dense = nerv_is_dense(&dst) && nerv_is_dense(&src);
+    int64_t nrow = dense ? 1 : dst.nrow, ncol = dense ? dst.nrow * dst.ncol : dst.ncol;
+    for_each_pack<N>(dst.device, nrow, ncol + PACK - 1, false, [=] __device__(int64_t row, int64_t col, int count) {
+        if (!align_pack<N>(row_of(&dst, row), ncol, col, count)) return;
+        auto x = load<N>(static_cast<const From *>(src.data) + row * src.stride + col, count);
+        auto converted = pack_of<elem, N>([&](int k) {
+            if (std::is_same_v<From, elem>) return elem(x.at[k]);
+            return narrow(std::is_same_v<From, nerv_bf16> ? nerv_from_bf16(x.at[k]) : real(x.at[k]));
+        });
+        store(row_of(&dst, row) + col, converted, count);
+    });
 }
 
 void convert(const nerv_matrix *dst, const nerv_matrix *src) {
@@ -64,14 +66,16 @@ void gather(const nerv_gather_args *args) {
     nerv_matrix dst = *args->dst, src = *args->src, index = optional(args->index), bounds = optional(args->bounds);
     int64_t context = args->context, frames = 2 * context + 1;
     nerv_fault_site site = nerv_cuda_fault_site(dst.device, "gather_rows", "index", src.nrow);
-    for_each_pack(dst.device, dst.nrow * frames, src.ncol, false,
+    for_each_pack(dst.device, dst.nrow * frames, src.ncol + PACK - 1, false,
                   [=] __device__(int64_t piece, int64_t col, int count) {
                       int64_t i = context ? uint64_t(piece) / uint64_t(frames) : piece, frame = piece - i * frames;
+                      elem *to = row_of(&dst, i) + frame * src.ncol;
+                      if (!align_pack(to, src.ncol, col, count)) return;
                       int64_t centre = index.data ? checked_index(index, i, site) : i;
                       Pack<elem> x = {};
                       if (centre >= 0)
                           x = load(row_of(&src, context_row(centre, frame - context, &bounds, src.nrow)) + col, count);
-                      store(row_of(&dst, i) + frame * src.ncol + col, x, count);
+                      store(to + col, x, count);
                   });
 }
 

@@ -7,12 +7,18 @@ void row_sum(const nerv_matrix *dst, const nerv_matrix *src) {
     });
 }
 
-void row_max(const nerv_matrix *dst, const nerv_matrix *index, const nerv_matrix *src) {
-    for_each_row(src, [to = *dst, at = optional(index), from = *src] __device__(const Team &team) {
-        auto [max, position] = Row(team, from, -INFINITY).maximum(at.data);
-        if (team.leads()) *real_row_of(&to, team.row) = max;
-        if (team.leads() && at.data) *real_row_of(&at, team.row) = position;
+template <bool PLACED>
+void row_maxima(nerv_matrix dst, nerv_matrix index, nerv_matrix src) {
+    for_each_row(&src, [=] __device__(const Team &team) {
+        Row::Maximum max = Row(team, src, -INFINITY).maximum();
+        int64_t position = PLACED ? max.position(team) : 0;
+        if (team.leads()) *real_row_of(&dst, team.row) = max.value;
+        if (team.leads() && PLACED) *real_row_of(&index, team.row) = position;
     });
+}
+
+void row_max(const nerv_matrix *dst, const nerv_matrix *index, const nerv_matrix *src) {
+    (index ? row_maxima<true> : row_maxima<false>)(*dst, optional(index), *src);
 }
 
 /* A block sums a strip of columns, one cache line wide, over a chunk of the rows. */

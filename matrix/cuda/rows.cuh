@@ -111,31 +111,32 @@ struct Row {
     }
 
     struct Maximum {
-        real value;       /* NaN if there is one */
-        int64_t position; /* its first place; -1 in an empty row */
+        real value;     /* NaN if there is one */
+        uint64_t first; /* where this member has it, if it does */
+
+        /* The team's first place of it; -1 in an empty row. Best asked for last, while the stores are on their way. */
+        __device__ int64_t position(const Team &team) const {
+            return int64_t(team.reduce(first, [](uint64_t a, uint64_t b) { return min(a, b); }));
+        }
     };
 
-    __device__ __forceinline__ Maximum maximum(bool with_position) {
+    __device__ __forceinline__ Maximum maximum() {
         real own = -INFINITY;
-        int64_t own_col = column(0); /* of the first pack that holds it */
-        each_pack([&](auto col, int, const Pack<elem> &x) {
+        int64_t col = column(0); /* of the first pack that holds it */
+        Pack<elem> best = pack_of([&](int) { return neutral; });
+        each_pack([&](auto at, int, const Pack<elem> &x) {
             real next = own;
 #pragma unroll
             for (int k = 0; k < PACK; k++) next = larger(next, widen(x.at[k]));
-            if (next != own && own == own) own_col = col;
+            if (next != own && own == own) col = at, best = x;
             own = next;
         });
-        real largest = team.reduce(own, [](real a, real b) { return larger(a, b); });
-        if (!with_position) return {largest, -1};
-        uint64_t first = UINT64_MAX;
-        auto find = [&](auto col, int, const Pack<elem> &x) {
-            if (col != own_col) return;
+        int place = 0;
 #pragma unroll
-            for (int k = PACK - 1; k >= 0; k--)
-                if (widen(x.at[k]) == largest || isnan(widen(x.at[k]))) first = col + k;
-        };
-        if (own == largest || isnan(own)) own_col < held_columns ? each_held(find) : each_beyond(find);
-        return {largest, int64_t(team.reduce(first, [](uint64_t a, uint64_t b) { return min(a, b); }))};
+        for (int k = PACK - 1; k >= 0; k--)
+            if (widen(best.at[k]) == own || isnan(widen(best.at[k]))) place = k;
+        real largest = team.reduce(own, [](real a, real b) { return larger(a, b); });
+        return {largest, col < team.ncol && (own == largest || isnan(own)) ? uint64_t(col + place) : UINT64_MAX};
     }
 };
 

@@ -4,27 +4,30 @@ __device__ __forceinline__ real exp_sum(Row &row, real max) {
     return row.sum([&](real x) { return exp(x - max); });
 }
 
-/* Writes gain * softmax(row) to `dst`, using up the row. Returns the sum of exp(x - max). */
+/* Writes gain * softmax(row) to `dst`. Returns the sum of exp(x - max). */
 __device__ __forceinline__ real scaled_softmax(const nerv_matrix &dst, Row &row, real max, real gain) {
-    constexpr bool KEEPS_TERMS = ELEM_TYPE != NERV_BF16; /* which is too coarse to hold them between the passes */
-    real sum = 0;
-    row.each_pack([&](auto, int, Pack<elem> &x) {
-#pragma unroll
-        for (int k = 0; k < PACK; k++) {
-            real term = exp(widen(x.at[k]) - max);
-            sum += term;
-            if (KEEPS_TERMS) x.at[k] = narrow(term);
-        }
-    });
-    sum = row.team.sum(sum);
-    auto writer = [&, scale = gain / sum, to = row_of(&dst, row.team.row)](bool has_terms) {
-        return [=](auto col, int count, const Pack<elem> &x) {
-            auto y = pack_of(
-                [&](int k) { return narrow(scale * (has_terms ? widen(x.at[k]) : exp(widen(x.at[k]) - max))); });
-            store(to + col, y, count);
-        };
+    auto terms_of = [&](const Pack<elem> &x) {
+        return pack_of<real>([&](int k) { return exp(widen(x.at[k]) - max); });
     };
-    row.each_held(writer(KEEPS_TERMS)), row.each_beyond(writer(false));
+    real sum = 0;
+    auto add = [&](const Pack<real> &terms) {
+#pragma unroll
+        for (real term : terms.at) sum += term;
+    };
+    Pack<real> held[HELD_PACKS];
+#pragma unroll
+    for (int p = 0; p < HELD_PACKS; p++)
+        if (row.column(p) < row.held_columns) add(held[p] = terms_of(row.held[p]));
+    row.each_beyond([&](auto, int, const Pack<elem> &x) { add(terms_of(x)); });
+    sum = row.team.sum(sum);
+
+    auto write = [scale = gain / sum, to = row_of(&dst, row.team.row)](auto col, int count, const Pack<real> &terms) {
+        store(to + col, pack_of([&](int k) { return narrow(scale * terms.at[k]); }), count);
+    };
+#pragma unroll
+    for (int p = 0; p < HELD_PACKS; p++)
+        if (row.column(p) < row.held_columns) write(row.column(p), row.held_columns - row.column(p), held[p]);
+    row.each_beyond([&](auto col, int count, const Pack<elem> &x) { write(col, count, terms_of(x)); });
     return sum;
 }
 
@@ -32,12 +35,14 @@ template <bool LOG>
 void softmax_rows(nerv_matrix dst, nerv_matrix src, nerv_matrix index) {
     for_each_row(&src, [=] __device__(const Team &team) {
         Row row(team, src, -INFINITY);
-        Row::Maximum max = row.maximum(index.data);
-        if (index.data && team.leads()) *real_row_of(&index, team.row) = max.position;
+        Row::Maximum max = row.maximum();
         if (LOG)
             row.write(dst, [&, log_sum = log(exp_sum(row, max.value))](real x) { return x - max.value - log_sum; });
         else
             scaled_softmax(dst, row, max.value, 1);
+        if (!index.data) return;
+        int64_t position = max.position(team);
+        if (team.leads()) *real_row_of(&index, team.row) = position;
     });
 }
 
