@@ -83,7 +83,7 @@ static int l_close_cursor(lua_State *L) {
 /* ---- Writing ---- */
 
 static int64_t integer_field(lua_State *L, const char *name, int64_t least, int64_t most) {
-    int field = nerv_lua_push_field(L, 2, name);
+    int field = nerv_lua_field(L, 2, name);
     return lua_isnil(L, field) ? least : nerv_lua_integer_in(L, field, name, least, most);
 }
 
@@ -92,9 +92,9 @@ static int l_open_sink(lua_State *L) {
     lua_settop(L, 2);
     const char *name = nerv_lua_c_string(L, 1, "path");
     nerv_encoding encoding = {
-        .content = nerv_lua_choice(L, nerv_lua_push_field(L, 2, "content"), "content", nerv_content_names,
-                                   NERV_CONTENT_MATRIX),
-        .text = nerv_lua_flag(L, nerv_lua_push_field(L, 2, "text"), "text"),
+        .content =
+            nerv_lua_choice(L, nerv_lua_field(L, 2, "content"), "content", nerv_content_names, NERV_CONTENT_MATRIX),
+        .text = nerv_lua_flag(L, nerv_lua_field(L, 2, "text"), "text"),
         .compression = integer_field(L, "compress", NERV_UNCOMPRESSED, NERV_COMPRESS_ZERO_TO_ONE),
         .htk_period = (int32_t)integer_field(L, "period", 1, INT32_MAX),
         .htk_kind = (uint16_t)integer_field(L, "kind", 0, UINT16_MAX),

@@ -119,7 +119,7 @@ static int l_search_graph(lua_State *L) {
 
 /* ---- Searches ---- */
 
-#define FIELD(name) L, nerv_lua_push_field(L, 3, name), name
+#define FIELD(name) L, nerv_lua_field(L, 3, name), name
 
 /* start_search(graph, ngrams or nil, options) */
 static int l_start_search(lua_State *L) {

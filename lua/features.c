@@ -60,7 +60,7 @@ static void push_window(lua_State *L, nerv_window window) { lua_pushstring(L, ne
 /* Overwrites `target` with a field of the table at `index`, unless that is nil. */
 #define READ_FIELD(L, index, target, name)                                                                             \
     do {                                                                                                               \
-        int field = nerv_lua_push_field(L, index, name);                                                               \
+        int field = nerv_lua_field(L, index, name);                                                                    \
         if (!lua_isnil(L, field)) (target) = GETTER(target)(L, field, name);                                           \
         lua_pop(L, 1);                                                                                                 \
     } while (0)
@@ -86,7 +86,7 @@ static int l_feature_defaults(lua_State *L) {
 
 /* Features(options): the tables, the number of columns, and a frame's length, shift and first start in samples. */
 static int l_features(lua_State *L) {
-    nerv_feature_options options = nerv_default_feature_options(is_mfcc(L, nerv_lua_push_field(L, 1, "type")));
+    nerv_feature_options options = nerv_default_feature_options(is_mfcc(L, nerv_lua_field(L, 1, "type")));
 #define FEATURE_OPTION(type, name, fallback, applies) READ_FIELD(L, 1, options.name, #name);
 #include "speech/features/options.def"
 #undef FEATURE_OPTION
@@ -106,11 +106,11 @@ static nerv_audio_source source_at(lua_State *L, int index) {
     if (!lua_istable(L, index)) return (nerv_audio_source){.name = nerv_lua_c_string(L, index, "the audio's path")};
     if (lua_getmetatable(L, index)) nerv_lua_reject(L, index, "the audio", "a path or a plain table");
     int top = lua_gettop(L);
-    nerv_audio_source source = {.name = nerv_lua_c_string(L, nerv_lua_push_field(L, index, "name"), "name")};
+    nerv_audio_source source = {.name = nerv_lua_c_string(L, nerv_lua_field(L, index, "name"), "name")};
     READ_FIELD(L, index, source.start, "start");
     READ_FIELD(L, index, source.stop, "stop");
-    source.offset = nerv_lua_opt_integer(L, nerv_lua_push_field(L, index, "offset"), "offset", 0);
-    if (lua_type(L, nerv_lua_push_field(L, index, "bytes")) == LUA_TSTRING) {
+    source.offset = nerv_lua_opt_integer(L, nerv_lua_field(L, index, "offset"), "offset", 0);
+    if (lua_type(L, nerv_lua_field(L, index, "bytes")) == LUA_TSTRING) {
         source.bytes = lua_tostring(L, -1);
         source.size = (int64_t)lua_objlen(L, -1);
     }

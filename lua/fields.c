@@ -6,8 +6,13 @@ void nerv_lua_check_table(lua_State *L, int index, const char *name) {
 
 int nerv_lua_field(lua_State *L, int table, const char *name) {
     luaL_checkstack(L, LUA_MINSTACK, name);
-    lua_pushstring(L, name);
-    lua_rawget(L, table);
+    if (lua_isnoneornil(L, table)) {
+        lua_pushnil(L);
+    } else {
+        nerv_lua_check_table(L, table, "options");
+        lua_pushstring(L, name);
+        lua_rawget(L, table);
+    }
     return lua_gettop(L);
 }
 

@@ -6,10 +6,10 @@
 #include "lua/binding.h"
 #include "matrix/generic/layout.h"
 
-/* Must come before the table's fields are read. */
+/* For a table that may not be left out. */
 void nerv_lua_check_table(lua_State *L, int index, const char *name);
 
-/* Pushes a field and returns its index. */
+/* Pushes a field, or nil if the table is nil, and returns its index. */
 int nerv_lua_field(lua_State *L, int table, const char *name);
 
 const nerv_matrix *nerv_lua_matrix_field(lua_State *L, int table, const char *name);

@@ -47,17 +47,6 @@ const char *nerv_lua_c_string(lua_State *L, int index, const char *name) {
     return text;
 }
 
-int nerv_lua_push_field(lua_State *L, int index, const char *name) {
-    luaL_checkstack(L, LUA_MINSTACK, name);
-    if (lua_istable(L, index))
-        lua_getfield(L, index, name);
-    else if (lua_isnoneornil(L, index))
-        lua_pushnil(L);
-    else
-        nerv_lua_reject(L, index, "options", "a table");
-    return lua_gettop(L);
-}
-
 int nerv_lua_list_length(lua_State *L, int index, const char *name) {
     if (!lua_istable(L, index)) nerv_lua_reject(L, index, name, "a list");
     return (int)lua_objlen(L, index);

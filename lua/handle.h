@@ -2,7 +2,7 @@
 #ifndef NERV_HANDLE_H
 #define NERV_HANDLE_H
 
-#include "lua/binding.h"
+#include "lua/fields.h"
 
 typedef struct {
     const char *name;
@@ -20,9 +20,6 @@ void *nerv_lua_handle(lua_State *L, int index, const nerv_handle_type *type);
 
 /* A string without zero bytes. */
 const char *nerv_lua_c_string(lua_State *L, int index, const char *name);
-
-/* Pushes a field of the table at `index`, or nil if that is nil, and returns where it lies. */
-int nerv_lua_push_field(lua_State *L, int index, const char *name);
 
 /* The length of a table's list. */
 int nerv_lua_list_length(lua_State *L, int index, const char *name);

@@ -24,7 +24,7 @@ static const nerv_handle_type dataset_handle = {"a data set", sizeof(dataset), r
 /* Where l_open_dataset has its description, and the table that keeps alive whatever the sources borrow. */
 enum { DESCRIPTION = 1, BORROWED };
 
-static int field(lua_State *L, const char *name) { return nerv_lua_push_field(L, DESCRIPTION, name); }
+static int field(lua_State *L, const char *name) { return nerv_lua_field(L, DESCRIPTION, name); }
 
 static int borrow(lua_State *L, int index) {
     lua_pushvalue(L, index);
@@ -37,10 +37,9 @@ static nerv_table table_field(lua_State *L, const char *name) {
     int keyed = field(L, name);
     if (lua_isnil(L, keyed)) return (nerv_table){.name = name};
     return (nerv_table){
-        nerv_lua_handle(L, borrow(L, nerv_lua_push_field(L, keyed, "index")), &nerv_index_handle),
-        nerv_lua_c_string(L, borrow(L, nerv_lua_push_field(L, keyed, "name")), "name"),
-        nerv_lua_choice(L, nerv_lua_push_field(L, keyed, "content"), "content", nerv_content_names,
-                        NERV_CONTENT_MATRIX),
+        nerv_lua_handle(L, borrow(L, nerv_lua_field(L, keyed, "index")), &nerv_index_handle),
+        nerv_lua_c_string(L, borrow(L, nerv_lua_field(L, keyed, "name")), "name"),
+        nerv_lua_choice(L, nerv_lua_field(L, keyed, "content"), "content", nerv_content_names, NERV_CONTENT_MATRIX),
     };
 }
 
@@ -51,7 +50,7 @@ static const nerv_names *keys_field(lua_State *L, const char *name) {
 }
 
 static int64_t integer_in(lua_State *L, int table, const char *name, int64_t least, int64_t most) {
-    return nerv_lua_integer_in(L, nerv_lua_push_field(L, table, name), name, least, most);
+    return nerv_lua_integer_in(L, nerv_lua_field(L, table, name), name, least, most);
 }
 
 static int64_t integer_field(lua_State *L, const char *name, int64_t least, int64_t most) {
@@ -217,7 +216,7 @@ static nerv_batching read_batching(lua_State *L, int table) {
     const nerv_survey *survey = &self(L)->survey;
     if (survey->done < survey->count) nerv_lua_raise(L, "the set has not been surveyed");
     nerv_batching batching = {
-        .cutting = nerv_lua_choice(L, nerv_lua_push_field(L, table, "cutting"), "cutting", cutting_names, -1),
+        .cutting = nerv_lua_choice(L, nerv_lua_field(L, table, "cutting"), "cutting", cutting_names, -1),
         .buffer_frames = integer_in(L, table, "buffer_frames", 0, INT32_MAX),
     };
     if (batching.cutting != NERV_CUT_UTTERANCES && survey->sources.targeting != NERV_TARGET_FRAMES)
@@ -225,7 +224,7 @@ static nerv_batching read_batching(lua_State *L, int table) {
     if (batching.cutting == NERV_CUT_FRAMES) return batching;
     batching.batch_frames = integer_in(L, table, "batch_frames", 1, INT32_MAX);
     batching.batch_utterances = integer_in(L, table, "batch_utterances", 1, MAX_SLOTS);
-    batching.jitter = number_in(L, nerv_lua_push_field(L, table, "jitter"), "jitter", 0, 100);
+    batching.jitter = number_in(L, nerv_lua_field(L, table, "jitter"), "jitter", 0, 100);
     return batching;
 }
 
@@ -264,7 +263,7 @@ static nerv_masking read_masking(lua_State *L, int table) {
         .freq_width = integer_in(L, table, "freq_width", 0, INT32_MAX),
         .time_masks = integer_in(L, table, "time_masks", 0, MAX_MASKS),
         .time_width = integer_in(L, table, "time_width", 0, INT32_MAX),
-        .time_share = number_in(L, nerv_lua_push_field(L, table, "time_share"), "time_share", 0, 1),
+        .time_share = number_in(L, nerv_lua_field(L, table, "time_share"), "time_share", 0, 1),
     };
 }
 
