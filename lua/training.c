@@ -62,6 +62,7 @@ static int l_product(lua_State *L) {
     args.bias = nerv_lua_opt_matrix_field(L, 1, "bias");
     args.activation = activation_field(L, 1);
     args.aux = nerv_lua_opt_matrix_field(L, 1, "aux");
+    args.sums = nerv_lua_opt_matrix_field(L, 1, "sums");
     args.tf32 = nerv_lua_flag_field(L, 1, "tf32");
     NERV_TRY(L, nerv_product(&args, &err));
     return 0;

@@ -34,7 +34,8 @@ local matrix = require("nerv.matrix")
 ---@field backward_reads? "input"|"output" besides `bp_err`
 ---@field bf16? boolean its first input, and unless it is a loss all of its ports, may be bf16
 ---@field activation? string the element-wise op that it is
----@field affine? boolean its `forward` and `backward` take on any activation that is next to it
+---@field affine? boolean its `forward` and `backward` take on an activation that is next to it ...
+---@field gives_sums? boolean ... even one whose gradient reads its input
 ---@field absorbs? string an activation before it, whose gradient its `backward` takes on
 ---@field masks? boolean the padding of its output is zero, and it ignores that of the output's gradient
 ---@field multiplies? boolean it is built on products, so like an affine layer it starts bf16

@@ -29,6 +29,7 @@
 ---@field bias? nerv.Matrix
 ---@field activation? string
 ---@field aux? nerv.Matrix
+---@field sums? nerv.Matrix
 ---@field update? nerv.UpdateArgs
 ---@field tf32? boolean
 

@@ -63,6 +63,8 @@
 ---@field sigmoid nerv.UnaryOp
 ---@field tanh nerv.UnaryOp
 ---@field relu nerv.UnaryOp
+---@field silu nerv.UnaryOp
+---@field gelu nerv.UnaryOp
 ---@field add fun(self: nerv.Matrix, a: nerv.Matrix, b: nerv.Matrix, alpha?: number, beta?: number)
 ---@field mul_elem nerv.BinaryOp
 ---@field div_elem nerv.BinaryOp
@@ -72,6 +74,8 @@
 ---@field sigmoid_grad nerv.BinaryOp
 ---@field tanh_grad nerv.BinaryOp
 ---@field relu_grad nerv.BinaryOp
+---@field silu_grad nerv.BinaryOp
+---@field gelu_grad nerv.BinaryOp
 ---@field dropout_grad fun(self: nerv.Matrix, a: nerv.Matrix, b: nerv.Matrix, alpha: number)
 ---@field scale nerv.ScalarOp
 ---@field add_scalar nerv.ScalarOp

@@ -88,6 +88,7 @@ void launch_tiles(const nerv_product_args *args, Spread spread) {
     bool is_long = spread.lines * nerv_ceil_div(spread.blocks, gpu_of(device)->multiprocessors) >= 48;
     job.releases_late = (T::TF32 && T::PASS == Pass::backward) || (T::PASS != Pass::forward && is_long);
     job.c = *args->c, job.bias = optional(args->bias), job.aux = optional(args->aux), job.activation = args->activation;
+    job.sums = optional(args->sums);
     if (args->update) job.target = target_of(args->update);
 
     auto kernel = hopper_kernel<T>;
@@ -173,6 +174,7 @@ bool NERV_HOPPER_PRODUCT(const nerv_product_args *given) {
     constexpr int64_t MAX_ROWS = 65535 * 64; /* of the grid */
     bool aligned =
         is_aligned(args.a) && is_aligned(args.b) && is_aligned(args.c) && is_aligned(args.aux) &&
+        is_aligned(args.sums) &&
         (!update || (is_aligned(update->first) && is_aligned(update->second) && is_aligned(update->rounded)));
     const nerv_gpu *gpu = gpu_of(args.c->device);
     if (!gpu->encode_tensor_map || (WIDENED && !gpu->fast_doubles) || !aligned || nerv_inner_size(&args) == 0 ||
@@ -191,7 +193,7 @@ bool NERV_HOPPER_PRODUCT(const nerv_product_args *given) {
         update->second ? launch_pass<Pass::adamw>(&args) : launch_pass<Pass::sgd>(&args);
     else if (overwrites && forward && !args.transpose_b)
         launch_pass<Pass::forward>(&args);
-    else if (overwrites && backward && args.transpose_b && !args.bias)
+    else if (overwrites && backward && args.transpose_b && !args.bias && !args.sums)
         launch_pass<Pass::backward>(&args);
     else
         return false;

@@ -15,7 +15,7 @@ enum class Pass {
 };
 
 /* The activations that the epilogue knows; each has a `_grad` for the backward pass. */
-#define FUSED_ACTIVATIONS(X) X(sigmoid) X(tanh) X(relu)
+#define FUSED_ACTIVATIONS(X) X(sigmoid) X(tanh) X(relu) X(silu) X(gelu)
 
 constexpr bool WIDENED = NERV_HOPPER_WIDENED; /* floats are multiplied as doubles, rather than as tf32 */
 
@@ -58,7 +58,7 @@ struct HopperJob {
     /* A plain product is one tap without a shift. A tap has `tap_rows` of the weights, and `per_tap` of the lines or,
      * in an update, of the tiles down. */
     int first_shift, shift_step, tap_rows, per_tap;
-    nerv_matrix c, bias, aux;
+    nerv_matrix c, bias, aux, sums;
     nerv_map_op activation;
     update_target target;
 };
@@ -288,10 +288,10 @@ struct Epilogue {
     }
 
     template <nerv_map_op OP>
-    __device__ __forceinline__ void activate() {
+    __device__ __forceinline__ void activate(const nerv_matrix &dst) {
         each_row([&](Elements &y, const Quad &x) { activate<OP>(y, x); },
                  [&](const Elements &y, unsigned at, int columns) {
-                     store<Rows::padded>(row_of(&job.c, at) + col, y, columns);
+                     store<Rows::padded>(row_of(&dst, at) + col, y, columns);
                  });
     }
 
@@ -302,12 +302,13 @@ struct Epilogue {
                 [&](auto &weights, const Quad &gradient) { weights.step(rule, ADAMW, gradient); },
                 [&](auto &weights, unsigned at, int columns) { weights.write(job.target, ADAMW, at, col, columns); });
         } else {
+            if (T::PASS == Pass::forward && job.sums.data) activate<NERV_MAP_identity>(job.sums);
 #define ACTIVATE_IF(name)                                                                                              \
     if (constexpr auto OP = T::PASS == Pass::forward ? NERV_MAP_##name : NERV_MAP_##name##_grad; job.activation == OP) \
-        return activate<OP>();
+        return activate<OP>(job.c);
             FUSED_ACTIVATIONS(ACTIVATE_IF)
 #undef ACTIVATE_IF
-            activate<NERV_MAP_identity>();
+            activate<NERV_MAP_identity>(job.c);
         }
     }
 };

@@ -1,13 +1,16 @@
 /* Products: cuBLAS and then a kernel for the epilogue, unless the Hopper kernel can do both at once. */
 
 void finish_product(const nerv_product_args *args) {
-    nerv_matrix c = *args->c, bias = optional(args->bias), aux = optional(args->aux);
+    nerv_matrix c = *args->c, bias = optional(args->bias), aux = optional(args->aux), sums = optional(args->sums);
     nerv_map_op activation = args->activation;
     for_each_pack(c.device, c.nrow, c.ncol, false, [=] __device__(int64_t row, int64_t col, int count) {
         Pack<elem> x = load(row_of(&c, row) + col, count), y = {};
         Pack<real> shift = {};
         if (bias.data) shift = load(real_row_of(&bias, 0) + col, count);
         if (aux.data) y = load(row_of(&aux, row) + col, count);
+        if (sums.data)
+            store(row_of(&sums, row) + col, pack_of([&](int k) { return narrow(widen(x.at[k]) + shift.at[k]); }),
+                  count);
         with_constant_op(activation, [&](auto op) {
             x = pack_of([&](int k) {
                 return narrow(map_formula(op.value, widen(x.at[k]) + shift.at[k], widen(y.at[k]), 0, 0));

@@ -158,7 +158,7 @@ const nerv_product_args *nerv_tap_product(nerv_product_part *part, const nerv_pr
 
 /* Whether a product's result needs more than alpha and beta. */
 NERV_INLINE bool nerv_has_epilogue(const nerv_product_args *args) {
-    return args->bias || args->activation != NERV_MAP_identity || args->update;
+    return args->bias || args->activation != NERV_MAP_identity || args->sums || args->update;
 }
 
 #ifdef __cplusplus

@@ -7,6 +7,12 @@
 
 /* ---- Element-wise ops ---- */
 
+NERV_INLINE real logistic(real x) { return 1 / (1 + MATH(exp)(-x)); }
+
+/* The standard normal distribution. */
+NERV_INLINE real normal_below(real x) { return (1 + MATH(erf)(x * (real)0.7071067811865476)) / 2; }
+NERV_INLINE real normal_density(real x) { return (real)0.3989422804014327 * MATH(exp)(-x * x / 2); }
+
 /* With a constant `op`, as in a loop that a back end has specialised, only its formula is left. */
 NERV_INLINE real map_formula(nerv_map_op op, real a, real b, real alpha, real beta) {
     switch (op) {

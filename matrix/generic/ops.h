@@ -199,6 +199,7 @@ typedef struct {
     const nerv_matrix *bias;   /* optional real row */
     nerv_map_op activation;    /* one without scalars */
     const nerv_matrix *aux;    /* its second input, like c */
+    const nerv_matrix *sums;   /* optional, like c: receives the activation's first input */
     const nerv_update *update; /* replaces c and all that follows it: op(a) op(b) is applied as a gradient */
     bool tf32;                 /* lets a GPU round float inputs to 10 bits */
 } nerv_product_args;

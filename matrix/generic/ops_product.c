@@ -43,7 +43,7 @@ static bool check_sizes(const nerv_product_args *args, nerv_error *err) {
 
 static bool check_epilogue(const nerv_product_args *args, nerv_error *err) {
     const nerv_map_signature *activation = &nerv_map_signatures[args->activation];
-    if (args->update && (args->c || args->bias || args->activation != NERV_MAP_identity))
+    if (args->update && (args->c || args->sums || args->bias || args->activation != NERV_MAP_identity))
         return nerv_fail(err, "a product that is applied as a gradient has no output, bias or activation");
     if (nerv_has_epilogue(args) && !args->update && args->c->type != args->a->type)
         return nerv_fail(err, "a product with a bias or an activation needs an output of its inputs' type");
@@ -64,6 +64,7 @@ bool nerv_product(const nerv_product_args *args, nerv_error *err) {
         {"the output", c, NERV_WRITE, NERV_ONLY(a->type) | NERV_REAL_OF(a), nrow, ncol, "the shape of the product"},
         {"the bias", args->bias, NERV_READ, NERV_REAL_OF(a), 1, ncol, "a value per column"},
         NERV_LIKE("the activation's second input", args->aux, NERV_READ, c, "the output"),
+        NERV_LIKE("the matrix of sums", args->sums, NERV_WRITE, c, "the output"),
     };
     if (!NERV_ADMIT(err, operands) || (args->update && !nerv_admit_update(args->update, a, b, err))) return false;
     if (!nerv_is_empty(c)) nerv_kernels_for(a)->product(args);

@@ -3,6 +3,8 @@
 #ifndef NERV_RECURRENT_CELLS_H
 #define NERV_RECURRENT_CELLS_H
 
+#include "matrix/generic/formulas.h"
+
 /* Where this is a constant, only its own formulas are left. */
 typedef struct {
     bool gru, peepholes, projects;
@@ -172,8 +174,6 @@ typedef struct {
     real inner;        /* a GRU's, forward */
     gate_values peephole_terms;
 } cell_results;
-
-NERV_INLINE real logistic(real x) { return 1 / (1 + MATH(exp)(-x)); }
 
 /* tanh, by way of the exp that every back end inlines. */
 NERV_INLINE real squash(real x) { return 2 * logistic(2 * x) - 1; }

@@ -48,6 +48,7 @@ static void finish_span(const product_job *job, int64_t row, int64_t col, real *
     }
     elem *dst = row_of(args->c, row) + col;
     const elem *aux = args->aux ? row_of(args->aux, row) + col : dst;
+    if (args->sums) activate(NERV_MAP_identity, row_of(args->sums, row) + col, sums, aux, count);
     switch (args->activation) {
 #define MAP_OP(name, inputs, scalars, formula)                                                                         \
     case NERV_MAP_##name:                                                                                              \

@@ -20,9 +20,9 @@ function nn.affine(width, options)
     end)
 end
 
-for name, class_name in pairs({ sigmoid = "Sigmoid", tanh = "Tanh", relu = "ReLU", softmax = "Softmax" }) do
+for _, class_name in ipairs({ "Sigmoid", "Tanh", "ReLU", "SiLU", "GELU", "Softmax" }) do
     ---@return nerv.Block
-    nn[name] = function()
+    nn[class_name:lower()] = function()
         return nn.layer("nerv." .. class_name .. "Layer")
     end
 end

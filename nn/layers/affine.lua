@@ -28,12 +28,13 @@ end
 ---@param y nerv.Matrix
 ---@param x nerv.Matrix
 ---@param activation? string
-function Affine:forward(y, x, activation)
+---@param sums? nerv.Matrix receives the activation's input
+function Affine:forward(y, x, activation, _, sums)
     local weights, tf32 = self.ltp:weights_as(x.element_type), self.gconf.precision == "tf32"
-    core.mul({ c = y, a = x, b = weights, bias = self.bp.trans, activation = activation, tf32 = tf32 })
+    core.mul({ c = y, a = x, b = weights, bias = self.bp.trans, activation = activation, sums = sums, tf32 = tf32 })
 end
 
----dx = derivative(dy ltp', x), for the activation that made x
+---dx = derivative(dy ltp', x), for the activation before it, whose output or input x is
 ---@param dx nerv.Matrix?
 ---@param dy nerv.Matrix
 ---@param derivative? string
@@ -58,6 +59,6 @@ function Affine:back_propagate(bp_err, next_bp_err)
     self:backward(next_bp_err[1], bp_err[1])
 end
 
-Layer.declare(Affine, { bf16 = true, affine = true, trains = { ltp = 1, bp = false } })
+Layer.declare(Affine, { bf16 = true, affine = true, gives_sums = true, trains = { ltp = 1, bp = false } })
 
 return Affine

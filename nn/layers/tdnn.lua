@@ -69,7 +69,8 @@ end
 ---@param x nerv.Matrix
 ---@param activation? string
 ---@param batch nerv.Batch
-function TDNN:forward(y, x, activation, batch)
+---@param sums? nerv.Matrix receives the activation's input
+function TDNN:forward(y, x, activation, batch, sums)
     if not batch.masked and self.context > 0 then
         batch.layout:clear_padding(x)
     end
@@ -80,11 +81,12 @@ function TDNN:forward(y, x, activation, batch)
         taps = self.taps,
         bias = self.bp and self.bp.trans,
         activation = activation,
+        sums = sums,
         tf32 = self.gconf.precision == "tf32",
     })
 end
 
----dx = derivative(the transposed convolution of dy, x), for the activation that made x
+---dx = derivative(the transposed convolution of dy, x), for the activation before it, whose output or input x is
 ---@param dx nerv.Matrix?
 ---@param dy nerv.Matrix
 ---@param derivative? string
@@ -145,6 +147,9 @@ local function weight_lesson(self, bp_err, input)
     return bp_err[1], input[1], self.taps
 end
 
-Layer.declare(TDNN, { sequence = true, bf16 = true, affine = true, trains = { ltp = weight_lesson, bp = false } })
+Layer.declare(
+    TDNN,
+    { sequence = true, bf16 = true, affine = true, gives_sums = true, trains = { ltp = weight_lesson, bp = false } }
+)
 
 return TDNN

@@ -114,8 +114,17 @@ end
 
 ---A layer with the trait `affine`, or with `absorbs` and then only the second of these.
 ---@class nerv.FusingLayer: nerv.Layer
----@field forward fun(self: any, y: nerv.Matrix, x: nerv.Matrix, activation: string, batch: nerv.Batch)
+---@field forward fun(self: any, y: nerv.Matrix, x: nerv.Matrix, activation: string, batch: nerv.Batch, sums?: any)
 ---@field backward fun(self: any, dx: nerv.Matrix, dy: nerv.Matrix, op: string, x: nerv.Matrix, batch: nerv.Batch)
+
+---Whether a node can do the work of an activation next to it.
+---@param node nerv.Node
+---@param neighbour nerv.Node?
+---@return boolean
+local function takes_on(node, neighbour)
+    local fits = has(neighbour, "backward_reads") == "output" or has(node, "gives_sums")
+    return has(node, "affine") and has(neighbour, "activation") and fits
+end
 
 ---@class nerv.Fusions
 ---@field products boolean affine + activation, forward and backward; and trusting `masks`
@@ -127,13 +136,14 @@ end
 ---@return nerv.Instruction
 local function forward(node, fuse, absorbed)
     local x, y = node.inputs[1], node.outputs[1]
-    if fuse.products and has(node, "affine") and has(y.to, "activation") then
+    if fuse.products and y and takes_on(node, y.to) then
         local layer = node.layer --[[@as nerv.FusingLayer]]
         local partner = assert(y.to)
         local activation, activated = has(partner, "activation"), partner.outputs[1]
         absorbed[partner].propagate = true
-        return instruction({ node, partner }, "propagate", { { x, activated } }, function(values, batch)
-            layer:forward(values[activated], values[x], activation, batch)
+        local sums = y.gradient and has(partner, "backward_reads") == "input" and y or nil
+        return instruction({ node, partner }, "propagate", { { x, activated, sums } }, function(values, batch)
+            layer:forward(values[activated], values[x], activation, batch, values[sums])
         end)
     end
     local unweighted = has(node, "fuses_gradient") and not (y and y.to)
@@ -157,14 +167,15 @@ end
 local function backward(node, fuse, absorbed)
     local x = node.inputs[1]
     local activation = fuse.products and x and x.gradient and has(x.from, "activation")
-    if activation and (has(node, "affine") or has(node, "absorbs") == activation) then
+    if activation and (takes_on(node, x.from) or has(node, "absorbs") == activation) then
         local layer = node.layer --[[@as nerv.FusingLayer]]
         local partner = assert(x.from)
         local derivative = activation .. "_grad"
         local dx, dy = partner.inputs[1].gradient, node.outputs[1].gradient
         absorbed[partner].back_propagate = true
-        return instruction({ node, partner }, "back_propagate", { { dx, dy, x } }, function(values, batch)
-            layer:backward(values[dx], values[dy], derivative, values[x], batch)
+        local read = has(partner, "backward_reads") == "input" and partner.inputs[1] or x
+        return instruction({ node, partner }, "back_propagate", { { dx, dy, read } }, function(values, batch)
+            layer:backward(values[dx], values[dy], derivative, values[read], batch)
         end)
     end
     local reads = node.traits and (node.traits.backward_reads or "neither")

@@ -149,9 +149,13 @@ support.each_device(function(device)
                     local bias, shift = sample(real, 1, outputs)
                     local sums, around = product(device, x, w), class(rows + 1, outputs + 8)
                     sums:add_row(shift)
-                    for _, op in ipairs({ "identity", "sigmoid", "tanh", "relu", "abs" }) do
-                        local c = around:rows(0, rows):cols(0, outputs)
-                        core.mul({ c = c, a = a, b = b, bias = bias, activation = op, tf32 = kind.tf32 })
+                    for _, op in ipairs({ "identity", "sigmoid", "tanh", "relu", "abs", "silu", "gelu" }) do
+                        local c, kept =
+                            around:rows(0, rows):cols(0, outputs), op == "silu" and class(rows, outputs) or nil
+                        core.mul({ c = c, a = a, b = b, bias = bias, activation = op, sums = kept, tf32 = kind.tf32 })
+                        if kept then
+                            assert_near(sums, kept, 2 * kind.tolerance, shape .. " sums")
+                        end
                         assert_near(elementwise(op, sums), c, 2 * kind.tolerance, shape .. " " .. op)
                     end
                     assert.equal(0, around:rows(rows):norm() + around:cols(outputs):norm())
@@ -164,7 +168,7 @@ support.each_device(function(device)
                     local b, w = sample(class, inputs, outputs, outputs ^ -0.5)
                     local aux, y = sample(class, rows, inputs, 0.5)
                     local sums, c = product(device, dy, w:trans()), class(rows, inputs)
-                    for _, op in ipairs({ "sigmoid_grad", "tanh_grad", "relu_grad" }) do
+                    for _, op in ipairs({ "sigmoid_grad", "tanh_grad", "relu_grad", "silu_grad", "gelu_grad" }) do
                         core.mul({
                             c = c,
                             a = a,

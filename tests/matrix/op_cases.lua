@@ -82,6 +82,22 @@ local function unless_nan(pick)
     end
 end
 
+local function normal_density(x)
+    return exp(-x * x / 2) / math.sqrt(2 * math.pi)
+end
+
+-- The series x + x^3 / 3 + x^5 / 15 + ..., whose terms have one sign.
+local function normal_below(x)
+    if abs(x) > 10 then
+        return x > 0 and 1 or 0
+    end
+    local sum, term, n = 0, x, 1
+    while abs(term) > 1e-17 * abs(sum) do
+        sum, term, n = sum + term, term * x * x / (n + 2), n + 2
+    end
+    return 0.5 + sum * normal_density(x)
+end
+
 -- stylua: ignore
 for name, case in pairs({
     identity = { formula = function(a) return a end },
@@ -117,6 +133,21 @@ for name, case in pairs({
     },
     relu = { formula = function(a) return a ~= a and a or max(a, 0) end },
     relu_grad = { values = coarse(-2, 2), formula = function(dy, y) return y > 0 and dy or 0 end },
+    silu = {
+        values = between(-30, 30), ulps = 8,
+        formula = function(a) return a * exp(min(a, 0)) / (1 + exp(-abs(a))) end,
+    },
+    silu_grad = {
+        values = between(-8, 8), ulps = 8,
+        formula = function(dy, x)
+            return dy * ((1 + math.tanh(x / 2)) / 2 + x / 4 / math.cosh(x / 2) ^ 2), abs(dy) * (1 + abs(x))
+        end,
+    },
+    gelu = { values = between(-6, 6), ulps = 8, formula = function(a) return a * normal_below(a), abs(a) end },
+    gelu_grad = {
+        values = between(-6, 6), ulps = 8,
+        formula = function(dy, x) return dy * (normal_below(x) + x * normal_density(x)), abs(dy) end,
+    },
     dropout_grad = {
         values = function(random) return floor(random(0, 3)) * (random() < 0.5 and -1 or 1) end, -- both zeros
         scalars = { 1.25 },

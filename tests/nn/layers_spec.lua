@@ -88,6 +88,26 @@ local CASES = {
         end,
     },
     {
+        "SiLULayer",
+        { 5 },
+        { 5 },
+        expect = function(x, j)
+            return x[1][j] / (1 + math.exp(-x[1][j]))
+        end,
+    },
+    {
+        "GELULayer",
+        { 5 },
+        { 5 },
+        expect = function(x, j) -- Simpson's rule on the normal density
+            local area, step = 0, x[1][j] / 2000
+            for i = 0, 2000 do
+                area = area + (i % 2000 == 0 and 1 or 2 + i % 2 * 2) * math.exp(-(i * step) ^ 2 / 2) * step / 3
+            end
+            return x[1][j] * (0.5 + area / math.sqrt(2 * math.pi))
+        end,
+    },
+    {
         "ReLULayer",
         { 5 },
         { 5 },

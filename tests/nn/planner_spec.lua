@@ -80,7 +80,7 @@ local function random_graph(seed)
             return value
         end
         local function activation()
-            return pick({ nn.sigmoid, nn.tanh, nn.relu })()
+            return pick({ nn.sigmoid, nn.tanh, nn.relu, nn.silu, nn.gelu })()
         end
         local makers = {
             function(value)
