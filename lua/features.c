@@ -101,8 +101,7 @@ static int l_features(lua_State *L) {
 
 /* ---- Audio and features ---- */
 
-/* A name, or {name, start, stop, offset, bytes}. The strings stay alive through the argument. */
-static nerv_audio_source source_at(lua_State *L, int index) {
+nerv_audio_source nerv_lua_audio_source(lua_State *L, int index) {
     if (!lua_istable(L, index)) return (nerv_audio_source){.name = nerv_lua_c_string(L, index, "the audio's path")};
     if (lua_getmetatable(L, index)) nerv_lua_reject(L, index, "the audio", "a path or a plain table");
     int top = lua_gettop(L);
@@ -139,7 +138,7 @@ static int l_read_audio(lua_State *L) {
     lua_settop(L, 2);
     nerv_audio_options options = audio_options_at(L, 2);
     nerv_audio *audio = nerv_lua_push_handle(L, &audio_handle);
-    nerv_audio_source source = source_at(L, 1);
+    nerv_audio_source source = nerv_lua_audio_source(L, 1);
     NERV_ONCE(L, nerv_read_audio(audio, &source, &options, &err));
     push_samples(L, audio);
     lua_pushnumber(L, audio->rate);
@@ -151,7 +150,7 @@ static int l_open_audio(lua_State *L) {
     lua_settop(L, 2);
     nerv_audio_options options = audio_options_at(L, 2);
     nerv_audio_reader **reader = nerv_lua_push_handle(L, &reader_handle);
-    nerv_audio_source source = source_at(L, 1);
+    nerv_audio_source source = nerv_lua_audio_source(L, 1);
     NERV_ONCE(L, nerv_audio_open(reader, &source, &options, &err) || (release_reader(reader), false));
     lua_pushnumber(L, nerv_audio_seconds_left(*reader));
     return 2;
@@ -289,7 +288,8 @@ static int l_compute_files(lua_State *L) {
     list->count = count;
     for (int i = 0; i < count; i++) {
         lua_rawgeti(L, 2, i + 1);
-        list->jobs[i] = (nerv_feature_job){.source = source_at(L, lua_gettop(L)), .key = dither_key(L, 3, first + i)};
+        list->jobs[i] =
+            (nerv_feature_job){.source = nerv_lua_audio_source(L, lua_gettop(L)), .key = dither_key(L, 3, first + i)};
         list->jobs[i].only_reads = only_read;
         lua_pop(L, 1);
     }

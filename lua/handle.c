@@ -64,6 +64,12 @@ int64_t nerv_lua_integer_in(lua_State *L, int index, const char *name, int64_t l
     return value;
 }
 
+double nerv_lua_number_in(lua_State *L, int index, const char *name, double least, double most) {
+    double value = nerv_lua_number(L, index, name);
+    if (value >= least && value <= most) return value;
+    nerv_lua_raise(L, "%s is %g; it needs to be from %g to %g", name, value, least, most);
+}
+
 const nerv_matrix *nerv_lua_host_matrix(lua_State *L, int index, const char *name, nerv_type type) {
     const nerv_matrix *m = nerv_lua_matrix(L, index, name);
     if (!nerv_is_host(m->device) || m->type != type)

@@ -28,6 +28,7 @@ int nerv_lua_list_length(lua_State *L, int index, const char *name);
 bool nerv_lua_flag(lua_State *L, int index, const char *name);
 
 int64_t nerv_lua_integer_in(lua_State *L, int index, const char *name, int64_t least, int64_t most);
+double nerv_lua_number_in(lua_State *L, int index, const char *name, double least, double most);
 
 /* A matrix that must be on the host and of this type. */
 const nerv_matrix *nerv_lua_host_matrix(lua_State *L, int index, const char *name, nerv_type type);

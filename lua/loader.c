@@ -57,12 +57,6 @@ static int64_t integer_field(lua_State *L, const char *name, int64_t least, int6
     return integer_in(L, DESCRIPTION, name, least, most);
 }
 
-static double number_in(lua_State *L, int index, const char *name, double least, double most) {
-    double value = nerv_lua_number(L, index, name);
-    if (value >= least && value <= most) return value;
-    nerv_lua_raise(L, "%s is %g; it needs to be from %g to %g", name, value, least, most);
-}
-
 static void read_speeds(lua_State *L, nerv_sources *s) {
     int list = field(L, "speeds");
     s->speeds[0] = 1;
@@ -72,7 +66,7 @@ static void read_speeds(lua_State *L, nerv_sources *s) {
     if (s->speed_count > 0 && !s->extractor) nerv_lua_raise(L, "speeds need audio");
     for (int i = 1; i <= s->speed_count; i++) {
         lua_rawgeti(L, list, i);
-        s->speeds[i] = number_in(L, lua_gettop(L), "a speed", 0.5, 2);
+        s->speeds[i] = nerv_lua_number_in(L, lua_gettop(L), "a speed", 0.5, 2);
         lua_pop(L, 1);
     }
 }
@@ -102,6 +96,8 @@ static nerv_sources read_sources(lua_State *L) {
     for (int i = 0; i < s.deltas.order; i++)
         s.deltas.windows[i] = (int)integer_field(L, "delta_window", 1, NERV_MAX_DELTA_WINDOW);
     if (!s.features.index) s.extractor = nerv_lua_handle(L, borrow(L, field(L, "extractor")), &nerv_features_handle);
+    if (s.extractor && !lua_isnil(L, field(L, "acoustics")))
+        s.acoustics = nerv_lua_handle(L, borrow(L, lua_gettop(L)), &nerv_acoustics_handle);
     if (!s.targets.index) s.tokens = keys_field(L, "tokens");
     if (s.cmvn == NERV_CMVN_SPEAKER) keys_field(L, "speakers");
     if (s.targeting != NERV_TARGET_FRAMES && s.weights.index) nerv_lua_raise(L, "weights need a target for each frame");
@@ -224,7 +220,7 @@ static nerv_batching read_batching(lua_State *L, int table) {
     if (batching.cutting == NERV_CUT_FRAMES) return batching;
     batching.batch_frames = integer_in(L, table, "batch_frames", 1, INT32_MAX);
     batching.batch_utterances = integer_in(L, table, "batch_utterances", 1, MAX_SLOTS);
-    batching.jitter = number_in(L, nerv_lua_field(L, table, "jitter"), "jitter", 0, 100);
+    batching.jitter = nerv_lua_number_in(L, nerv_lua_field(L, table, "jitter"), "jitter", 0, 100);
     return batching;
 }
 
@@ -263,7 +259,7 @@ static nerv_masking read_masking(lua_State *L, int table) {
         .freq_width = integer_in(L, table, "freq_width", 0, INT32_MAX),
         .time_masks = integer_in(L, table, "time_masks", 0, MAX_MASKS),
         .time_width = integer_in(L, table, "time_width", 0, INT32_MAX),
-        .time_share = number_in(L, nerv_lua_field(L, table, "time_share"), "time_share", 0, 1),
+        .time_share = nerv_lua_number_in(L, nerv_lua_field(L, table, "time_share"), "time_share", 0, 1),
     };
 }
 

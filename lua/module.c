@@ -63,6 +63,7 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_lists(L);
     nerv_lua_open_archives(L);
     nerv_lua_open_decoder(L);
+    nerv_lua_open_acoustics(L);
     nerv_lua_open_loader(L);
     return 1;
 }

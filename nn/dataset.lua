@@ -29,6 +29,7 @@ local random = require("nerv.random")
 ---@field encode? fun(text: string): integer[]?, string? a transcript's labels, or why it has none
 ---@field stride? integer the network's
 ---@field speeds? number[] training draws one for each epoch and utterance
+---@field acoustics? nerv.Acoustics drawn as the dither is
 ---@field max_frames? integer in an utterance
 ---@field cache_size? number MB; a set of utterances that fits, at all speeds, is kept
 ---@field seed? integer of the dither; the sequence of keys is left alone, so a test set does not change training
@@ -48,6 +49,7 @@ local random = require("nerv.random")
 ---@field targeting "frames"|"utterance"|"sequence" likewise
 ---@field stride integer likewise
 ---@field buffer_size integer likewise
+---@field acoustics? nerv.Acoustics likewise
 ---@field opened_by? nerv.Loader loaders may take turns, a pass at a time
 ---@field private utt2spk? string
 ---@overload fun(given: any, name: string, options?: {from_audio?: boolean, allow_pipes?: boolean}): nerv.Dataset
@@ -286,6 +288,7 @@ function Dataset:describe(options)
             check.fail("%s has only audio; the config needs `features`, the options to compute them with", self.name)
         end
         description.extractor = frontend.features.tables
+        description.acoustics = options.acoustics and options.acoustics.handle
         description.recordings = self:list("wav.scp") or check.fail("%s has no wav.scp", self.corpus.name)
         description.segments = self:list("segments")
     end
@@ -301,7 +304,7 @@ end
 function Dataset:survey(options)
     self.targeting = check.choice(options.targets or "frames", "targets", { "frames", "utterance", "sequence" })
     self.stride = self.targeting == "utterance" and 1 or check.integer(options.stride or 1, "stride", 1)
-    self.buffer_size = options.buffer_size or BUFFER_SIZE
+    self.buffer_size, self.acoustics = options.buffer_size or BUFFER_SIZE, options.acoustics
     local description = self:describe(options)
     self.handle = core.open_dataset(description)
     if self.targeting == "sequence" and not self.labels then

@@ -11,15 +11,17 @@ local log = require("nerv.log")
 ---@class nerv.Flaws
 ---@field name string the set's
 ---@field total integer its utterances
+---@field noun string what messages call them
 ---@field count integer those that are flawed
 ---@field private kinds table<string, {count: integer, first: nerv.Flaw}>
----@overload fun(name: string, total: integer): nerv.Flaws
+---@overload fun(name: string, total: integer, noun?: string): nerv.Flaws
 local Flaws = class("nerv.Flaws")
 
 ---@param name string
 ---@param total integer
-function Flaws:__init(name, total)
-    self.name, self.total, self.count, self.kinds = name, total, 0, {}
+---@param noun? string
+function Flaws:__init(name, total, noun)
+    self.name, self.total, self.noun, self.count, self.kinds = name, total, noun or "utterances", 0, {}
 end
 
 ---@param flaw nerv.Flaw
@@ -28,15 +30,16 @@ function Flaws:add(flaw)
     self.kinds[flaw.kind], kind.count, self.count = kind, kind.count + 1, self.count + 1
 end
 
----@param frames integer of the usable utterances
+---@param size integer of the usable utterances
 ---@param trimmed integer utterances
+---@param unit? string of the size; frames by default
 ---@return string
-function Flaws:summary(frames, trimmed)
+function Flaws:summary(size, trimmed, unit)
     local reasons = {}
     for i, kind in ipairs(check.sorted_keys(self.kinds)) do
         reasons[i] = ("%d %s"):format(self.kinds[kind].count, kind)
     end
-    return ("%s: %d utterances, %d frames"):format(self.name, self.total - self.count, frames)
+    return ("%s: %d %s, %d %s"):format(self.name, self.total - self.count, self.noun, size, unit or "frames")
         .. (trimmed > 0 and ("; %d trimmed to equal lengths"):format(trimmed) or "")
         .. (self.count > 0 and ("; %d skipped: %s"):format(self.count, table.concat(reasons, ", ")) or "")
 end
@@ -57,9 +60,9 @@ function Flaws:accept(max_skipped)
         commonest = commonest and commonest.count >= kind.count and commonest or kind
     end
     if commonest and self:exceed(max_skipped) then
-        local some = "%d of %d utterances cannot be used, more than max_skipped=%g percent"
-        local verdict = self.count < self.total and some:format(self.count, self.total, max_skipped)
-            or ("none of its %d utterances can be used"):format(self.total)
+        local some = "%d of %d %s cannot be used, more than max_skipped=%g percent"
+        local verdict = self.count < self.total and some:format(self.count, self.total, self.noun, max_skipped)
+            or ("none of its %d %s can be used"):format(self.total, self.noun)
         local flaw = commonest.first
         check.fail('%s: %s (`nerv check` lists them); "%s": %s', self.name, verdict, flaw.key, flaw.message)
     end

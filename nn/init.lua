@@ -14,6 +14,7 @@ end
 for name in ("activations affine affine_recurrent combiner dag dropout fixed mse softmax softmax_ce"):gmatch("%S+") do
     require("nerv.layers." .. name)
 end
+require("nerv.acoustics")
 require("nerv.corpus")
 require("nerv.decoder")
 require("nerv.error_rate")

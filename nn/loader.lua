@@ -13,7 +13,7 @@ local matrix = require("nerv.matrix")
 ---@field handle any the set's
 ---@field frontend nerv.Frontend
 ---@field frames integer in the set
----@field dithers boolean
+---@field dithers boolean or adds noise
 ---@field redrawn? boolean a pass has had a dither of its own
 ---@field batching table how the set is cut; see speech/loader/schedule.h
 ---@field capacity? table<string, integer> rows of a buffer's matrices, once the set has been opened
@@ -30,7 +30,7 @@ local CORES_PER_READER = 4
 ---@param frontend nerv.Frontend
 function Loader:__init(set, frontend)
     self.handle, self.frames, self.frontend, self.storage, self.batch = set.handle, set.found.frames, frontend, {}, {}
-    self.set, self.dithers = set, not set.features and frontend.features.options.dither ~= 0
+    self.set, self.dithers = set, not set.features and (frontend.features.options.dither ~= 0 or set.acoustics ~= nil)
     self.batching = { cutting = "frames", buffer_frames = set.buffer_size }
 end
 

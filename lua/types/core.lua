@@ -197,6 +197,9 @@
 ---@field restore_ngrams fun(order: integer, words: string, table: nerv.Matrix): any
 ---@field search_graph fun(token_count: integer, arcs: integer[], lookahead: number[], lm_words: integer[]): any
 ---@field start_search fun(graph: any, ngrams: any, options: table<string, number>): any
+---acoustics.c
+---@field open_sounds fun(rate: number, bytes: integer, are_rooms?: boolean): any
+---@field open_acoustics fun(description: table): any
 ---loader.c
 ---@field open_dataset fun(description: table): any
 local core = {}

@@ -8,6 +8,7 @@ local Loader = require("nerv.loader")
 local Model = require("nerv.model")
 local Newbob = require("nerv.train.newbob")
 local Recognizer = require("nerv.train.recognizer")
+local acoustics = require("nerv.train.acoustics")
 local add_sequences = require("nerv.train.sequences")
 local chain = require("nerv.model.chain")
 local check = require("nerv.check")
@@ -53,6 +54,9 @@ local OTHER_KEYS = {
     network = true,
     newbob = true,
     decoder = true,
+    noise = true,
+    rooms = true,
+    volume = true,
 }
 local UNITS = { "labels", "characters", "words", "phones" }
 local FRAME_BATCH, UTTERANCE_BATCH, RECORDINGS_AT_ONCE = 256, 4000, 4096
@@ -98,6 +102,7 @@ function recipe.settings(given, path, overrides, options)
     for _, name in ipairs({ "train", "valid", "test" }) do -- a path replaces a set of any form
         settings[name] = overrides[name] or settings[name]
     end
+    acoustics.settle(settings, overrides)
     config.override(settings, overrides, options)
     settings.batch_size = (given.batch_size ~= nil or overrides.batch_size) and settings.batch_size or nil
     validate(settings)
@@ -170,6 +175,7 @@ end
 ---@field body nerv.DAGLayer
 ---@field survey nerv.SurveyOptions what all sets share
 ---@field recognizer? nerv.Recognizer
+---@field acoustics? nerv.Acoustics
 
 ---Opens the sets and builds what follows from them, without reading their utterances.
 ---@param settings table
@@ -217,6 +223,7 @@ local function survey_options(parts, set)
     local options, speeds = config.merge(parts.survey, nil, "survey"), parts.body.gconf.speeds
     local is_plain = type(speeds) == "table" and #speeds == 1 and speeds[1] == 1
     options.speeds = set.name == "train" and not is_plain and speeds or nil
+    options.acoustics = set.name == "train" and parts.acoustics or nil
     function options.encode(text)
         if set.name == "test" then -- it is only decoded, so its words may be new
             return {}
@@ -231,6 +238,7 @@ end
 ---@param report fun(set: string, flaw: nerv.Flaw)
 function recipe.check(settings, report)
     local parts = assemble(settings)
+    parts.acoustics = acoustics.open(settings, parts, report)
     for _, set in ipairs(parts.sets) do
         local options = survey_options(parts, set)
         options.buffer_size, options.cache_size = 0, 0
@@ -308,6 +316,7 @@ function recipe.job(settings)
         decoder = decoder,
         logits = true,
     })
+    parts.acoustics = acoustics.open(settings, parts)
     for _, set in ipairs(parts.sets) do -- the test set too: its faults should not wait until training has ended
         set:survey(survey_options(parts, set)).flaws:accept(settings.max_skipped)
         loss.soft, loss.weighted = loss.soft or set.found.soft, loss.weighted or set.weights ~= nil

@@ -60,10 +60,16 @@ NERV_INLINE void mixed_radix_transform(point *z, int count, const nerv_root *roo
     }
 }
 
+NERV_SIMD_TARGETS static void transform(point *z, const nerv_fft *fft) {
+    split_radix_transform(z, fft->size / 2, fft->roots);
+}
+
+void nerv_transform(nerv_lanes *points, const nerv_fft *fft) { transform((point *)points, fft); }
+
 NERV_SIMD_TARGETS static void power_spectrum(nerv_lanes *power, point *z, const nerv_fft *fft) {
     int half = fft->size / 2;
     if (is_power_of_two(half))
-        split_radix_transform(z, half, fft->roots);
+        transform(z, fft);
     else
         mixed_radix_transform(z, half, fft->roots, (point *)power);
     for (int k = 0; k <= half / 2; k++) separate_powers(power, z, k, fft);

@@ -14,6 +14,10 @@ typedef uint32_t nerv_lane_bits __attribute__((vector_size(sizeof(nerv_lanes))))
 bool nerv_fft_init(nerv_fft *fft, int size);
 void nerv_fft_free(nerv_fft *fft);
 
+/* The complex transform, in place, of size / 2 points, a power of two, each a real part and then an imaginary one.
+ * Frequency k is left at place[k]. */
+void nerv_transform(nerv_lanes *points, const nerv_fft *fft);
+
 /* Destroys `signal`, and leaves the squared magnitudes of frequencies [0, size / 2) at the start of `power`.
  * Both have `size` elements. */
 void nerv_power_spectrum(nerv_lanes *power, nerv_lanes *signal, const nerv_fft *fft);

@@ -83,13 +83,16 @@ static nerv_flaw compute(nerv_matrix *raw, nerv_example_reader *reader, const ne
     if (flaw) return flaw;
     nerv_run_feature_jobs(&job, 1, s->extractor, 1);
     if (job.failed) return FLAW(UNREADABLE, err, "%s", job.err.message);
-    nerv_audio audio = {.samples = job.frames, .count = job.frame_count};
+    nerv_audio audio = {
+        .samples = job.frames, .count = job.frame_count, .rate = s->extractor->options.sample_frequency};
+    uint64_t own_key = nerv_derive_key(reading.dither_key, reading.number);
     reader->samples = audio.count;
     bool ok =
         nerv_change_speed(&audio, s->speeds[reading.variant], err) &&
+        (!s->acoustics || nerv_apply_acoustics(&audio, nerv_power(audio.samples, audio.count), s->acoustics,
+                                               nerv_derive_key(own_key, -1), &reader->convolver, err)) &&
         lay_over(raw, &reader->raw, NERV_FLOAT, nerv_frame_count(s->extractor, audio.count), s->extractor->dim, err) &&
-        nerv_compute_features(raw->data, s->extractor, audio.samples, audio.count,
-                              nerv_derive_key(reading.dither_key, reading.number), 1, err);
+        nerv_compute_features(raw->data, s->extractor, audio.samples, audio.count, own_key, 1, err);
     free(audio.samples);
     if (!ok) return NERV_FLAW_UNREADABLE;
     if (raw->nrow == 0) return FLAW(EMPTY, err, "%s: %g s are too short for a frame", job.source.name, job.seconds);
@@ -304,4 +307,5 @@ void nerv_example_reader_free(nerv_example_reader *reader) {
     nerv_cursor_free(&reader->weights);
     nerv_buffer_free(&reader->raw);
     nerv_buffer_free(&reader->scratch);
+    nerv_convolver_free(&reader->convolver);
 }

@@ -6,6 +6,7 @@
 #include "speech/features/features.h"
 #include "speech/features/transforms.h"
 #include "speech/formats/cursor.h"
+#include "speech/loader/acoustics.h"
 
 typedef struct {
     const nerv_index *index; /* NULL where the set has no such table */
@@ -32,6 +33,7 @@ typedef struct {
     nerv_table features;             /* an archive; without one, `extractor` works on ... */
     nerv_table recordings, segments; /* ... these; without segments, each utterance is a whole recording */
     const nerv_features *extractor;
+    const nerv_acoustics *acoustics; /* or NULL; drawn with the dither */
     nerv_targeting targeting;
     nerv_table targets; /* alignments, posteriors or sequences; without them, the utterance's entry in ... */
     nerv_table words;   /* ... this has its label's number in `tokens`, or has been spelt in `transcripts` */
@@ -92,6 +94,7 @@ typedef struct {
 typedef struct {
     nerv_cursor features, targets, weights;
     nerv_buffer raw, scratch;
+    nerv_convolver convolver;
     int64_t samples; /* in the last audio that it read */
 } nerv_example_reader;
 

@@ -393,6 +393,21 @@ support.each_device(function(device)
             support.assert_error(uncached, '"u1" has changed since it was first read', "1.wav")
         end)
 
+        it("adds noise and rooms by the key and the utterance, and not by the threads or the cache", function()
+            local given, always = tones({ { 800, "1" }, { 800, "1" }, { 900, "2" } }), { probability = 1 }
+            local acoustics = nerv.Acoustics(8000, { noise = always, rooms = given.data })
+            local function open_with(threads, cache_size)
+                nerv.set_threads(threads)
+                return (
+                    open(given, { targets = "sequence", acoustics = acoustics, cache_size = cache_size }, {}, FBANK)
+                )
+            end
+            local expected, pass = by_number(open_with(1, 0)(2)), open_with(12, 10)
+            assert.not_same(expected[1].features, by_number(pass(1))[1].features)
+            assert.same(expected, by_number(pass(2)))
+            assert.not_same(expected[1].features, expected[2].features)
+        end)
+
         it("dithers anew in each epoch", function()
             local front = { features = { sample_frequency = 8000, dither = 100 } }
             local pass = open(tones({ { 800, "1" } }), { targets = "sequence" }, {}, front)

@@ -1,0 +1,131 @@
+---A collection of recordings that augmentation draws from, such as noises or rooms' responses, from any kind of list.
+local Corpus = require("nerv.corpus")
+local Flaws = require("nerv.flaws")
+local List = require("nerv.list")
+local audio_folder = require("nerv.audio_folder")
+local check = require("nerv.check")
+local core = require("nerv.core")
+local fs = require("nerv.fs")
+local log = require("nerv.log")
+
+local sounds = {}
+
+local GROUP, ANCESTORS = 64, 4
+
+---Where a list's relative paths start: in the current directory, or else in the list's own or one above that.
+---@param first string the first of them
+---@param list string
+---@return string? root
+local function root_of(first, list)
+    local folder = list:match("^(.*)/") or "."
+    for _ = 0, (first:find("^/") or fs.exists(first)) and -1 or ANCESTORS do
+        if fs.exists(folder .. "/" .. first) then
+            return folder
+        end
+        folder = folder .. "/.."
+    end
+end
+
+---@param line string a path, perhaps after options, as in Kaldi's rir_list and noise_list
+---@return string
+local function path_in(line)
+    local rest = line:match("^%-%-[%w-]+[%s=]+%S+%s+(.*)$")
+    return rest and path_in(rest) or line
+end
+
+---@param path string of a wav.scp, or of a list with a path on each line
+---@param allow_pipes? boolean
+---@return nerv.RecordingStream
+local function read_list(path, allow_pipes)
+    local lines = List.lines(path)
+    local line = lines()
+    local first = path_in(line or "")
+    local root, location = root_of(first, path), first == line and first:match("^%S+%s+(.*)")
+    if location and not (root or fs.exists(first)) then
+        root = root_of((location:gsub(":%d+$", "")), path)
+        local script = List(path, "kaldi_script", { allow_pipes = allow_pipes, root = root })
+        script.at = script.audio
+        return script:each()
+    end
+    return function()
+        local name = line and path_in(line)
+        line = line and lines()
+        if name and (name == "-" or name:find("|$")) then
+            check.fail('%s has "%s" for a path; a command needs a key before it, as in a wav.scp', path, name)
+        end
+        return name, root and name and not name:find("^/") and root .. "/" .. name or name
+    end
+end
+
+---@param path string a recording, a folder of them, a data directory, a manifest, a wav.scp or a list of paths
+---@param allow_pipes? boolean
+---@return nerv.RecordingStream
+local function recordings_in(path, allow_pipes)
+    if fs.is_directory(path) or path:find("%.jsonl?$") then
+        return Corpus(path, { allow_pipes = allow_pipes, ignore_features = true }):each()
+    elseif not audio_folder.is_audio(path) then
+        return read_list((path:gsub("^scp:", "")), allow_pipes)
+    end
+    local single = List()
+    single:add(path, path)
+    return single:each()
+end
+
+---@param paths string[]
+---@param allow_pipes? boolean
+---@return nerv.RecordingStream
+function sounds.listed(paths, allow_pipes)
+    local number, recordings = 0, function() end ---@type integer, nerv.RecordingStream
+    return function()
+        local key, source = recordings()
+        while not key and number < #paths do
+            number = number + 1
+            recordings = recordings_in(paths[number], allow_pipes)
+            key, source = recordings()
+        end
+        return key, source
+    end
+end
+
+---@class nerv.SoundOptions
+---@field name string for messages
+---@field rate number
+---@field cache_size number MB of samples that are held in memory
+---@field are_rooms? boolean
+---@field report? fun(set: string, flaw: nerv.Flaw)
+
+---Reads every recording through, and logs a line on what it has found.
+---@param recordings nerv.RecordingStream
+---@param options nerv.SoundOptions
+---@return any handle the C struct, with those that can be used
+---@return nerv.Flaws
+function sounds.open(recordings, options)
+    local handle = core.open_sounds(options.rate, math.floor(options.cache_size * 1e6), options.are_rooms)
+    local flaws, seconds = Flaws(options.name, 0, "files"), 0
+    repeat
+        local keys, sources = {}, {}
+        for key, source in recordings do
+            keys[#keys + 1], sources[#sources + 1] = key, source
+            if #keys == GROUP then
+                break
+            end
+        end
+        for i, found in ipairs(handle:add(sources)) do
+            if type(found) == "number" then
+                seconds = seconds + found
+            else
+                found.key = keys[i]
+                flaws:add(found)
+                if options.report then
+                    options.report(options.name, found)
+                end
+            end
+        end
+        flaws.total = flaws.total + #keys
+    until #keys < GROUP
+    check.that(flaws.total > 0, 0, "the number of files", "at least 1")
+    log.info("%s", flaws:summary(math.ceil(seconds), 0, "s"))
+    return handle, flaws
+end
+
+return sounds

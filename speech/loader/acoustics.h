@@ -1,0 +1,37 @@
+/* What the way to a microphone does to speech: a room, noises and a volume, all drawn from a key. The speech keeps its
+ * length and its timing. Threads share a nerv_acoustics, and each has a convolver of its own. */
+#ifndef NERV_ACOUSTICS_H
+#define NERV_ACOUSTICS_H
+
+#include "speech/features/convolve.h"
+#include "speech/loader/sounds.h"
+
+enum { NERV_MAX_NOISES = 8 };
+
+typedef struct {
+    double least, most;
+} nerv_decibels;
+
+typedef struct {
+    const nerv_sounds *sounds; /* NULL for synthetic noise */
+    double probability;
+    nerv_decibels snr;
+} nerv_noise;
+
+/* Its collections are borrowed, not empty, and have the rate of the speech. */
+typedef struct {
+    const nerv_sounds *rooms;
+    double room_probability; /* 0 without rooms */
+    int noise_count;
+    nerv_noise noises[NERV_MAX_NOISES];
+    nerv_decibels volume;
+} nerv_acoustics;
+
+/* The mean square about the mean. */
+double nerv_power(const float *samples, int64_t count);
+
+/* Works in place. Noise is scaled against `speech_power`. */
+bool nerv_apply_acoustics(const nerv_audio *audio, double speech_power, const nerv_acoustics *acoustics, uint64_t key,
+                          nerv_convolver *convolver, nerv_error *err);
+
+#endif
