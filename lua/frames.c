@@ -17,6 +17,43 @@ static int l_stack(lua_State *L) {
     return 0;
 }
 
+static nerv_kernel_axis axis_field(lua_State *L, const char *name) {
+    int axis = nerv_lua_field(L, 1, name);
+    nerv_lua_check_table(L, axis, name);
+    int64_t size = nerv_lua_integer(L, nerv_lua_field(L, axis, "size"), "size");
+    return (nerv_kernel_axis){size, nerv_lua_integer(L, nerv_lua_field(L, axis, "stride"), "stride")};
+}
+
+static int l_unfold(lua_State *L) {
+    nerv_lua_check_table(L, 1, "the argument");
+    nerv_unfold_args args;
+    args.layout = nerv_lua_layout_field(L, 1, "layout");
+    args.output_layout = nerv_lua_layout_field(L, 1, "output_layout");
+    args.frames = nerv_lua_matrix_field(L, 1, "frames");
+    args.patches = nerv_lua_matrix_field(L, 1, "patches");
+    args.channels = nerv_lua_integer(L, nerv_lua_field(L, 1, "channels"), "channels");
+    args.time = axis_field(L, "time");
+    args.frequency = axis_field(L, "frequency");
+    args.backward = nerv_lua_flag_field(L, 1, "backward");
+    NERV_TRY(L, nerv_unfold(&args, &err));
+    return 0;
+}
+
+/* split_rows(m, parts) -> a dense view of m's memory with `parts` rows for each of its own, and whether that shows the
+ * same values, as it does unless gaps lie between m's rows */
+static int l_split_rows(lua_State *L) {
+    nerv_matrix view = *nerv_lua_matrix(L, 1, "the matrix");
+    int64_t parts = nerv_lua_integer(L, 2, "the number of parts");
+    if (parts < 1 || parts > view.ncol || view.ncol % parts != 0)
+        nerv_lua_reject(L, 2, "the number of parts", "a divisor of the matrix's width");
+    bool same = nerv_is_dense(&view);
+    view.nrow *= parts;
+    view.stride = view.ncol /= parts;
+    nerv_lua_push_view(L, &view);
+    lua_pushboolean(L, same);
+    return 2;
+}
+
 static int l_pool_frames(lua_State *L) {
     nerv_lua_check_table(L, 1, "the argument");
     nerv_pool_args args;
@@ -51,7 +88,12 @@ static int l_sum_by_index(lua_State *L) {
 
 void nerv_lua_open_frames(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"stack", l_stack}, {"pool_frames", l_pool_frames}, {"look_up", l_look_up}, {"sum_by_index", l_sum_by_index},
+        {"stack", l_stack},
+        {"unfold", l_unfold},
+        {"split_rows", l_split_rows},
+        {"pool_frames", l_pool_frames},
+        {"look_up", l_look_up},
+        {"sum_by_index", l_sum_by_index},
         {NULL, NULL},
     };
     nerv_lua_set_functions(L, functions);

@@ -25,6 +25,7 @@ local matrix = require("nerv.matrix")
 ---@class nerv.Kept
 ---@field width integer
 ---@field rows? integer a fixed height, which also makes it real; by default it has a row for each of the input's
+---@field output? boolean it has a row for each of the output's instead
 ---@field real? boolean even where the input is bf16
 ---@field backward? boolean propagate does not use it
 

@@ -6,6 +6,7 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 
 local nn = Block.makers
+require("nerv.blocks.conv2d")
 require("nerv.blocks.ctc")
 require("nerv.blocks.frames")
 require("nerv.blocks.sequence")
@@ -68,19 +69,20 @@ end
 
 ---A graph that takes `body`'s input and a column of labels, and ends in softmax and cross-entropy, or else in CTC.
 ---@param body nerv.Layer
----@param options? {soft?: boolean, weighted?: boolean, ctc?: integer} distributions in place of labels; a third input
----of weights; CTC, with room for so many labels
+---@param options? {soft?: boolean, weighted?: boolean, ctc?: integer, smoothing?: number} distributions in place of
+---labels; a third input of weights; CTC, with room for so many labels; label smoothing
 ---@return nerv.DAGLayer
 local function with_loss(body, options)
     options = options or {}
     check.that(class.is_type(body, "nerv.Layer"), body, "with_loss: the body", "a layer")
-    check.known_keys(options, { soft = true, weighted = true, ctc = true }, "with_loss")
+    check.known_keys(options, { soft = true, weighted = true, ctc = true, smoothing = true }, "with_loss")
     if options.ctc and (options.soft or options.weighted) then
         check.fail("with_loss: ctc takes neither soft targets nor weights")
     end
     local gconf, layers, dim_in, dim_out = body.gconf, LayerRepo(), body:get_dim()
     local targets, weights = options.ctc or options.soft and dim_out[1] or 1, options.weighted and 1 or nil
     local loss = { dim_in = { dim_out[1], targets, weights }, dim_out = {}, compressed = not options.soft }
+    loss.smoothing = options.smoothing
     layers:add("body", body)
     layers:add("loss", class.get(options.ctc and "nerv.CTCLayer" or "nerv.SoftmaxCELayer")("loss", gconf, loss))
     local connections = { ["<input>[1]"] = "body[1]", ["body[1]"] = "loss[1]", ["<input>[2]"] = "loss[2]" }

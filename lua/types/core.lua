@@ -147,6 +147,8 @@
 ---@field guard_advance fun(guard: nerv.Matrix)
 ---frames.c
 ---@field stack fun(args: nerv.StackArgs)
+---@field unfold fun(args: table)
+---@field split_rows fun(m: nerv.Matrix, parts: integer): nerv.Matrix, boolean
 ---@field pool_frames fun(args: nerv.PoolArgs)
 ---@field look_up fun(args: {layout: userdata, y: nerv.Matrix, table: nerv.Matrix, tokens: nerv.Matrix, site?: string})
 ---@field sum_by_index fun(dst: nerv.Matrix, src: nerv.Matrix, index: nerv.Matrix)

@@ -19,6 +19,7 @@ struct CrossEntropy {
     nerv_matrix logits, truth, weights, log_likelihood, gradient, tally;
     double *guard;
     bool weighs_tally;
+    real smoothing;
 
     __device__ real weight(const Team &team) const { return weights.data ? *real_row_of(&weights, team.row) : 1; }
 
@@ -46,15 +47,21 @@ void label_loss(const CrossEntropy &ce, const nerv_fault_site &site) {
     });
 }
 
-void target_loss(const CrossEntropy &ce) {
+/* For distributions, and for labels that are smoothed; a bad one counts as above. */
+void target_loss(const CrossEntropy &ce, bool has_labels, const nerv_fault_site &site) {
     for_each_row(&ce.logits, [=] __device__(const Team &team) {
         Row row(team, ce.logits, -INFINITY);
-        const real *target = real_row_of(&ce.truth, team.row);
+        int64_t given = has_labels ? checked_index(ce.truth, team.row, site) : 0, label = INT64_MAX;
+        auto shares_at = [&, floor = ce.smoothing / real(ce.logits.ncol)](int64_t col, int count) {
+            Pack<real> plain = has_labels ? pack_of<real>([&](int k) { return real(col + k == given); })
+                                          : load(real_row_of(&ce.truth, team.row) + col, count);
+            return pack_of<real>([&](int k) { return k < count ? (1 - ce.smoothing) * plain.at[k] + floor : 0; });
+        };
         Row::Maximum max = row.maximum();
-        real sum = exp_sum(row, max.value), weight = ce.weight(team), mass = 0, margin = 0, likeliest = -INFINITY;
-        int64_t label = INT64_MAX;
+        real sum = exp_sum(row, max.value), weight = given >= 0 ? ce.weight(team) : 0;
+        real mass = 0, margin = given >= 0 ? 0 : NAN, likeliest = -INFINITY;
         row.each_pack([&](int64_t col, int count, const Pack<elem> &x) {
-            Pack<real> shares = load(target + col, count);
+            Pack<real> shares = shares_at(col, count);
 #pragma unroll
             for (int k = 0; k < PACK; k++) {
                 mass += shares.at[k];
@@ -68,7 +75,7 @@ void target_loss(const CrossEntropy &ce) {
             team.reduce(likeliest < top_share ? INT64_MAX : label, [](int64_t a, int64_t b) { return nerv_min(a, b); });
         if (ce.gradient.data)
             row.each_pack([&, scale = mass / sum](int64_t col, int count, const Pack<elem> &x) {
-                Pack<real> shares = load(target + col, count);
+                Pack<real> shares = shares_at(col, count);
                 auto gradient = pack_of(
                     [&](int k) { return narrow(weight * (scale * exp(widen(x.at[k]) - max.value) - shares.at[k])); });
                 store(row_of(&ce.gradient, team.row) + col, gradient, count);
@@ -85,9 +92,11 @@ void cross_entropy(const nerv_cross_entropy_args *args) {
                        optional(args->gradient),
                        optional(args->tally),
                        static_cast<double *>(optional(args->guard).data),
-                       args->weighs_tally};
-    if (!args->labels) return target_loss(ce);
-    label_loss(ce, nerv_cuda_fault_site(ce.logits.device, args->site, "the label of row", ce.logits.ncol));
+                       args->weighs_tally,
+                       real(args->smoothing)};
+    if (!args->labels) return target_loss(ce, false, {});
+    nerv_fault_site site = nerv_cuda_fault_site(ce.logits.device, args->site, "the label of row", ce.logits.ncol);
+    args->smoothing != 0 ? target_loss(ce, true, site) : label_loss(ce, site);
 }
 
 void tally_losses(const nerv_matrix *tally, const nerv_matrix *guard, const nerv_matrix *losses,

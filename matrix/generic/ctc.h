@@ -26,6 +26,7 @@ typedef struct {
     const nerv_matrix *tally;          /* optional double slots x NERV_CTC_TALLY_SIZE, which is added to */
     const nerv_matrix *guard;          /* optional */
     const char *site;                  /* names the caller in the message about a bad label */
+    double smoothing; /* the share of the loss that is each frame's cross-entropy against even odds instead */
 } nerv_ctc_args;
 bool nerv_ctc(const nerv_ctc_args *args, nerv_error *err);
 

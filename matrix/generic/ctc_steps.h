@@ -48,6 +48,20 @@ NERV_INLINE real occupancy(double forward, double backward, real own, double sco
     return MATH(exp)(log_share > 0 ? 0 : log_share);
 }
 
+/* ---- Label smoothing ---- */
+
+/* `even` is the sum, over the frames, of their classes' mean log-probability. */
+NERV_INLINE double smoothed_score(double score, double even, double smoothing) {
+    return (1 - smoothing) * score + smoothing * even;
+}
+
+/* A class's gradient, from its log-probability and the posteriors of the states that take it. */
+NERV_INLINE real class_gradient(real own, real taken, real smoothing, int64_t classes) {
+    return MATH(exp)(own) - ((1 - smoothing) * taken + smoothing / (real)classes);
+}
+
+/* ---- The books ---- */
+
 NERV_INLINE bool is_finite(double score) { return score - score == 0; }
 
 /* Books one utterance; `tally` is its row. Either it or `guard` may be NULL. */

@@ -1,4 +1,5 @@
-/* Ops that regroup frames: into fewer and wider ones, by utterance, or by token. The conventions are those of ops.h. */
+/* Ops that regroup frames: into fewer and wider ones, into patches, by utterance, or by token. The conventions are
+ * those of ops.h. */
 #ifndef NERV_FRAMES_H
 #define NERV_FRAMES_H
 
@@ -17,6 +18,25 @@ typedef struct {
     bool backward;
 } nerv_stack_args;
 bool nerv_stack(const nerv_stack_args *args, nerv_error *err);
+
+/* How a convolution's kernel moves along one axis. Its size is odd, and output i is centred on input i * stride. */
+typedef struct {
+    int64_t size, stride;
+} nerv_kernel_axis;
+
+enum { NERV_MAX_KERNEL = 255 };
+
+/* An utterance is an image whose frames hold bins x channels values. `patches` has a row for each output bin of each
+ * of the output layout's rows, with all that the kernel covers there: frames x bins x channels, and zeros outside the
+ * image. With `backward`, each value of `frames` becomes the sum of its places in `patches`. Padding becomes zero. */
+typedef struct {
+    const nerv_layout *layout, *output_layout; /* with equally many slots */
+    const nerv_matrix *frames, *patches;
+    int64_t channels;
+    nerv_kernel_axis time, frequency;
+    bool backward;
+} nerv_unfold_args;
+bool nerv_unfold(const nerv_unfold_args *args, nerv_error *err);
 
 /* An utterance's row of `pooled` is the mean of its frames in x, and then sqrt(variance + epsilon). Given dx, which
  * it writes, `pooled` is the gradient at that output. */
@@ -45,6 +65,7 @@ bool nerv_sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const ner
 
 typedef struct {
     void (*stack)(const nerv_stack_args *args);
+    void (*unfold)(const nerv_unfold_args *args);
     void (*pool)(const nerv_pool_args *args); /* leaves the padding of dx alone */
     void (*look_up)(const nerv_look_up_args *args);
     void (*sum_by_index)(const nerv_matrix *dst, const nerv_matrix *src, const nerv_matrix *index);

@@ -41,6 +41,80 @@ NERV_INLINE const elem *locate_piece(const stack_job *job, int64_t piece, elem *
     return frame < from->length[slot] ? row_of(&job->frames, from->first[slot] + frame) : NULL;
 }
 
+/* A nerv_unfold_args by value. */
+typedef struct {
+    nerv_layout layout, output_layout;
+    nerv_matrix frames, patches;
+    struct {
+        int32_t size, stride;
+    } time, frequency;
+    int32_t channels, bins, output_bins;
+    int32_t run; /* the values that a patch takes from one frame, where they lie side by side */
+} unfold_job;
+
+NERV_INLINE unfold_job unfold_job_of(const nerv_unfold_args *args) {
+    int32_t channels = (int32_t)args->channels, bins = (int32_t)(args->frames->ncol / channels);
+    unfold_job job = {*args->layout,
+                      *args->output_layout,
+                      *args->frames,
+                      *args->patches,
+                      {(int32_t)args->time.size, (int32_t)args->time.stride},
+                      {(int32_t)args->frequency.size, (int32_t)args->frequency.stride},
+                      channels,
+                      bins,
+                      (int32_t)nerv_ceil_div(bins, args->frequency.stride),
+                      (int32_t)args->frequency.size * channels};
+    return job;
+}
+
+/* The frame that the kernel's line `line` covers at an output row; NULL outside the utterance. */
+NERV_INLINE const elem *covered_frame(const unfold_job *job, int32_t row, int32_t line) {
+    int32_t slot = job->output_layout.owner[row];
+    if (slot < 0) return NULL;
+    int64_t frame = (int64_t)(row - job->output_layout.first[slot]) * job->time.stride + line - job->time.size / 2;
+    return frame >= 0 && frame < job->layout.length[slot] ? row_of(&job->frames, job->layout.first[slot] + frame)
+                                                          : NULL;
+}
+
+/* The column at which an output bin's runs start. They may reach over either end of the frame. */
+NERV_INLINE int64_t run_start(const unfold_job *job, int32_t bin) {
+    return ((int64_t)bin * job->frequency.stride - job->frequency.size / 2) * job->channels;
+}
+
+typedef struct {
+    int32_t first, end;
+} output_range;
+
+/* Those of `count` outputs along an axis whose kernels cover an input. */
+NERV_INLINE output_range covering(int32_t input, int32_t size, int32_t stride, int32_t count) {
+    int32_t lowest = input - size / 2, end = (input + size / 2) / stride + 1;
+    output_range range = {lowest > 0 ? (lowest + stride - 1) / stride : 0, end < count ? end : count};
+    return range;
+}
+
+/* The patches that hold the channels of one bin of one frame; none for padding. */
+typedef struct {
+    int32_t frame, bin, first_row;
+    output_range frames, bins;
+} coverage;
+
+NERV_INLINE coverage coverage_of(const unfold_job *job, int32_t row, int32_t bin) {
+    int32_t slot = job->layout.owner[row];
+    coverage c = {0, bin, 0, {0, 0}, covering(bin, job->frequency.size, job->frequency.stride, job->output_bins)};
+    if (slot < 0) return c;
+    c.frame = row - job->layout.first[slot];
+    c.first_row = job->output_layout.first[slot];
+    c.frames = covering(c.frame, job->time.size, job->time.stride, job->output_layout.length[slot]);
+    return c;
+}
+
+NERV_INLINE const elem *place_in_patch(const unfold_job *job, const coverage *c, int32_t frame, int32_t bin) {
+    int64_t line = c->frame - frame * job->time.stride + job->time.size / 2;
+    int64_t column = c->bin - bin * job->frequency.stride + job->frequency.size / 2;
+    return row_of(&job->patches, (int64_t)(c->first_row + frame) * job->output_bins + bin) + line * job->run +
+           column * job->channels;
+}
+
 /* The frames that make a pooled row; none for padding. */
 typedef struct {
     int32_t first, length;

@@ -156,6 +156,7 @@ typedef struct {
     const nerv_matrix *guard;          /* optional; a row that trips it is not tallied */
     const char *site;                  /* names the caller in the message about a bad label */
     bool weighs_tally;                 /* the weights also scale what each row adds to the tally */
+    double smoothing;                  /* the share of each target that is spread evenly over the classes */
 } nerv_cross_entropy_args;
 bool nerv_cross_entropy(const nerv_cross_entropy_args *args, nerv_error *err);
 

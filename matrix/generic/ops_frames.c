@@ -29,6 +29,37 @@ bool nerv_stack(const nerv_stack_args *args, nerv_error *err) {
     return nerv_finish(frames->device, err);
 }
 
+static bool check_axis(nerv_kernel_axis axis, const char *name, nerv_error *err) {
+    if (axis.size % 2 == 1 && axis.size <= NERV_MAX_KERNEL && axis.stride >= 1 && axis.stride <= NERV_MAX_KERNEL)
+        return true;
+    return nerv_fail(err,
+                     "along %s the kernel has size %" PRId64 " and stride %" PRId64
+                     "; both need to be from 1 to %d, and the size odd",
+                     name, axis.size, axis.stride, NERV_MAX_KERNEL);
+}
+
+bool nerv_unfold(const nerv_unfold_args *args, nerv_error *err) {
+    enum { MAX_WIDTH = INT32_MAX / NERV_MAX_KERNEL };
+    const nerv_matrix *frames = args->frames, *patches = args->patches;
+    if (!check_axis(args->time, "time", err) || !check_axis(args->frequency, "frequency", err)) return false;
+    if (args->channels < 1 || frames->ncol < 1 || frames->ncol > MAX_WIDTH || frames->ncol % args->channels != 0)
+        return nerv_fail(err, "a frame has %" PRId64 " values; it needs a multiple of %" PRId64 " channels, up to %d",
+                         frames->ncol, args->channels, MAX_WIDTH);
+    int64_t output_bins = nerv_ceil_div(frames->ncol / args->channels, args->frequency.stride);
+    const nerv_operand operands[] = {
+        NERV_PADDED("the frame matrix", frames, args->backward ? NERV_WRITE : NERV_READ, NERV_FLOATING, args->layout,
+                    frames->ncol),
+        {"the patch matrix", patches, args->backward ? NERV_READ : NERV_WRITE, NERV_ONLY(frames->type),
+         args->output_layout->rows * output_bins, args->time.size * args->frequency.size * args->channels,
+         "a row per output bin"},
+        NERV_LAYOUT(args->layout),
+        NERV_LAYOUT(args->output_layout),
+    };
+    if (!check_slots(args->layout, args->output_layout, err) || !NERV_ADMIT(err, operands)) return false;
+    if (!nerv_is_empty(args->backward ? frames : patches)) nerv_kernels_for(frames)->frames->unfold(args);
+    return nerv_finish(frames->device, err);
+}
+
 bool nerv_pool_frames(const nerv_pool_args *args, nerv_error *err) {
     const nerv_matrix *x = args->x;
     const nerv_operand operands[] = {

@@ -89,16 +89,27 @@ static real label_loss(elem *gradient, const elem *x, int64_t count, real max, i
     return MATH(log)(sum) - margin;
 }
 
-static real target_loss(elem *gradient, const elem *x, int64_t count, real max, const real *target, real weight) {
+/* A row's target: a distribution, or without one a label; smoothing keeps a part of it, and adds `floor` to all. */
+typedef struct {
+    const real *shares;
+    int64_t label;
+    real kept, floor;
+} row_target;
+
+NERV_INLINE real share_of(row_target t, int64_t j) {
+    return t.kept * (t.shares ? t.shares[j] : (real)(j == t.label)) + t.floor;
+}
+
+static real target_loss(elem *gradient, const elem *x, int64_t count, real max, row_target target, real weight) {
     real sum = exp_sum(x, count, max);
     double mass, margin;
-    BLOCKED_SUM(mass, count, target[j]);
-    BLOCKED_SUM(margin, count, target[j] != 0 ? target[j] * (widen(x[j]) - max) : 0);
+    BLOCKED_SUM(mass, count, share_of(target, j));
+    BLOCKED_SUM(margin, count, share_of(target, j) != 0 ? share_of(target, j) * (widen(x[j]) - max) : 0);
     real scale = (real)mass / sum;
     if (gradient) {
 #pragma omp simd
         for (int64_t j = 0; j < count; j++)
-            gradient[j] = narrow(weight * (scale * MATH(exp)(widen(x[j]) - max) - target[j]));
+            gradient[j] = narrow(weight * (scale * MATH(exp)(widen(x[j]) - max) - share_of(target, j)));
     }
     return (real)(mass * MATH(log)(sum) - margin);
 }
@@ -121,8 +132,9 @@ static void cross_entropy_rows(const void *job, int64_t begin, int64_t end, int 
         int64_t label = target ? likeliest(target, count) : (int64_t)nerv_read(args->labels, i, 0);
         real max = max_of(x, count), weight = args->weights ? *real_row_of(args->weights, i) : 1;
         bool correct = widen(x[label]) == max && position_of_max(x, label + 1, max) == label;
-        real loss = target ? target_loss(gradient, x, count, max, target, weight)
-                           : label_loss(gradient, x, count, max, label, weight);
+        row_target smoothed = {target, label, (real)(1 - args->smoothing), (real)(args->smoothing / (double)count)};
+        real loss = target || args->smoothing != 0 ? target_loss(gradient, x, count, max, smoothed, weight)
+                                                   : label_loss(gradient, x, count, max, label, weight);
         if (args->log_likelihood) *real_row_of(args->log_likelihood, i) = -loss;
         tally_row(args->tally ? nerv_at(args->tally, i, 0) : NULL, args->guard ? guard : NULL, loss, correct,
                   args->weighs_tally ? weight : 1);

@@ -53,10 +53,12 @@ end
 
 ---Takes logits and a column of labels, or distributions as wide as the logits, and perhaps a column of frame weights.
 ---It has no output.
+---@param options? {smoothing?: number}
 ---@return nerv.Block
-function nn.softmax_ce()
+function nn.softmax_ce(options)
+    check.known_keys(options or {}, { smoothing = true }, "softmax_ce")
     return Block.new("ce", "nerv.SoftmaxCELayer", function(_, _, _, conf)
-        conf.compressed, conf.dim_out = conf.dim_in[2] == 1, {}
+        conf.compressed, conf.dim_out, conf.smoothing = conf.dim_in[2] == 1, {}, options and options.smoothing
     end)
 end
 

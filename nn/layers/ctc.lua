@@ -19,6 +19,7 @@ Loss.expose_totals(CTC, { total_ctc = 0, total_too_short = 1, total_frames = 2 }
 function CTC:__init(id, gconf, conf)
     Loss.__init(self, id, gconf, conf)
     self:check(self.dim_in[1] >= 2, self.dim_in[1], "dim_in[1]", "at least 2, for the blank and a label")
+    self:take_smoothing(conf)
 end
 
 ---Runs the fused op, for the results that `args` asks for.
@@ -28,6 +29,7 @@ end
 function CTC:compute(input, args, batch)
     args.layout, args.utterances = batch.layout.handle, batch.output_layout.handle
     args.logits, args.targets, args.site = input[1], input[2], ('layer "%s"'):format(self.id)
+    args.smoothing = self:smoothing_for(batch)
     core.ctc(args)
 end
 

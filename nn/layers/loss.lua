@@ -8,6 +8,7 @@ local matrix = require("nerv.matrix")
 ---@field tally? nerv.Matrix double rows x 3: loss, frames correct, frames
 ---@field settled number[] the part of each total that is not in the tally
 ---@field total_frames integer
+---@field smoothing? number the share of the targets that training spreads evenly over the classes
 ---@field takes_weights? boolean whether a third port may give each frame a weight
 local Loss = class("nerv.LossLayer", "nerv.Layer")
 
@@ -20,6 +21,21 @@ function Loss:__init(id, gconf, conf)
     self:check((self.dim_in[3] or 1) == 1, self.dim_in[3], "dim_in[3]", "1, a column of weights")
     self:check(#self.dim_out <= 1, #self.dim_out, "the number of outputs", "0 or 1")
     self:check((self.dim_out[1] or 1) == 1, self.dim_out[1], "dim_out[1]", "1")
+end
+
+---Reads the option of label smoothing.
+---@param conf table
+function Loss:take_smoothing(conf)
+    local share = conf.smoothing or 0
+    local fits = type(share) == "number" and share >= 0 and share < 1
+    self.smoothing = self:check(fits, share, "smoothing", "a number from 0 to below 1")
+end
+
+---Evaluation measures the plain loss.
+---@param batch? nerv.Batch
+---@return number
+function Loss:smoothing_for(batch)
+    return batch and batch.training == false and 0 or self.smoothing or 0
 end
 
 function Loss:init()

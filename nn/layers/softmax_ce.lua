@@ -23,6 +23,7 @@ function SoftmaxCE:__init(id, gconf, conf)
     local width = self.compressed and 1 or self.dim_in[1]
     local reason = self.compressed and ", a column of labels" or ", like dim_in[1], unless `compressed` is set"
     self:check(self.dim_in[2] == width, self.dim_in[2], "dim_in[2]", width .. reason)
+    self:take_smoothing(conf)
 end
 
 ---Runs the fused op, for the results that `args` asks for.
@@ -33,7 +34,7 @@ function SoftmaxCE:compute(input, args, batch)
     args.logits, args.site = input[1], ('layer "%s"'):format(self.id)
     args[self.compressed and "labels" or "targets"] = matrix.check(input[2], "input[2]")
     args.weights = self.dim_in[3] and matrix.check(input[3], "input[3]") or args.weights or Loss.mask(input[1], batch)
-    args.weighs_tally = args.weights ~= nil
+    args.weighs_tally, args.smoothing = args.weights ~= nil, self:smoothing_for(batch)
     if self.dim_in[3] and batch and batch.layout then
         batch.layout:clear_padding(input[3])
     end

@@ -191,7 +191,8 @@ function graph.assign_storage(flat, low, labels)
         for name, kept in pairs(traits.sequence and node.layer.keeps or {}) do
             local storage = in_bf16 and not (kept.real or kept.rows) and "bf16" or "real"
             node.kept = node.kept or {}
-            node.kept[name] = { width = kept.width, storage = storage, stride = node.stride, padded = true }
+            local stride = kept.output and node.output_stride or node.stride
+            node.kept[name] = { width = kept.width, storage = storage, stride = stride, padded = true }
             node.kept[name].height, node.kept[name].reserved = kept.rows, kept.rows ~= nil
         end
     end

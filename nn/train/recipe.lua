@@ -31,6 +31,7 @@ local DEFAULTS = {
     allow_pipes = false,
     tokens = "labels",
     lexicon = "",
+    label_smoothing = 0,
 }
 ---The keys that apply only to training on utterances.
 local SEQUENCE_DEFAULTS = {
@@ -68,6 +69,8 @@ local function validate(settings)
     check.that(buffer_size < 2 ^ 31, buffer_size, "buffer_size", "under 2^31")
     check.that(type(settings.allow_pipes) == "boolean", settings.allow_pipes, "allow_pipes", "true or false")
     check.that(type(settings.lexicon) == "string", settings.lexicon, "lexicon", "a file's path")
+    local smoothing = check.number(settings.label_smoothing, "label_smoothing")
+    check.that(smoothing >= 0 and smoothing < 1, smoothing, "label_smoothing", "from 0 to below 1")
     check.integer(settings.bptt, "bptt", 0)
     check.integer(settings.max_frames, "max_frames", 0)
     if check.choice(settings.tokens, "tokens", UNITS) ~= "labels" then
@@ -306,7 +309,7 @@ end
 ---@param settings table
 ---@return nerv.Job
 function recipe.job(settings)
-    local parts, loss = assemble(settings), {}
+    local parts, loss = assemble(settings), { smoothing = settings.label_smoothing }
     local frontend, train, targets = parts.frontend, parts.sets[1], parts.survey.targets
     local decoder = parts.recognizer and parts.recognizer.decoder
     local model = Model({

@@ -90,7 +90,7 @@ end
 ---Gives a job its network, steps and batches.
 ---@param job nerv.Job
 ---@param parts nerv.RecipeParts its sets surveyed
----@param loss table the options of with_loss that frame targets need
+---@param loss table the options of with_loss, apart from `ctc`
 return function(job, parts, loss)
     local settings, body, recognizer = job.gconf, parts.body, parts.recognizer
     local loaders, capacities, most_labels = {}, { train = 1, evaluate = 1 }, 1
@@ -101,7 +101,8 @@ return function(job, parts, loss)
         loaders[set.name], capacities[mode] = loader, math.max(capacities[mode], loader.most_frames)
         most_labels = math.max(most_labels, set.found.most_labels)
     end
-    job.network = network.with_loss(body, parts.survey.targets == "sequence" and { ctc = most_labels } or loss)
+    loss = parts.survey.targets == "sequence" and { ctc = most_labels, smoothing = loss.smoothing } or loss
+    job.network = network.with_loss(body, loss)
     local state = settings.bptt > 0 and class.get("nerv.State")(body, settings.streams)
     if state and #state.layers == 0 then
         check.fail("bptt is %d, but no layer carries a state from chunk to chunk; leave it out", settings.bptt)

@@ -9,7 +9,7 @@ local CORE_OPS = [[
     mul apply_gradient cross_entropy tally row_sum column_sum softmax dropout guard_advance repack
     apply_gradients clip_gradients
     ctc
-    stack pool_frames look_up sum_by_index batch_norm track_moments layer_norm orthogonal_step
+    stack unfold pool_frames look_up sum_by_index batch_norm track_moments layer_norm orthogonal_step
     recur_forward recur_backward
 ]]
 

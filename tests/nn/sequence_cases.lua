@@ -131,6 +131,49 @@ local function strided(name, stride, offsets)
     }
 end
 
+-- `size` and `stride` are pairs, for time and frequency.
+local function convolved_2d(batch, params, id, channels, size, stride)
+    local weight, bias = params[id .. ".weight"], params[id .. ".bias"][1]
+    local function output_at(frames, t, bin, j)
+        local sum, i = bias[j], 0
+        for line = t - (size[1] - 1) / 2, t + (size[1] - 1) / 2 do
+            for col = (bin - (size[2] - 1) / 2) * channels + 1, (bin + (size[2] + 1) / 2) * channels do
+                i = i + 1
+                sum = sum + (frames[line] and frames[line][col] or 0) * weight[i][j]
+            end
+        end
+        return sum
+    end
+    return map(batch, function(frames)
+        local rows = {}
+        for t = 1, #frames, stride[1] do
+            rows[#rows + 1] = {}
+            for bin = 0, #frames[t] / channels - 1, stride[2] do
+                for j in ipairs(bias) do
+                    table.insert(rows[#rows], output_at(frames, t, bin, j))
+                end
+            end
+        end
+        return rows
+    end)
+end
+
+local function conv_subsampling(channels)
+    return {
+        name = ("conv_subsampling with %d channels"):format(channels),
+        rectifies = true,
+        block = function()
+            return nn.conv_subsampling(6, { channels = channels })
+        end,
+        oracle = function(batch, params)
+            batch = rectified(convolved_2d(batch, params, "conv2d1", 1, { 3, 3 }, { 2, 2 }))
+            batch = rectified(convolved_2d(batch, params, "conv2d2", channels, { 3, 3 }, { 2, 2 }))
+            return convolved(batch, { 0 }, params["affine1.weight"], params["affine1.bias"])
+        end,
+        torch = { "conv_subsampling" },
+    }
+end
+
 local TOKENS = 11
 
 return {
@@ -139,6 +182,18 @@ return {
     tdnn({ -4, -2, 0 }, { bias = false }),
     tdnn({ 1, 2 }),
     tdnn({ 0 }),
+    {
+        name = "conv2d",
+        block = function()
+            return nn.conv2d(1, 3, { kernel = { 5, 3 }, stride = { 3, 1 } })
+        end,
+        oracle = function(batch, params)
+            return convolved_2d(batch, params, "conv2d1", 1, { 5, 3 }, { 3, 1 })
+        end,
+        torch = { "conv2d", { 5, 3 }, { 3, 1 } },
+    },
+    conv_subsampling(3),
+    conv_subsampling(8),
     strided("subsample", 3, { 0 }),
     strided("stack", 3, { 0, 1, 2 }),
     {

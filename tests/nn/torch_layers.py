@@ -14,6 +14,19 @@ def tdnn(batch, params, offsets, name="tdnn1"):
     return [F.conv1d(F.pad(x.T, (-offsets[0], offsets[-1])), weight, bias, dilation=dilation).T for x in batch]
 
 
+def conv2d(batch, params, size, stride, name="conv2d1"):
+    weight = params[name + ".weight"].unflatten(0, (*size, -1)).permute(3, 2, 0, 1)
+    images = [x.unflatten(1, (-1, weight.shape[1])).permute(2, 0, 1) for x in batch]
+    bias, padding = params[name + ".bias"][0], [k // 2 for k in size]
+    return [F.conv2d(x, weight, bias, stride, padding).permute(1, 2, 0).flatten(1) for x in images]
+
+
+def conv_subsampling(batch, params):
+    for name in "conv2d1", "conv2d2":
+        batch = [y.relu() for y in conv2d(batch, params, [3, 3], [2, 2], name)]
+    return tdnn(batch, params, [0], "affine1")
+
+
 def batch_norm(batch, params):
     rows = [params["batch_norm1." + name][0] for name in ("running_mean", "running_variance", "gain", "bias")]
     return F.batch_norm(torch.cat(batch), *rows, training=True).split([len(x) for x in batch])

@@ -33,10 +33,12 @@ struct Ctc {
     const int32_t *used;
     nerv_matrix logits, targets, weights, log_likelihood, gradient, tally;
     double *guard;
+    real smoothing;
     int64_t pairs;           /* the most that an utterance has */
     Pair *sweeps;            /* 2 x rows x pairs */
     Outcome *outcomes;       /* by slot */
     normalizer *normalizers; /* by row */
+    real *even_scores;       /* by row, with smoothing: the mean log-probability */
     Link *links;             /* slots x pairs */
 
     __device__ Pair *line(int role, int64_t row) const { return sweeps + (int64_t(role) * layout.rows + row) * pairs; }
@@ -69,7 +71,13 @@ __global__ void __launch_bounds__(BLOCK) normalize(const __grid_constant__ Ctc c
     max = across_warp(max, [](real a, real b) { return fmax(a, b); });
     for (int64_t k = lane; k < c.logits.ncol; k += WARP) sum += exp(widen(x[k]) - max);
     sum = warp_sum(sum);
-    if (lane == 0) c.normalizers[row] = {max, log(sum)};
+    normalizer by = {max, log(sum)};
+    if (lane == 0) c.normalizers[row] = by;
+    if (c.smoothing == 0) return;
+    real even = 0;
+    for (int64_t k = lane; k < c.logits.ncol; k += WARP) even += log_probability(x[k], by);
+    even = warp_sum(even);
+    if (lane == 0) c.even_scores[row] = even / real(c.logits.ncol);
 }
 
 __global__ void __launch_bounds__(BLOCK) write_gradient(const __grid_constant__ Ctc c) {
@@ -86,7 +94,10 @@ __global__ void __launch_bounds__(BLOCK) write_gradient(const __grid_constant__ 
     const elem *x = row_of(&c.logits, row);
     normalizer by = c.normalizers[row];
     real weight = c.weights.data ? *real_row_of(&c.weights, slot) : 1;
-    for (int64_t k = lane; k < c.logits.ncol; k += WARP) gradient[k] = narrow(weight * exp(log_probability(x[k], by)));
+    auto gradient_of = [&](real own, real taken) {
+        return narrow(weight * class_gradient(own, taken, c.smoothing, c.logits.ncol));
+    };
+    for (int64_t k = lane; k < c.logits.ncol; k += WARP) gradient[k] = gradient_of(log_probability(x[k], by), 0);
     __syncwarp(); /* the blank and the labels are now written again */
 
     const Pair *forward = c.line(FORWARD, row), *backward = c.line(BACKWARD, row);
@@ -97,14 +108,14 @@ __global__ void __launch_bounds__(BLOCK) write_gradient(const __grid_constant__ 
     for (int j = lane; j <= count; j += WARP)
         blanks += occupancy(forward[j].blank, backward[count - j].blank, blank, score);
     blanks = warp_sum(blanks);
-    if (lane == 0) gradient[0] = narrow(weight * (exp(blank) - blanks));
+    if (lane == 0) gradient[0] = gradient_of(blank, blanks);
     for (int first = lane; first < count; first += WARP) {
         int label = links[first].label;
         if (label == 0) continue;
         real own = log_probability(x[label], by), taken = 0;
         for (int j = first; j >= 0; j = links[j].next)
             taken += occupancy(forward[j].label, backward[count - 1 - j].label, own, score);
-        gradient[label] = narrow(weight * (exp(own) - taken));
+        gradient[label] = gradient_of(own, taken);
     }
 }
 
@@ -202,6 +213,11 @@ __device__ void book(const Ctc &c, int slot, const Target &target, bool too_shor
         score = final_score(last[count].blank, count > 0 ? last[count - 1].label : IMPOSSIBLE);
     }
     c.outcomes[slot] = {score, count};
+    if (c.smoothing != 0 && is_finite(score)) {
+        double even = 0;
+        for (int t = 0; t < frames; t++) even += c.even_scores[c.layout.first[slot] + t];
+        score = smoothed_score(score, even, c.smoothing);
+    }
     if (c.log_likelihood.data) *real_row_of(&c.log_likelihood, slot) = real(score);
     tally_utterance(c.tally.data ? static_cast<double *>(nerv_at(&c.tally, slot, 0)) : nullptr, c.guard, score,
                     too_short, frames);
@@ -240,14 +256,17 @@ void loss(const nerv_ctc_args *args) {
              optional(args->gradient),
              optional(args->tally),
              static_cast<double *>(optional(args->guard).data),
+             real(args->smoothing),
              pairs};
     int64_t swept = (args->gradient ? 2 : 1) * rows * pairs;
-    int64_t bytes = swept * sizeof(Pair) + slots * (sizeof(Outcome) + pairs * sizeof(Link)) + rows * sizeof(normalizer);
+    int64_t bytes = swept * sizeof(Pair) + slots * (sizeof(Outcome) + pairs * sizeof(Link)) +
+                    rows * (sizeof(normalizer) + sizeof(real));
     c.sweeps = static_cast<Pair *>(nerv_scratch(device, bytes + 1));
     if (!c.sweeps) return;
     c.outcomes = reinterpret_cast<Outcome *>(c.sweeps + swept);
     c.normalizers = reinterpret_cast<normalizer *>(c.outcomes + slots);
-    c.links = reinterpret_cast<Link *>(c.normalizers + rows);
+    c.even_scores = reinterpret_cast<real *>(c.normalizers + rows);
+    c.links = reinterpret_cast<Link *>(c.even_scores + rows);
     nerv_fault_site site = nerv_cuda_fault_site(device, args->site, NERV_CTC_LABEL, c.logits.ncol);
     site.least = 1;
 

@@ -1,4 +1,4 @@
-/* Stacking, pooling, look-ups and sums by index on the GPU. No sum uses atomics, so results repeat. */
+/* Stacking, unfolding, pooling, look-ups and sums by index on the GPU. No sum uses atomics, so results repeat. */
 #include "matrix/cuda/template.h"
 
 namespace {
@@ -15,6 +15,47 @@ void stack(const nerv_stack_args *args) {
                       store(place + col, source ? load(source + col, count) : Pack<elem>{}, count);
                   });
 }
+
+void write_patches(const unfold_job &job) {
+    for_each_pack(job.frames.device, job.patches.nrow, job.patches.ncol, false,
+                  [=] __device__(int64_t patch, int64_t col, int count) {
+                      int32_t row = int32_t(patch / job.output_bins), line = int32_t(col / job.run);
+                      int32_t within = int32_t(col - int64_t(line) * job.run);
+                      int64_t start = run_start(&job, int32_t(patch - int64_t(row) * job.output_bins));
+                      const elem *frame = covered_frame(&job, row, line);
+                      auto inside = [&] { return frame && start + within >= 0 && start + within < job.frames.ncol; };
+                      Pack<elem> pack{};
+                      if (job.channels % PACK == 0) { /* the pack lies within one bin */
+                          if (inside()) pack = load(frame + start + within, count);
+                      } else {
+#pragma unroll
+                          for (int k = 0; k < PACK; k++) {
+                              if (k < count && inside()) pack.at[k] = frame[start + within];
+                              if (++within == job.run) within = 0, frame = covered_frame(&job, row, ++line);
+                          }
+                      }
+                      store(row_of(&job.patches, patch) + col, pack, count);
+                  });
+}
+
+void sum_patches(const unfold_job &job) {
+    for_each_pack(job.frames.device, job.frames.nrow * job.bins, job.channels, false,
+                  [=] __device__(int64_t place, int64_t col, int count) {
+                      int32_t row = int32_t(place / job.bins);
+                      coverage c = coverage_of(&job, row, int32_t(place - int64_t(row) * job.bins));
+                      Pack<real> sums{};
+                      for (int32_t frame = c.frames.first; frame < c.frames.end; frame++)
+                          for (int32_t bin = c.bins.first; bin < c.bins.end; bin++) {
+                              Pack<elem> terms = load(place_in_patch(&job, &c, frame, bin) + col, count);
+#pragma unroll
+                              for (int k = 0; k < PACK; k++) sums.at[k] += widen(terms.at[k]);
+                          }
+                      store(row_of(&job.frames, row) + int64_t(c.bin) * job.channels + col,
+                            pack_of([&](int k) { return narrow(sums.at[k]); }), count);
+                  });
+}
+
+void unfold(const nerv_unfold_args *args) { (args->backward ? sum_patches : write_patches)(unfold_job_of(args)); }
 
 void look_up(const nerv_look_up_args *args) {
     nerv_matrix y = *args->y, table = *args->table, tokens = *args->tokens;
@@ -110,4 +151,4 @@ void sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const nerv_mat
 
 } // namespace
 
-extern const nerv_frames_kernels NERV_FAMILY(frames) = {stack, pool, look_up, sum_by_index};
+extern const nerv_frames_kernels NERV_FAMILY(frames) = {stack, unfold, pool, look_up, sum_by_index};

@@ -100,7 +100,7 @@ static double sweep_forward(const utterance *u, const nerv_matrix *logits) {
 /* A frame's gradient, from its lines of both sweeps. `taken` has a zero for each class, before and after. */
 static void write_gradient(elem *gradient, real *taken, const utterance *u, const double *forward,
                            const double *backward, const elem *x, int64_t classes, normalizer by, double score,
-                           real weight) {
+                           real weight, real smoothing) {
     int64_t count = u->count, pairs = u->pairs;
     real blank = log_probability(x[0], by), blanks = 0, *shares = u->shares;
     const real *emissions = u->emissions;
@@ -113,7 +113,7 @@ static void write_gradient(elem *gradient, real *taken, const utterance *u, cons
     for (int64_t j = 0; j < count; j++) taken[u->labels[j]] += shares[j];
 #pragma omp simd
     for (int64_t k = 0; k < classes; k++) {
-        gradient[k] = narrow(weight * (MATH(exp)(log_probability(x[k], by)) - taken[k]));
+        gradient[k] = narrow(weight * class_gradient(log_probability(x[k], by), taken[k], smoothing, classes));
         taken[k] = 0;
     }
 }
@@ -128,8 +128,21 @@ static void sweep_backward(real *taken, const utterance *u, const nerv_ctc_args 
         double *line = u->backward + t % 2 * size;
         advance_line(line, u->backward + (t + 1) % 2 * size, u, x, u->normalizers[t]);
         write_gradient(row_of(args->gradient, u->first + t), taken, u, u->forward + (t + 1) * size, line, x, classes,
-                       u->normalizers[t], score, weight);
+                       u->normalizers[t], score, weight, (real)args->smoothing);
     }
+}
+
+static double even_score(const utterance *u, const nerv_matrix *logits) {
+    double total = 0;
+    for (int64_t t = 0; t < u->frames; t++) {
+        const elem *x = row_of(logits, u->first + t);
+        normalizer by = u->normalizers[t];
+        real sum = 0;
+#pragma omp simd reduction(+ : sum)
+        for (int64_t k = 0; k < logits->ncol; k++) sum += log_probability(x[k], by);
+        total += sum;
+    }
+    return total / (double)logits->ncol;
 }
 
 static int64_t class_bytes(const nerv_matrix *logits) {
@@ -146,6 +159,8 @@ static void run_utterances(const void *job, int64_t begin, int64_t end, int thre
         b->scores[slot] = b->too_short[slot] ? -INFINITY : sweep_forward(&u, args->logits);
         if (args->gradient && is_finite(b->scores[slot]))
             sweep_backward((real *)memory, &u, args, slot, b->scores[slot]);
+        if (args->smoothing != 0 && is_finite(b->scores[slot]))
+            b->scores[slot] = smoothed_score(b->scores[slot], even_score(&u, args->logits), args->smoothing);
     }
 }
 

@@ -1,4 +1,4 @@
-/* Stacking, pooling, look-ups and sums by index on the host. */
+/* Stacking, unfolding, pooling, look-ups and sums by index on the host. */
 #include "matrix/generic/element.h"
 #include "matrix/host/host.h"
 #include "matrix/host/vector_math.h"
@@ -21,6 +21,52 @@ static void copy_pieces(const void *context, int64_t begin, int64_t end, int thr
 static void stack(const nerv_stack_args *args) {
     stack_job job = stack_job_of(args);
     nerv_parallel(job.frames.device, copy_pieces, &job, job.pieces, job.frames.ncol);
+}
+
+static void unfold_rows(const void *context, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const unfold_job *job = context;
+    for (int32_t row = (int32_t)begin; row < end; row++)
+        for (int32_t line = 0; line < job->time.size; line++) {
+            const elem *frame = covered_frame(job, row, line);
+            for (int32_t bin = 0; bin < job->output_bins; bin++) {
+                elem *run = row_of(&job->patches, (int64_t)row * job->output_bins + bin) + (int64_t)line * job->run;
+                int64_t start = run_start(job, bin), from = nerv_max(start, 0);
+                int64_t count = frame ? nerv_min(start + job->run, job->frames.ncol) - from : 0;
+                if (count < job->run) memset(run, 0, job->run * sizeof(elem));
+                if (frame) memcpy(run + (from - start), frame + from, count * sizeof(elem));
+            }
+        }
+}
+
+static void fold_strip(elem *channels, const unfold_job *job, const coverage *c, int64_t first, int64_t count) {
+    real sums[STRIP];
+    memset(sums, 0, count * sizeof *sums);
+    for (int32_t frame = c->frames.first; frame < c->frames.end; frame++)
+        for (int32_t bin = c->bins.first; bin < c->bins.end; bin++) {
+            const elem *terms = place_in_patch(job, c, frame, bin) + first;
+            for (int64_t j = 0; j < count; j++) sums[j] += widen(terms[j]);
+        }
+    for (int64_t j = 0; j < count; j++) channels[first + j] = narrow(sums[j]);
+}
+
+static void fold_rows(const void *context, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const unfold_job *job = context;
+    for (int32_t row = (int32_t)begin; row < end; row++)
+        for (int32_t bin = 0; bin < job->bins; bin++) {
+            coverage c = coverage_of(job, row, bin);
+            elem *channels = row_of(&job->frames, row) + (int64_t)bin * job->channels;
+            for (int64_t first = 0; first < job->channels; first += STRIP)
+                fold_strip(channels, job, &c, first, nerv_min(STRIP, job->channels - first));
+        }
+}
+
+static void unfold(const nerv_unfold_args *args) {
+    unfold_job job = unfold_job_of(args);
+    int64_t rows = (args->backward ? args->layout : args->output_layout)->rows;
+    nerv_parallel(job.frames.device, args->backward ? fold_rows : unfold_rows, &job, rows,
+                  job.patches.nrow * job.patches.ncol / rows);
 }
 
 /* Sums are in double, since an utterance may be very long. */
@@ -106,4 +152,4 @@ static void sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const n
                   dst->ncol * (1 + src->nrow / dst->nrow));
 }
 
-const nerv_frames_kernels NERV_FAMILY(frames) = {stack, pool, look_up, sum_by_index};
+const nerv_frames_kernels NERV_FAMILY(frames) = {stack, unfold, pool, look_up, sum_by_index};
