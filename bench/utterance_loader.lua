@@ -1,4 +1,4 @@
--- Times the loader of utterances alone, on 40 filterbanks with three speeds and SpecAugment, and prints a JSON line
+-- Times the loader of utterances alone, on filterbanks with three speeds and SpecAugment, and prints a JSON line
 -- with the seconds of the survey, of the first and the last epoch, and of them all.
 --   nerv bench/utterance_loader.lua an4/train --root an4 --epochs 45
 local Dataset = require("nerv.dataset")
@@ -8,6 +8,8 @@ local json = require("nerv.json")
 local parser = require("argparse")("bench/utterance_loader.lua")
 parser:argument("data", "a data directory or manifest, with audio at 16 kHz and text")
 parser:option("--root", "where the relative paths of its wav.scp start")
+parser:option("--bins", nil, "40"):convert(tonumber)
+parser:option("--batch-size", "in frames", "4000"):convert(tonumber)
 parser:option("--epochs", nil, "45"):convert(tonumber)
 parser:option("--cache-size", "in MB", "1024"):convert(tonumber)
 local options = parser:parse(arg)
@@ -19,7 +21,7 @@ end
 
 local started = nerv.now()
 local set = Dataset({ data = options.data, root = options.root }, "train", { from_audio = true })
-local frontend = nerv.Frontend({ features = { num_mel_bins = 40 } })
+local frontend = nerv.Frontend({ features = { num_mel_bins = options.bins } })
 local tokens = nerv.Tokens({ unit = "characters", transcripts = set:list("text") })
 local found = set:survey({
     frontend = frontend,
@@ -33,7 +35,7 @@ local found = set:survey({
 })
 local result = { frames = found.frames, survey = seconds_since(started) }
 
-local loader = UtteranceLoader(set, frontend, { spec_augment = true })
+local loader = UtteranceLoader(set, frontend, { spec_augment = true, batch_frames = options.batch_size })
 local body = nerv.network({}, frontend:dim(), { nerv.nn.affine(tokens:count()) })
 local step = nerv.Step(nerv.with_loss(body, { ctc = found.most_labels }), "evaluate", loader.most_frames)
 for epoch = 1, options.epochs do
