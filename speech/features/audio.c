@@ -253,12 +253,18 @@ static bool resample(nerv_buffer *samples, nerv_audio_reader *r, nerv_error *err
     return ok;
 }
 
+/* Fills `samples`, which is empty. */
+static bool read_piece(nerv_buffer *samples, nerv_audio_reader *r, double seconds, nerv_error *err) {
+    return (decode(samples, r, seconds, err) && (!r->resampler || resample(samples, r, err))) ||
+           nerv_fail_at(err, "%s", r->name);
+}
+
 bool nerv_audio_next(nerv_audio *audio, nerv_audio_reader *r, double seconds, nerv_error *err) {
     nerv_buffer samples = {0};
-    bool ok = decode(&samples, r, seconds, err) && (!r->resampler || resample(&samples, r, err));
+    bool ok = read_piece(&samples, r, seconds, err);
     if (!ok) nerv_buffer_free(&samples);
     *audio = (nerv_audio){(float *)samples.data, samples.size / (int64_t)sizeof(float), r->rate};
-    return ok || nerv_fail_at(err, "%s", r->name);
+    return ok;
 }
 
 void nerv_audio_close(nerv_audio_reader *r) {
@@ -276,6 +282,15 @@ bool nerv_read_audio(nerv_audio *audio, const nerv_audio_source *source, const n
     *audio = (nerv_audio){0};
     nerv_audio_reader *reader;
     bool ok = nerv_audio_open(&reader, source, options, err) && nerv_audio_next(audio, reader, INFINITY, err);
+    nerv_audio_close(reader);
+    return ok;
+}
+
+bool nerv_read_samples(nerv_buffer *samples, const nerv_audio_source *source, const nerv_audio_options *options,
+                       nerv_error *err) {
+    samples->size = 0;
+    nerv_audio_reader *reader;
+    bool ok = nerv_audio_open(&reader, source, options, err) && read_piece(samples, reader, INFINITY, err);
     nerv_audio_close(reader);
     return ok;
 }

@@ -28,6 +28,10 @@ typedef struct {
 bool nerv_read_audio(nerv_audio *audio, const nerv_audio_source *source, const nerv_audio_options *options,
                      nerv_error *err);
 
+/* The same into a buffer of floats, whose memory serves again and whose contents are lost. */
+bool nerv_read_samples(nerv_buffer *samples, const nerv_audio_source *source, const nerv_audio_options *options,
+                       nerv_error *err);
+
 /* The same a piece at a time. A plain file is read as it is needed; any other source is held whole, still encoded. */
 typedef struct nerv_audio_reader nerv_audio_reader;
 

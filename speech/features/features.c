@@ -147,8 +147,7 @@ bool nerv_compute_features(float *frames, const nerv_features *f, const float *s
 }
 
 static bool run_job(nerv_feature_job *job, const nerv_features *f, int threads, nerv_error *err) {
-    const nerv_feature_options *o = &f->options;
-    nerv_audio_options needed = {o->sample_frequency, o->channel, o->allow_downsample, o->allow_upsample};
+    nerv_audio_options needed = nerv_audio_needed(f);
     nerv_audio audio;
     if (!nerv_read_audio(&audio, &job->source, &needed, err)) return false;
     job->seconds = (double)audio.count / audio.rate;

@@ -61,6 +61,11 @@ typedef struct {
 bool nerv_compute_packed(const nerv_matrix *frames, const nerv_features *features, const nerv_packed_audio *audio,
                          nerv_error *err);
 
+static inline nerv_audio_options nerv_audio_needed(const nerv_features *features) {
+    const nerv_feature_options *o = &features->options;
+    return (nerv_audio_options){o->sample_frequency, o->channel, o->allow_downsample, o->allow_upsample};
+}
+
 typedef struct {
     nerv_audio_source source;
     uint64_t key;

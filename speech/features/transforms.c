@@ -42,9 +42,11 @@ void nerv_add_deltas(const nerv_matrix *dst, const nerv_matrix *src, const nerv_
     if (nerv_is_empty(src)) return;
     filter f = identity;
     nerv_matrix previous = *src;
-    for (int order = 0; order <= options->order; order++) {
+    for (int64_t row = 0; row < src->nrow; row++)
+        memcpy(nerv_at(dst, row, 0), nerv_at(src, row, 0), src->ncol * sizeof(float));
+    for (int order = 1; order <= options->order; order++) {
         nerv_matrix part = nerv_block(dst, 0, src->nrow, order * src->ncol, src->ncol);
-        if (order > 0) f = then_slope(options->htk ? &identity : &f, options->windows[order - 1]);
+        f = then_slope(options->htk ? &identity : &f, options->windows[order - 1]);
         apply_filter(&part, options->htk ? &previous : src, &f);
         previous = part;
     }

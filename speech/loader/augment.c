@@ -1,29 +1,9 @@
-/* Speed perturbation through soxr, and SpecAugment's masks. */
+/* SpecAugment's masks. */
 #include "speech/loader/augment.h"
 
 #include "matrix/generic/scalar.h"
 
-#include <inttypes.h>
-#include <math.h>
-#include <soxr.h>
-#include <stdlib.h>
 #include <string.h>
-
-int64_t nerv_samples_at_speed(int64_t count, double speed) { return llround((double)count / speed); }
-
-bool nerv_change_speed(nerv_audio *audio, double speed, nerv_error *err) {
-    if (speed == 1 || audio->count == 0) return true;
-    int64_t count = nerv_samples_at_speed(audio->count, speed);
-    float *samples = calloc(count + 1, sizeof *samples); /* soxr may give one fewer */
-    if (!samples) return nerv_fail(err, "out of memory for %" PRId64 " samples", count);
-    soxr_quality_spec_t quality = soxr_quality_spec(SOXR_16_BITQ, 0);
-    soxr_error_t failure =
-        soxr_oneshot(speed, 1, 1, audio->samples, audio->count, NULL, samples, count, NULL, NULL, &quality, NULL);
-    free(audio->samples);
-    audio->samples = samples;
-    audio->count = count;
-    return !failure || nerv_fail(err, "cannot change its speed: %s", failure);
-}
 
 typedef struct {
     int64_t first, count;

@@ -1,14 +1,8 @@
-/* What training does to an utterance so that no two epochs see it alike: speed perturbation and SpecAugment. */
+/* SpecAugment: what training does to an utterance's features so that no two epochs see them alike. */
 #ifndef NERV_AUGMENT_H
 #define NERV_AUGMENT_H
 
 #include "matrix/generic/matrix.h"
-#include "speech/features/audio.h"
-
-int64_t nerv_samples_at_speed(int64_t count, double speed);
-
-/* Plays the audio faster or slower, pitch included, and leaves exactly nerv_samples_at_speed samples. */
-bool nerv_change_speed(nerv_audio *audio, double speed, nerv_error *err);
 
 /* Each mask's width is drawn evenly from 0 to its limit, and then its place. */
 typedef struct {

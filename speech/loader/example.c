@@ -2,7 +2,6 @@
 #include "speech/loader/example.h"
 
 #include "matrix/generic/ops.h"
-#include "speech/loader/augment.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -78,25 +77,26 @@ static nerv_flaw locate_audio(nerv_audio_source *source, const nerv_sources *s, 
 
 static nerv_flaw compute(nerv_matrix *raw, nerv_example_reader *reader, const nerv_sources *s, const char *key,
                          nerv_reading reading, nerv_error *err) {
-    nerv_feature_job job = {.only_reads = true};
-    nerv_flaw flaw = locate_audio(&job.source, s, key, err);
+    nerv_audio_source source = {0};
+    nerv_audio_options needed = nerv_audio_needed(s->extractor);
+    nerv_flaw flaw = locate_audio(&source, s, key, err);
     if (flaw) return flaw;
-    nerv_run_feature_jobs(&job, 1, s->extractor, 1);
-    if (job.failed) return FLAW(UNREADABLE, err, "%s", job.err.message);
-    nerv_audio audio = {
-        .samples = job.frames, .count = job.frame_count, .rate = s->extractor->options.sample_frequency};
+    nerv_buffer *samples = &reader->audio;
+    if (!nerv_read_samples(samples, &source, &needed, err)) return NERV_FLAW_UNREADABLE;
+    reader->samples = samples->size / (int64_t)sizeof(float);
+    if (!nerv_change_speed(samples, &reader->scratch, &reader->filters[reading.variant], s->speeds[reading.variant],
+                           err))
+        return NERV_FLAW_UNREADABLE;
+    nerv_audio audio = {(float *)samples->data, samples->size / (int64_t)sizeof(float), needed.sample_frequency};
     uint64_t own_key = nerv_derive_key(reading.dither_key, reading.number);
-    reader->samples = audio.count;
     bool ok =
-        nerv_change_speed(&audio, s->speeds[reading.variant], err) &&
         (!s->acoustics || nerv_apply_acoustics(&audio, nerv_power(audio.samples, audio.count), s->acoustics,
                                                nerv_derive_key(own_key, -1), &reader->convolver, err)) &&
         lay_over(raw, &reader->raw, NERV_FLOAT, nerv_frame_count(s->extractor, audio.count), s->extractor->dim, err) &&
         nerv_compute_features(raw->data, s->extractor, audio.samples, audio.count, own_key, 1, err);
-    free(audio.samples);
     if (!ok) return NERV_FLAW_UNREADABLE;
-    if (raw->nrow == 0) return FLAW(EMPTY, err, "%s: %g s are too short for a frame", job.source.name, job.seconds);
-    return NERV_FLAW_NONE;
+    if (raw->nrow > 0) return NERV_FLAW_NONE;
+    return FLAW(EMPTY, err, "%s: %g s are too short for a frame", source.name, (double)reader->samples / audio.rate);
 }
 
 /* The position of the first value that is not finite or lies below `least`, or -1. */
@@ -305,6 +305,8 @@ void nerv_example_reader_free(nerv_example_reader *reader) {
     nerv_cursor_free(&reader->features);
     nerv_cursor_free(&reader->targets);
     nerv_cursor_free(&reader->weights);
+    nerv_buffer_free(&reader->audio);
+    for (int i = 0; i <= NERV_MAX_SPEEDS; i++) nerv_speed_filter_free(&reader->filters[i]);
     nerv_buffer_free(&reader->raw);
     nerv_buffer_free(&reader->scratch);
     nerv_convolver_free(&reader->convolver);

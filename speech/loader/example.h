@@ -4,6 +4,7 @@
 #define NERV_EXAMPLE_H
 
 #include "speech/features/features.h"
+#include "speech/features/speed.h"
 #include "speech/features/transforms.h"
 #include "speech/formats/cursor.h"
 #include "speech/loader/acoustics.h"
@@ -93,7 +94,8 @@ typedef struct {
 /* Zeroed, it is ready. */
 typedef struct {
     nerv_cursor features, targets, weights;
-    nerv_buffer raw, scratch;
+    nerv_buffer audio, raw, scratch;
+    nerv_speed_filter filters[1 + NERV_MAX_SPEEDS]; /* by variant */
     nerv_convolver convolver;
     int64_t samples; /* in the last audio that it read */
 } nerv_example_reader;

@@ -1,8 +1,6 @@
 /* Surveying a set, a group of utterances at a time. */
 #include "speech/loader/survey.h"
 
-#include "speech/loader/augment.h"
-
 #include <inttypes.h>
 #include <omp.h>
 #include <stdlib.h>

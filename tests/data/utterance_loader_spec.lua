@@ -58,7 +58,7 @@ local function tones(recordings)
     for i, recording in ipairs(recordings) do
         local samples = {}
         for n = 1, recording[1] do
-            samples[n] = math.floor(8000 * math.sin(math.pi * n / 4))
+            samples[n] = math.floor(8000 * (recording.wave and recording.wave(n - 1) or math.sin(math.pi * n / 4)))
         end
         files[i .. ".wav"] = speech.wav(samples, { rate = 8000 })
         files["wav.scp"] = files["wav.scp"] .. ("u%d %d.wav\n"):format(i, i)
@@ -372,6 +372,26 @@ support.each_device(function(device)
             assert.same({ [123] = 16, [98] = 19, [78] = 22 }, peaks) -- the bins of 800, 1000 and 1250 Hz
             assert.is_true(differed)
             assert.equal(2 * 98, cached()[1].frames)
+        end)
+
+        it("gives at each speed the features of a sound that was made at that speed", function()
+            local function chord(speed)
+                return function(n)
+                    local phase = 2 * math.pi * speed * n / 8000
+                    return math.sin(310 * phase) + math.sin(900 * phase) + math.sin(1630 * phase)
+                end
+            end
+            local front = { features = { sample_frequency = 8000, use_log_fbank = false, use_power = false } }
+            for _, speed in ipairs({ 0.5, 0.853, 0.9, 1.1, 2 }) do
+                local function features(count, wave, speeds)
+                    local given = tones({ { count, "1", wave = wave } })
+                    local rows =
+                        by_number(open(given, { targets = "sequence", speeds = speeds }, {}, front)(1))[1].features
+                    return nerv.MMatrixFloat.from_table(rows):rows(1, #rows - 1) -- the edges ring
+                end
+                local expected = features(math.floor(9000 / speed + 0.5), chord(speed))
+                assert.is_true((features(9000, chord(1), { speed }) - expected):norm() < 2e-3 * expected:norm())
+            end
         end)
 
         it("leaves an utterance at its own speed if a faster one would be too short", function()
