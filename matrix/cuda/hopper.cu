@@ -61,7 +61,8 @@ int stages_for(Spread spread, int multiprocessors) {
                                                   : std::min(2, T::PER_MULTIPROCESSOR);
     int room = (SHARED_BYTES / sharing - SWIZZLE_ALIGNMENT) / T::STAGE_BYTES;
     if (T::UPDATES && spread.lines <= 4 && T::SUMS_BYTES >= 2 * T::STAGE_BYTES) room = T::SUMS_BYTES / T::STAGE_BYTES;
-    int most = T::PASS == Pass::backward && !T::TF32 ? 8 : MAX_STAGES; /* more measures slower beside the updates */
+    /* More measures slower beside the updates. */
+    int most = WIDENED ? 3 : T::PASS == Pass::backward && !T::TF32 ? 8 : MAX_STAGES;
     return nerv_max(2, nerv_min(std::min(room, most), spread.lines));
 }
 
@@ -86,7 +87,7 @@ void launch_tiles(const nerv_product_args *args, Spread spread) {
     job.log_splits = spread.log_splits;
     /* Through a long product, the next kernel's waiting blocks would hold room that the other lanes can use. */
     bool is_long = spread.lines * nerv_ceil_div(spread.blocks, gpu_of(device)->multiprocessors) >= 48;
-    job.releases_late = (T::TF32 && T::PASS == Pass::backward) || (T::PASS != Pass::forward && is_long);
+    job.releases_late = WIDENED || (T::TF32 && T::PASS == Pass::backward) || (T::PASS != Pass::forward && is_long);
     job.c = *args->c, job.bias = optional(args->bias), job.aux = optional(args->aux), job.activation = args->activation;
     job.sums = optional(args->sums);
     if (args->update) job.target = target_of(args->update);
@@ -114,6 +115,7 @@ struct Choice {
     template <class T>
     void consider(Pace pace) {
         constexpr double SPLIT = 2, THROUGH_REGISTERS = 0.08; /* per block, and per line in the narrower tiles */
+        constexpr double LONE_WARPS = 1.6;                    /* one to a scheduler cannot hide the widening */
         int multiprocessors = gpu_of(args->c->device)->multiprocessors;
         for (int log_splits = 0; 1 << log_splits <= MAX_SPLITS; log_splits++) {
             Spread way = spread_of<T>(args, log_splits);
@@ -123,6 +125,7 @@ struct Choice {
             double per_line = pace.per_line + (T::TF32 && T::A_ACROSS && T::N == 64 ? THROUGH_REGISTERS : 0);
             /* Where blocks share a multiprocessor, one's product hides part of the other's start and end. */
             bool shares = !T::UPDATES && T::PER_MULTIPROCESSOR > 1 && way.blocks > 2 * multiprocessors;
+            if (WIDENED && T::M == 64 && way.blocks <= multiprocessors) per_line *= LONE_WARPS;
             double block = pace.per_tile * (shares ? 0.6 : 1) + way.lines * per_line + (log_splits > 0 ? SPLIT : 0);
             double time = block * nerv_ceil_div(way.blocks, multiprocessors);
             /* The backward pass runs beside the updates, which gain from any multiprocessors that it leaves. */
@@ -141,8 +144,8 @@ void launch_pass(const nerv_product_args *args) {
     Choice choice = {args};
     using Square = Tile<PASS, 128, 128>;
     if constexpr (WIDENED) {
-        choice.consider<Tile<PASS, 64, 64>>({0.60, 2.4});
-        if constexpr (!Square::UPDATES) choice.consider<Tile<PASS, 128, 64>>({1.08, 3});
+        choice.consider<Tile<PASS, 64, 64>>({0.56, 2.4});
+        if constexpr (!Square::UPDATES) choice.consider<Tile<PASS, 128, 64>>({1.15, 3});
     } else if constexpr (Square::UPDATES) { /* their epilogues are long, and hide only beside another block's product */
         /* Short updates run side by side, and very long ones beside the backward pass. So neither need fill the GPU,
          * and the tile that moves least wins. */

@@ -38,7 +38,7 @@ __device__ __forceinline__ void sync_first() {
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
-/* Makes this thread's writes to shared memory visible to the copy engine and the tensor cores. */
+/* Orders this thread's accesses to shared memory before those of the copy engine and the tensor cores. */
 __device__ __forceinline__ void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /* ---- Clusters ---- */

@@ -41,6 +41,7 @@ __device__ __forceinline__ void multiply_ring_widened(Ring ring, int lines) {
                 for (int i = 0; i < DOWN; i++) mma_doubles(sums[i][j], a[i], b);
             }
         }
+        publish_shared(); /* or the copy engine may refill the stage under reads that are still queued */
         __syncwarp();
         if (threadIdx.x % WARP == 0) barrier_arrive(&ring.emptied[ring.stage]);
     }

@@ -112,6 +112,7 @@ support.each_device(function(device)
     for _, kind in ipairs(KINDS) do
         local class = support.class(device, kind.type)
         local real = support.class(device, kind.type == "double" and "double" or "float")
+        local real_tolerance = kind.type == "bf16" and 2e-5 or kind.tolerance -- inputs are exact, and sums are float
 
         -- Applies `gradient` through `apply`, and checks all that the update writes.
         local function check_update(adamw, gradient, apply, what)
@@ -130,11 +131,10 @@ support.each_device(function(device)
             update.guard:set_elem(0, 0)
             apply(update)
             w, m, v = expected_step(rule, w, m, v, 0.5 * gradient, 6)
-            local tolerance = kind.type == "bf16" and 2e-5 or kind.tolerance -- inputs are exact, and sums are float
-            assert_near(w, weight, tolerance, what .. " weight")
-            assert_near(m, first, tolerance, what .. " first moment")
+            assert_near(w, weight, real_tolerance, what .. " weight")
+            assert_near(m, first, real_tolerance, what .. " first moment")
             if adamw then
-                assert_near(v, second, tolerance, what .. " second moment")
+                assert_near(v, second, real_tolerance, what .. " second moment")
             end
             if update.rounded then
                 assert_near(weight:to(nil, "bf16"):to("cpu", "double"), update.rounded, 0, what .. " rounded weight")
@@ -228,7 +228,7 @@ support.each_device(function(device)
                     local gradient = product(device, spliced(x:to(device), taps):trans(), dy)
                     local c, before = sample(real, taps.count * inputs, outputs)
                     core.mul({ c = c, a = a, b = b, transpose_a = true, taps = taps, beta = 1, tf32 = kind.tf32 })
-                    assert_near(before + gradient, c, kind.tolerance, shape)
+                    assert_near(before + gradient, c, real_tolerance, shape)
                     for _, adamw in ipairs({ false, true }) do
                         check_update(adamw, gradient, function(update)
                             core.mul({
