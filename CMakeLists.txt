@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(nerv VERSION 0.1.0 LANGUAGES C)
 
 option(NERV_CUDA "Build the CUDA plug-in if nvcc is found" ON)
+option(NERV_SENTENCEPIECE "Build the module for subword tokens if its library is found" ON)
 option(NERV_WERROR "Treat warnings as errors" OFF)
 set(NERV_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
 

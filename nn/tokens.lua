@@ -1,20 +1,23 @@
 ---The classes of a CTC network, and the way from transcripts to them. Class 0 is the blank.
 local Lexicon = require("nerv.lexicon")
 local List = require("nerv.list")
+local Subwords = require("nerv.subwords")
 local check = require("nerv.check")
 local class = require("nerv.class")
 
 ---@alias nerv.Transcripts nerv.List|string[]
 
 ---@class nerv.TokensOptions
----@field unit "characters"|"words"|"phones"
+---@field unit "characters"|"subwords"|"words"|"phones"
 ---@field lexicon? nerv.Lexicon|string for phones
+---@field sentencepiece? nerv.Subwords|string for subwords
 ---@field transcripts? nerv.Transcripts from which characters or words are gathered
 ---@field symbols? string[] the classes' names, blank first, in place of gathered ones
 
 ---@class nerv.Tokens
----@field unit "characters"|"words"|"phones"
+---@field unit "characters"|"subwords"|"words"|"phones"
 ---@field lexicon? nerv.Lexicon
+---@field subwords? nerv.Subwords
 ---@field symbols string[] class i is named symbols[i + 1]
 ---@field ids table<string, integer> the other way, without the blank
 ---@field space? integer the class that parts words of characters
@@ -22,7 +25,8 @@ local class = require("nerv.class")
 local Tokens = class("nerv.Tokens")
 
 local BLANK, SPACE = "<blank>", "<space>"
-local OPTIONS = { unit = true, lexicon = true, transcripts = true, symbols = true }
+local REPLACEMENT = "\239\191\189" -- U+FFFD
+local OPTIONS = { unit = true, lexicon = true, sentencepiece = true, transcripts = true, symbols = true }
 local WORDS_REPORTED = 10
 
 ---@param word string
@@ -54,9 +58,12 @@ end
 
 ---@private
 ---@param word string
----@return string[]? symbols its characters, or itself; nil unless it is UTF-8
+---@return string[]? symbols its characters, its pieces, or itself; nil unless it is UTF-8
 function Tokens:symbols_of(word)
     local characters = characters_of(word)
+    if characters and self.subwords then
+        return self.subwords:cut(word)
+    end
     return characters and self.unit == "words" and { word } or characters
 end
 
@@ -70,7 +77,9 @@ function Tokens:gather(transcripts)
             seen[symbol] = true
         end
     end
-    if self.lexicon then
+    if self.subwords then
+        note(self.subwords:open())
+    elseif self.lexicon then
         for _, pronunciations in pairs(self.lexicon.pronunciations) do
             note(List.words(table.concat(pronunciations, " ")))
         end
@@ -91,7 +100,12 @@ end
 ---@param options nerv.TokensOptions
 function Tokens:__init(options)
     check.known_keys(options, OPTIONS, "Tokens")
-    self.unit = check.choice(options.unit, "the unit of the tokens", { "characters", "words", "phones" })
+    self.unit = check.choice(options.unit, "the unit of the tokens", { "characters", "subwords", "words", "phones" })
+    if self.unit == "subwords" then
+        self.subwords = Subwords.from(options.sentencepiece)
+    elseif options.sentencepiece then
+        check.fail('sentencepiece is for subwords; it needs tokens = "subwords"')
+    end
     if self.unit == "phones" then
         self.lexicon = Lexicon.from(options.lexicon, "the lexicon of the phones")
     elseif options.lexicon then
@@ -133,6 +147,8 @@ function Tokens:spell(word, lexicon)
         spellings[1] = self:symbols_of(word)
         if #spellings == 0 then
             return nil, ('the word "%s" is not UTF-8'):format((word:gsub("[\128-\255]", "?")))
+        elseif #spellings[1] == 0 then
+            return nil, ('the word "%s" has no pieces, since SentencePiece drops all of its characters'):format(word)
         end
     end
     for _, spelling in ipairs(spellings) do
@@ -145,6 +161,14 @@ function Tokens:spell(word, lexicon)
         end
     end
     return spellings
+end
+
+---The word that tokens spell, where no vocabulary names it.
+---@param symbols string[]
+---@return string
+function Tokens:join(symbols)
+    local word = self.subwords and Subwords.join(symbols) or table.concat(symbols)
+    return characters_of(word) and word or (word:gsub("[\128-\255]+", REPLACEMENT))
 end
 
 ---@param text string

@@ -1,11 +1,12 @@
 ---The graphs that searches run through (speech/decoder/graph.h): a vocabulary's tree, and a transcript's chain.
 local List = require("nerv.list")
+local Subwords = require("nerv.subwords")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
 local log = require("nerv.log")
 
-local END, NO_WORD, LETTER = -1, -1, -2
+local END, BREAK, NO_WORD, LETTER = -1, -2, -1, -2
 local START, ACCEPT = 0, 1
 local MARKERS = { ["<s>"] = true, ["</s>"] = true, ["<unk>"] = true, ["<UNK>"] = true }
 
@@ -21,6 +22,7 @@ local MARKERS = { ["<s>"] = true, ["</s>"] = true, ["<unk>"] = true, ["<UNK>"] =
 ---@field children table<integer, integer> nodes inside words, by their parent and token
 ---@field words (string|false)[]
 ---@field lm_words integer[]
+---@field between integer the node between words, in a graph that loops
 ---@overload fun(tokens: nerv.Tokens): nerv.GraphBuilder
 local Builder = class("nerv.decoder.GraphBuilder")
 
@@ -92,18 +94,24 @@ function Builder:spell(word, spellings, place, log_prob)
     end
 end
 
----Lets any run of characters be a word.
+---Lets any run of characters or pieces be a word. A piece that starts a word thereby ends the one before; the others
+---can come first only in the utterance.
 ---@param lm_word? integer
 ---@param log_prob number
 function Builder:open_vocabulary(lm_word, log_prob)
-    local inside, word, space = self:node(log_prob), self:word(false, lm_word), self.tokens.space
-    for token = 1, self.tokens:count() - 1 do
-        if token == space then
-            self:arc(inside, token, START, word)
+    local inside, word, tokens = self:node(log_prob), self:word(false, lm_word), self.tokens
+    for token = 1, tokens:count() - 1 do
+        if token == tokens.space then
+            self:arc(inside, token, self.between, word)
+        elseif tokens.subwords and Subwords.starts_word(tokens.symbols[token + 1]) then
+            self:arc(self.between, token, inside, LETTER)
         else
             self:arc(START, token, inside, LETTER)
             self:arc(inside, token, inside, LETTER)
         end
+    end
+    if tokens.subwords then
+        self:arc(inside, BREAK, self.between, word)
     end
     self:arc(inside, END, ACCEPT, word)
 end
@@ -119,9 +127,13 @@ end
 ---@return nerv.GraphBuilder
 local function looping(tokens)
     local builder = Builder(tokens)
+    builder.between = tokens.subwords and builder:node(0) or START
     builder:arc(START, END, ACCEPT, NO_WORD)
     if tokens.space then
         builder:arc(START, tokens.space, START, NO_WORD)
+    elseif tokens.subwords then
+        builder:arc(START, BREAK, builder.between, NO_WORD)
+        builder:arc(builder.between, END, ACCEPT, NO_WORD)
     end
     return builder
 end
@@ -133,7 +145,7 @@ local graphs = {}
 ---@return nerv.SearchGraph
 function graphs.free(tokens)
     local builder = looping(tokens)
-    if tokens.unit == "characters" then
+    if tokens.unit == "characters" or tokens.subwords then
         builder:open_vocabulary(nil, 0)
         return builder:finish()
     end
@@ -163,7 +175,8 @@ end
 ---@param unknown_penalty number
 ---@return nerv.SearchGraph
 function graphs.vocabulary(tokens, lexicon, lm, unknown_penalty)
-    local builder, anywhere = looping(tokens), { from = START, to = START, last = true }
+    local builder = looping(tokens)
+    local anywhere = { from = builder.between, to = builder.between, last = true }
     local function log_prob(number)
         return lm and lm:unigram(number) - (number == lm.unknown and unknown_penalty or 0) or 0
     end
@@ -188,7 +201,7 @@ function graphs.vocabulary(tokens, lexicon, lm, unknown_penalty)
     elseif fault then
         log.warning("%d of the %d words of %s are left out; the first: %s", #words - spelled, #words, source, fault)
     end
-    if tokens.space and not lexicon and lm and lm.unknown then
+    if (tokens.space or tokens.subwords) and not lexicon and lm and lm.unknown then
         builder:open_vocabulary(lm.unknown, log_prob(lm.unknown))
     end
     return builder:finish()

@@ -55,13 +55,16 @@ function Search:add_words(words, marks)
             letters[#tokens], peaks = symbol, peaks + mark.peak
         end
         if mark.word >= 0 then
-            words[#words + 1] = {
-                word = self.graph.words[mark.word + 1] or table.concat(letters),
-                start = tokens[1].start,
-                stop = tokens[#tokens].stop,
-                confidence = math.exp(peaks / #tokens),
-                tokens = tokens,
-            }
+            local word = self.graph.words[mark.word + 1] or self.tokens:join(letters)
+            words[#words + 1] = word ~= ""
+                    and {
+                        word = word,
+                        start = tokens[1].start,
+                        stop = tokens[#tokens].stop,
+                        confidence = math.exp(peaks / #tokens),
+                        tokens = tokens,
+                    }
+                or nil
             tokens, letters, peaks = {}, {}, 0
         end
     end

@@ -1,14 +1,19 @@
----A decoder as a part of a model file: its tokens and settings as metadata, its lexicon and language model as tensors.
+---A decoder as a part of a model file: its tokens and settings as metadata, and all that may be large as tensors.
 local Decoder = require("nerv.decoder")
 local LanguageModel = require("nerv.language_model")
 local Lexicon = require("nerv.lexicon")
+local Subwords = require("nerv.subwords")
 local Tokens = require("nerv.tokens")
 local check = require("nerv.check")
 local ffi = require("ffi")
 local matrix = require("nerv.matrix")
 
 local LEXICON, LM_WORDS, LM_TABLE = "$decoder.lexicon", "$decoder.lm_words", "$decoder.lm_table"
+local SUBWORDS, SPELLINGS = "$decoder.sentencepiece", "$decoder.spellings"
 local BYTES_PER_INTEGER = 8
+
+---Follows bytes that may hold zeros.
+local END_MARK = "\1"
 
 local storage = {}
 
@@ -23,12 +28,13 @@ end
 
 ---@param tensors table<string, nerv.Matrix>
 ---@param name string
+---@param pattern? string captures the contents; by default all before the first zero
 ---@return string
-local function unpack_text(tensors, name)
+local function unpack_text(tensors, name, pattern)
     local row = tensors[name]
     local fits = row and row.element_type == "int" and row:nrow() == 1 and row:ncol() > 0
     check.that(fits, row, "its tensor " .. name, "a row of integers")
-    return (ffi.string(row:pointer(), row:ncol() * BYTES_PER_INTEGER):match("^[^%z]*"))
+    return (ffi.string(row:pointer(), row:ncol() * BYTES_PER_INTEGER):match(pattern or "^[^%z]*") or "")
 end
 
 ---@param decoder nerv.Decoder
@@ -38,6 +44,9 @@ function storage.save(decoder, tensors)
     local lexicon, lm = decoder.lexicon, decoder.lm
     tensors[LEXICON] = lexicon and pack(lexicon:serialize())
     tensors[LM_WORDS], tensors[LM_TABLE] = lm and pack(table.concat(lm.words, "\n") .. "\n"), lm and lm.table
+    local subwords, vocabulary = decoder.tokens.subwords, lexicon or lm
+    tensors[SUBWORDS] = subwords and pack(subwords.bytes .. END_MARK)
+    tensors[SPELLINGS] = subwords and pack(subwords:spellings(vocabulary and vocabulary.words or {}))
     return { unit = decoder.tokens.unit, settings = decoder:settings(), lm_order = lm and lm.order }
 end
 
@@ -52,7 +61,12 @@ function storage.load(description, symbols, tensors)
     options.lm = order
         and LanguageModel.restore(order, unpack_text(tensors, LM_WORDS), tensors[LM_TABLE], "the model's n-grams")
     local lexicon = description.unit == "phones" and options.lexicon or nil
-    options.tokens = Tokens({ unit = description.unit, symbols = symbols or {}, lexicon = lexicon })
+    local tokens = { unit = description.unit, symbols = symbols or {}, lexicon = lexicon }
+    if description.unit == "subwords" then
+        local bytes = unpack_text(tensors, SUBWORDS, "^(.*)" .. END_MARK)
+        tokens.sentencepiece = Subwords(bytes, "the model's SentencePiece model", unpack_text(tensors, SPELLINGS))
+    end
+    options.tokens = Tokens(tokens)
     return Decoder(options)
 end
 

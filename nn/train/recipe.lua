@@ -31,6 +31,7 @@ local DEFAULTS = {
     allow_pipes = false,
     tokens = "labels",
     lexicon = "",
+    sentencepiece = "",
     label_smoothing = 0,
 }
 ---The keys that apply only to training on utterances.
@@ -59,7 +60,7 @@ local OTHER_KEYS = {
     rooms = true,
     volume = true,
 }
-local UNITS = { "labels", "characters", "words", "phones" }
+local UNITS = { "labels", "characters", "subwords", "words", "phones" }
 local FRAME_BATCH, UTTERANCE_BATCH, RECORDINGS_AT_ONCE = 256, 4000, 4096
 
 ---@param settings table
@@ -75,9 +76,9 @@ local function validate(settings)
     check.integer(settings.max_frames, "max_frames", 0)
     if check.choice(settings.tokens, "tokens", UNITS) ~= "labels" then
         check.known_keys(settings.decoder, Recognizer.DEFAULTS, "decoder")
-    elseif settings.decoder or settings.lexicon ~= "" then
-        local key = settings.decoder and "decoder" or "lexicon"
-        check.fail('%s is for transcripts; it needs tokens = "characters", "words" or "phones"', key)
+    elseif settings.decoder or settings.lexicon ~= "" or settings.sentencepiece ~= "" then
+        local key = settings.decoder and "decoder" or settings.lexicon ~= "" and "lexicon" or "sentencepiece"
+        check.fail('%s is for transcripts; it needs tokens = "characters", "subwords", "words" or "phones"', key)
     end
 end
 

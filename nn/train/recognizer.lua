@@ -34,7 +34,12 @@ function Recognizer:__init(settings, train)
     if not transcripts then
         return check.fail("train has no transcripts; %s need a data directory with text, or a manifest", unit)
     end
-    self.tokens = Tokens({ unit = unit, lexicon = unit == "phones" and lexicon or nil, transcripts = transcripts })
+    self.tokens = Tokens({
+        unit = unit,
+        lexicon = unit == "phones" and lexicon or nil,
+        sentencepiece = settings.sentencepiece ~= "" and settings.sentencepiece or nil,
+        transcripts = transcripts,
+    })
     local unknown = self.tokens:report(transcripts)
     if unknown then
         log.warning("train: %s", unknown)

@@ -18,7 +18,7 @@ bool nerv_graph_allocate(nerv_graph *graph, nerv_error *err) {
 
 static bool is_valid(const nerv_graph *graph, const nerv_arc *arc) {
     return arc->from >= 0 && arc->from < graph->node_count && arc->to >= 0 && arc->to < graph->node_count &&
-           (arc->token == NERV_END || (arc->token > NERV_BLANK && arc->token < graph->token_count)) &&
+           arc->token >= NERV_BREAK && arc->token != NERV_BLANK && arc->token < graph->token_count &&
            arc->word >= NERV_LETTER && arc->word < graph->word_count;
 }
 

@@ -6,8 +6,9 @@
 
 #include "speech/decoder/ngrams.h"
 
-/* The token of an arc that ends a path. It is taken after the last frame. */
-enum { NERV_BLANK = 0, NERV_END = -1 };
+/* In place of an arc's token. NERV_END ends a path, and is taken after the last frame. NERV_BREAK takes no frame: it is
+ * crossed together with an arc that leaves its end with a real token. */
+enum { NERV_BLANK = 0, NERV_END = -1, NERV_BREAK = -2 };
 
 /* In place of a word or NERV_NO_WORD: the token is a letter of a word that the graph does not list, so that paths
  * which differ in it stay apart. */

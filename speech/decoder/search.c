@@ -97,14 +97,25 @@ static double cross(const nerv_search *s, nerv_hypothesis *h, const nerv_arc *ar
     return o->lm_weight * log_prob + (arc->word >= 0 ? o->word_bonus : 0);
 }
 
-/* `stored` is the place of the hypothesis's mark in the trail, once an arc has needed it there. */
+/* Makes `next` the hypothesis beyond an arc, with its score still to be raised by `gain`. `stored` is the place of h's
+ * mark in the trail, once an arc has needed it there. */
+static bool pass(nerv_hypothesis *next, double *gain, nerv_search *s, const nerv_hypothesis *h, int32_t *stored,
+                 const nerv_arc *arc, nerv_error *err) {
+    if (*stored == NERV_NO_MARK && !nerv_trail_add(stored, &s->trail, &h->mark, err)) return false;
+    *next = *h;
+    next->mark = (nerv_mark){h->mark.history, s->frame, s->frame + 1, .previous = *stored};
+    *gain = cross(s, next, arc);
+    return true;
+}
+
 static bool follow(nerv_search *s, const nerv_hypothesis *h, int32_t *stored, const nerv_arc *arc, float log_prob,
                    nerv_error *err) {
-    if (*stored == NERV_NO_MARK && !nerv_trail_add(stored, &s->trail, &h->mark, err)) return false;
-    nerv_hypothesis next = *h;
+    nerv_hypothesis next;
+    double gain;
+    if (!pass(&next, &gain, s, h, stored, arc, err)) return false;
     next.last = arc->token;
-    next.mark = (nerv_mark){h->mark.history, s->frame, s->frame + 1, .previous = *stored, .peak = log_prob};
-    return offer(s, &next, log_prob + cross(s, &next, arc), err);
+    next.mark.peak = log_prob;
+    return offer(s, &next, log_prob + gain, err);
 }
 
 /* A blank, or the last frame's token again. */
@@ -118,19 +129,33 @@ static bool linger(nerv_search *s, const nerv_hypothesis *h, int32_t token, floa
     return offer(s, &next, log_prob, err);
 }
 
-static bool extend(nerv_search *s, const nerv_hypothesis *h, const frame_scores *frame, nerv_error *err) {
-    if (!linger(s, h, NERV_BLANK, frame->log_probs[NERV_BLANK], err)) return false;
-    if (h->last != NERV_BLANK && !linger(s, h, h->last, frame->log_probs[h->last], err)) return false;
+/* Follows the arcs that leave h's node with a token, and if it `may_break` those beyond a break. */
+static bool branch(nerv_search *s, const nerv_hypothesis *h, const frame_scores *frame, bool may_break,
+                   nerv_error *err) {
     if (h->score + frame->best_token < s->floor) return true;
     int32_t stored = NERV_NO_MARK;
     for (int32_t i = s->graph->first_arc[h->node]; i < s->graph->first_arc[h->node + 1]; i++) {
         const nerv_arc *arc = &s->graph->arcs[i];
-        if (arc->token == NERV_END || arc->token == h->last) continue;
+        if (arc->token == NERV_BREAK && may_break) {
+            nerv_hypothesis beyond;
+            double gain;
+            if (!pass(&beyond, &gain, s, h, &stored, arc, err)) return false;
+            beyond.score += gain;
+            beyond.best_path += gain;
+            if (!branch(s, &beyond, frame, false, err)) return false;
+        }
+        if (arc->token < NERV_BLANK || arc->token == h->last) continue;
         float log_prob = frame->log_probs[arc->token];
         if (log_prob < frame->cutoff || h->score + log_prob < s->floor) continue;
         if (!follow(s, h, &stored, arc, log_prob, err)) return false;
     }
     return true;
+}
+
+static bool extend(nerv_search *s, const nerv_hypothesis *h, const frame_scores *frame, nerv_error *err) {
+    return linger(s, h, NERV_BLANK, frame->log_probs[NERV_BLANK], err) &&
+           (h->last == NERV_BLANK || linger(s, h, h->last, frame->log_probs[h->last], err)) &&
+           branch(s, h, frame, true, err);
 }
 
 /* ---- Merging and pruning ---- */

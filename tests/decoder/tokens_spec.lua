@@ -104,7 +104,7 @@ describe("tokens", function()
 
     it("refuse what cannot make a set of classes", function()
         for message, options in pairs({
-            ['"characters", "words" or "phones"'] = { unit = "letters" },
+            ['"characters", "subwords", "words" or "phones"'] = { unit = "letters" },
             ["the lexicon of the phones is missing"] = { unit = "phones" },
             ["transcripts is missing"] = { unit = "words" },
             ["the number of words is 0"] = { unit = "words", transcripts = { "" } },
