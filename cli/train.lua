@@ -1,8 +1,10 @@
 ---`nerv train`: trains a model, and prints its score on the test set.
 local check = require("nerv.check")
+local log = require("nerv.log")
 local train = require("nerv.train")
 
 ---@param arguments string[]
+---@return integer? status
 return function(arguments)
     local parser = require("argparse")("nerv train", "Train the model that a config file describes.")
     parser:argument("config", "a Lua file: one of our configs, or one of NERV's")
@@ -14,7 +16,14 @@ return function(arguments)
     parser:epilog("Example: nerv train examples/digits/dnn.lua data=fsdd out=runs/digits")
     local options = parser:parse(arguments)
     options.settings[#options.settings + 1] = options.allow_pipes and "allow_pipes=true" or nil
-    local results = train(options.config, options.settings) or {}
+    local ok, results = pcall(train, options.config, options.settings)
+    if not ok and type(results) == "table" and results.status then -- a signal has stopped it
+        log.info("nerv: %s", results)
+        return results.status
+    elseif not ok then
+        error(results, 0)
+    end
+    results = results or {}
     for _, key in ipairs(check.sorted_keys(results)) do
         print(("%s %.2f"):format(key, results[key]))
     end

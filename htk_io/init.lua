@@ -29,6 +29,7 @@ local MAX_SKIPPED_PERCENT = 5
 ---@field input nerv.HtkInput
 ---@field global_transf? nerv.Layer
 ---@field classes table<string, integer> by MLF, how many the network has, where that is known
+---@field label_files string[] its MLFs and their lists of labels
 ---@field private gconf table
 ---@field private files nerv.Archive
 ---@field private mlfs table<string, {entries: nerv.Mlf, classes: nerv.List}>
@@ -55,19 +56,22 @@ function Reader:__init(gconf, options)
     self.gconf = check.that(type(gconf) == "table", gconf, "TNetReader: gconf", "a table")
     check.that(type(options) == "table", options, "TNetReader: the configuration", "a table")
     check.known_keys(options, OPTIONS, "TNetReader")
-    self.id, self.mlfs = check_string(options.id, "id"), {}
+    self.id, self.mlfs, self.label_files = check_string(options.id, "id"), {}, {}
     self.files = kaldi.Archive("htk:" .. check_string(options.scp_file, "scp_file"))
     self.input = {
         config = options.conf_file and htk.read_config(options.conf_file) or {},
         frm_ext = check.integer(options.frm_ext or 0, "TNetReader: frm_ext", 0),
     }
-    for name, mlf in pairs(options.mlfs or {}) do
+    for _, name in ipairs(check.sorted_keys(options.mlfs or {})) do
+        local mlf = options.mlfs[name]
         check.known_keys(mlf, MLF_OPTIONS, "TNetReader: mlfs." .. name)
         check.choice(mlf.format or "map", ("TNetReader: mlfs.%s.format"):format(name), { "map" })
         self.mlfs[name] = {
             entries = htk.Mlf(check_string(mlf.file, ("mlfs.%s.file"):format(name))),
             classes = htk.read_labels(check_string(mlf.format_arg, ("mlfs.%s.format_arg"):format(name))),
         }
+        table.insert(self.label_files, mlf.file)
+        table.insert(self.label_files, mlf.format_arg)
     end
     local transform = options.global_transf
     if transform then

@@ -8,7 +8,9 @@
 #include <dirent.h>
 #include <errno.h>
 #include <lualib.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -77,6 +79,21 @@ static int l_is_terminal(lua_State *L) {
     return 1;
 }
 
+static FILE *file_argument(lua_State *L) {
+    FILE **file = luaL_checkudata(L, 1, LUA_FILEHANDLE);
+    if (!*file) nerv_lua_raise(L, "the file is closed");
+    return *file;
+}
+
+/* lock_file(file): false if another holds its lock, which lasts until the file is closed or the process has died.
+ * A file system without locks refuses nobody. */
+static int l_lock_file(lua_State *L) {
+    int descriptor = fileno(file_argument(L));
+    (void)fcntl(descriptor, F_SETFD, FD_CLOEXEC); /* or a command that outlives us would keep it */
+    lua_pushboolean(L, flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK);
+    return 1;
+}
+
 /* ---- Atomic output ---- */
 
 static void discard_output(void *out) { nerv_output_discard(out); }
@@ -126,13 +143,12 @@ static int l_output_discard(lua_State *L) {
 
 /* read_elements(file, type, nrow, ncol): a host matrix from a Lua file's next bytes, or nil if they run out. */
 static int l_read_elements(lua_State *L) {
-    FILE **file = luaL_checkudata(L, 1, LUA_FILEHANDLE);
+    FILE *file = file_argument(L);
     nerv_type type = nerv_lua_choice(L, 2, "type", nerv_type_names, -1);
     int64_t nrow = nerv_lua_integer(L, 3, "nrow"), ncol = nerv_lua_integer(L, 4, "ncol");
     const nerv_matrix *m = nerv_lua_push_matrix(L, nerv_lua_host(L), type, nrow, ncol);
-    if (!*file) nerv_lua_raise(L, "the file is closed");
     size_t count = nrow * ncol;
-    if (count > 0 && fread(m->data, nerv_type_size(type), count, *file) != count) lua_pushnil(L);
+    if (count > 0 && fread(m->data, nerv_type_size(type), count, file) != count) lua_pushnil(L);
     return 1;
 }
 
@@ -175,6 +191,7 @@ void nerv_lua_open_files(lua_State *L) {
         {"make_directories", l_make_directories},
         {"list_directory", l_list_directory},
         {"is_terminal", l_is_terminal},
+        {"lock_file", l_lock_file},
         {"open_output", l_open_output},
         {"read_elements", l_read_elements},
         {"format_elements", l_format_elements},

@@ -184,13 +184,14 @@ static int l_survey_more(lua_State *L) {
     return 2;
 }
 
-/* set:totals(): {frames, trimmed, most_labels, soft, stats, counts} */
+/* set:totals(): {frames, trimmed, most_labels, checksum, soft, stats, counts} */
 static int l_totals(lua_State *L) {
     const nerv_survey *survey = &self(L)->survey;
     lua_newtable(L);
     set_integer(L, "frames", survey->frames);
     set_integer(L, "trimmed", survey->trimmed);
     set_integer(L, "most_labels", survey->width);
+    set_integer(L, "checksum", survey->checksum);
     lua_pushboolean(L, survey->soft);
     lua_setfield(L, -2, "soft");
     set_doubles(L, "stats", survey->stats, 2, nerv_frame_dim(&survey->sources) + 1);
@@ -263,18 +264,21 @@ static nerv_masking read_masking(lua_State *L, int table) {
     };
 }
 
-/* set:rewind(threads, key, masking): the frames and batches of a new pass, which is one of training if it has a key. */
+/* set:rewind(threads, key, masking, skipped): the frames and batches of a new pass, which is one of training if it has
+ * a key, and what is left to skip in its first buffer. */
 static int l_rewind(lua_State *L) {
     nerv_loader *loader = open_loader(L);
-    lua_settop(L, 4);
+    lua_settop(L, 5);
     nerv_pass pass = {.threads = (int)nerv_lua_integer_in(L, 2, "threads", 1, INT32_MAX),
                       .training = !lua_isnil(L, 3),
                       .key = nerv_lua_opt_integer(L, 3, "key", 0),
-                      .masking = read_masking(L, 4)};
+                      .masking = read_masking(L, 4),
+                      .skipped = nerv_lua_opt_integer(L, 5, "skipped", 0)};
     NERV_ONCE(L, nerv_loader_rewind(loader, &pass, &err));
     lua_pushnumber(L, (double)loader->schedule.frames);
     lua_pushnumber(L, (double)loader->schedule.batches);
-    return 2;
+    lua_pushnumber(L, (double)loader->pass.skipped);
+    return 3;
 }
 
 /* set:poll(waits) */

@@ -58,6 +58,8 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_norms(L);
     nerv_lua_open_recurrent(L);
     nerv_lua_open_files(L);
+    nerv_lua_open_writer(L);
+    nerv_lua_open_signals(L);
     nerv_lua_open_sparse(L);
     nerv_lua_open_features(L);
     nerv_lua_open_lists(L);

@@ -5,6 +5,8 @@ local core = require("nerv.core")
 
 local random = {}
 
+local BRANCHES = -1000 -- clear of the numbers by which a key's other users derive from it
+
 -- The keys of a seed's sequence derive from this.
 local sequence, drawn = core.derive_key(1, -2), 0
 
@@ -24,6 +26,23 @@ function random.key(own_seed)
     end
     drawn = drawn + 1
     return core.derive_key(sequence, drawn)
+end
+
+---@return fun(n: integer): integer key the nth of those that the sequence would give next
+function random.upcoming()
+    local from, before = sequence, drawn
+    return function(n)
+        return core.derive_key(from, before + n)
+    end
+end
+
+---Starts the nth of the sequences that derive from a key, and `math.random` with it. What is drawn from then on can be
+---repeated without all that was drawn before.
+---@param key integer
+---@param n integer
+function random.branch(key, n)
+    sequence, drawn = core.derive_key(core.derive_key(key, BRANCHES), n), 0
+    math.randomseed(sequence)
 end
 
 return random

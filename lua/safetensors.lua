@@ -10,6 +10,7 @@ local safetensors = {}
 
 local METADATA = "__metadata__"
 local LENGTH_SIZE = 8
+local CHECKSUM_KEY, CHECKSUM_DIGITS = '"crc32":"', 8
 local MAX_HEADER_SIZE = 1e8 -- the format's own limit
 
 ---Widest first, the order in which tensors are stored, so that each is aligned.
@@ -66,11 +67,12 @@ local function check_metadata(path, metadata)
     end
 end
 
----Writes atomically; equal contents give equal bytes.
 ---@param path string
----@param tensors table<string, nerv.Matrix> on any device
+---@param tensors table<string, nerv.Matrix>
 ---@param metadata? table<string, string>
-function safetensors.save(path, tensors, metadata)
+---@return string header with its length before it
+---@return nerv.Matrix[] stored the tensors in the order of their bytes
+local function lay_out(path, tensors, metadata)
     check_metadata(path, metadata or {})
     local names = check.sorted_keys(tensors)
     for _, name in ipairs(names) do
@@ -98,13 +100,45 @@ function safetensors.save(path, tensors, metadata)
     header[METADATA] = metadata
     local text = json.encode(header)
     text = text .. (" "):rep(-#text % LENGTH_SIZE)
+    return pack_length(#text) .. text, stored
+end
 
+---Writes atomically; equal contents give equal bytes.
+---@param path string
+---@param tensors table<string, nerv.Matrix> on any device
+---@param metadata? table<string, string>
+function safetensors.save(path, tensors, metadata)
+    local header, stored = lay_out(path, tensors, metadata)
     fs.write_with(path, function(output)
-        output:write(pack_length(#text) .. text)
+        output:write(header)
         for _, matrix in ipairs(stored) do
             output:write_elements(matrix)
         end
     end)
+end
+
+---@param header string
+---@return integer? bytes before the digits of its checksum, which covers all the others of the file
+local function checksum_offset(header)
+    return (select(2, header:find(CHECKSUM_KEY, 1, true)))
+end
+
+---Writes one file at a time, on a thread of its own; see speech/writer.h.
+---@class nerv.Writer
+---@field start fun(self: nerv.Writer, header: string, tensors: nerv.Matrix[], at: integer, ...: string[])
+---@field is_busy fun(self: nerv.Writer): boolean
+---@field finish fun(self: nerv.Writer) waits for the file, and raises if it could not be written
+
+---As `save`, but it returns once the tensors have been copied, and `load` verifies the file by a checksum.
+---@param writer nerv.Writer
+---@param paths string[] the file gets all these names
+---@param obsolete string[] files to remove after that
+---@param tensors table<string, nerv.Matrix>
+---@param metadata table<string, string> gains `crc32`
+function safetensors.save_in_background(writer, paths, obsolete, tensors, metadata)
+    metadata.crc32 = ("0"):rep(CHECKSUM_DIGITS)
+    local header, stored = lay_out(paths[1], tensors, metadata)
+    writer:start(header, stored, assert(checksum_offset(header)), paths, obsolete)
 end
 
 ---@param list any
@@ -204,10 +238,15 @@ local function read(file, path)
     local metadata = header[METADATA] ~= json.null and header[METADATA] or {}
     check_metadata(path, metadata)
 
-    local tensors = {}
+    local tensors, at = {}, metadata.format == "nerv" and metadata.crc32 and checksum_offset(text)
+    local checksum = at and core.crc32(pack_length(length) .. text:sub(1, at) .. text:sub(at + CHECKSUM_DIGITS + 1))
     for _, entry in ipairs(parse_entries(path, header, rest - length)) do
         tensors[entry.name] = core.read_elements(file, entry.type, entry.nrow, entry.ncol)
             or refuse(path, "tensor %q could not be read to its end", entry.name)
+        checksum = checksum and core.crc32(tensors[entry.name], checksum)
+    end
+    if checksum and ("%08x"):format(checksum) ~= metadata.crc32 then
+        refuse(path, "the file is damaged: its checksum is %08x, and was %s when it was written", checksum, metadata.crc32)
     end
     return tensors, metadata
 end

@@ -64,6 +64,8 @@ void nerv_lua_open_frames(lua_State *L);
 void nerv_lua_open_norms(lua_State *L);
 void nerv_lua_open_recurrent(lua_State *L);
 void nerv_lua_open_files(lua_State *L);
+void nerv_lua_open_writer(lua_State *L);
+void nerv_lua_open_signals(lua_State *L);
 void nerv_lua_open_sparse(lua_State *L);
 void nerv_lua_open_access(lua_State *L);
 void nerv_lua_open_ops(lua_State *L);

@@ -15,6 +15,7 @@ local random = require("nerv.random")
 ---@field frames integer of the usable utterances
 ---@field trimmed integer utterances
 ---@field most_labels integer in a row of its targets
+---@field checksum integer of their features and targets
 ---@field soft boolean whether its targets are more than one label per frame
 ---@field stats nerv.Matrix for CMVN, over frames with their deltas
 ---@field counts nerv.Matrix 1 x classes

@@ -73,9 +73,11 @@ end
 ---@param place string
 ---@param key? integer
 ---@param masking? nerv.SpecAugment
+---@param skipped? integer batches, or else single frames, whose buffers need not be read
 ---@return integer frames
 ---@return integer batches of whole utterances
-function Loader:rewind(place, key, masking)
+---@return integer skipped those of them that the first buffer holds
+function Loader:rewind(place, key, masking, skipped)
     if key and self.dithers and not self.redrawn then
         self.handle:close() -- the utterances that the survey has kept have its dither
         self.set.opened_by, self.redrawn = nil, true
@@ -87,22 +89,25 @@ function Loader:rewind(place, key, masking)
     end
     local cores = core.device_info("host").threads
     local threads = core.device_info(place).is_gpu and cores - 1 or math.floor(cores / CORES_PER_READER)
-    return self.handle:rewind(math.max(1, threads), key, masking)
+    return self.handle:rewind(math.max(1, threads), key, masking, skipped)
 end
 
 ---Starts a pass.
 ---@param Input nerv.MatrixClass that of the network's input
 ---@param key? integer
+---@param skipped integer frames
 ---@return fun(): nerv.FrameBuffer?
-function Loader:buffers(Input, key)
+---@return integer skipped those of them that the first buffer holds
+function Loader:buffers(Input, key, skipped)
     local redraws = key and self.dithers
     if redraws or not (self.resident and getmetatable(self.resident.features) == Input) then
         local streams = redraws or self.frames > self.batching.buffer_frames
-        self:rewind(Input.place, streams and key or nil)
+        local _, _, in_first = self:rewind(Input.place, streams and key or nil, nil, streams and skipped or 0)
         if streams then
-            return function()
+            local function next_buffer()
                 return self:next_buffer(Input)
             end
+            return next_buffer, in_first
         end
         self.resident = self:next_buffer(Input)
         self.handle:close()
@@ -113,11 +118,12 @@ function Loader:buffers(Input, key)
         local order = matrix.class("host", "int").perm_gen(self.frames, key):trans()
         unseen.order = matrix.as(order, getmetatable(self.resident.order))
     end
-    return function()
+    local function only_buffer()
         local buffer = unseen
         unseen = nil
         return buffer
     end
+    return only_buffer, skipped
 end
 
 ---@param targets nerv.Matrix labels or distributions
@@ -145,11 +151,12 @@ end
 ---An iterator that writes each batch into the step's inputs and gives its rows. Only the last may be short.
 ---@param step nerv.Step
 ---@param key? integer shuffles by it
+---@param skipped? integer batches to leave out at the start
 ---@return fun(): integer?
-function Loader:batches(step, key)
+function Loader:batches(step, key, skipped)
     local size = step.plan.capacity
     local full = step:inputs(size)
-    local next_buffer = self:buffers(getmetatable(full[1]), key)
+    local next_buffer, first = self:buffers(getmetatable(full[1]), key, math.min((skipped or 0) * size, self.frames))
     local buffer, used, left = nil, 0, 0
     return function()
         local filled = 0
@@ -159,7 +166,7 @@ function Loader:batches(step, key)
                 if not buffer then
                     break
                 end
-                used, left = 0, buffer.order:nrow()
+                used, left, first = first, buffer.order:nrow() - first, 0
             end
             ---@cast buffer -nil
             local count, inputs = math.min(size - filled, left), full

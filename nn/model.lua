@@ -142,9 +142,10 @@ end
 
 -- ---- Files ----
 
+---@param without_lm? boolean leaves out the decoder's language model
 ---@return table<string, nerv.Matrix> tensors
 ---@return table<string, string> metadata
-function Model:serialize()
+function Model:serialize(without_lm)
     self:check_parts()
     local graph, tensors =
         blueprint.describe({ network = self.network, transform = self.transform }, self.network.gconf or {})
@@ -161,7 +162,7 @@ function Model:serialize()
             htk = self.htk and json.encode(self.htk),
             logits = tostring(self.logits),
             tokens = self.tokens and json.encode(self.tokens),
-            decoder = self.decoder and json.encode(storage.save(self.decoder, tensors)),
+            decoder = self.decoder and json.encode(storage.save(self.decoder, tensors, without_lm)),
         }
 end
 

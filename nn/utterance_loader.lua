@@ -128,12 +128,13 @@ end
 ---and their weights.
 ---@param step nerv.Step
 ---@param key? integer shuffles and augments by it
+---@param skipped? integer batches to leave out at the start
 ---@return fun(): integer[]?, nerv.BatchInfo?
 ---@return integer frames in the pass
 ---@return integer? batches in the pass, unless they are of chunks
-function UtteranceLoader:batches(step, key)
+function UtteranceLoader:batches(step, key, skipped)
     local Input = getmetatable(step:inputs({ 1 })[1])
-    local frames, count = self:rewind(Input.place, key, self.masking)
+    local frames, count, first = self:rewind(Input.place, key, self.masking, skipped)
     local is_gpu = core.device_info(Input.place).is_gpu
     local buffer, batches, done, row, pick = {}, {}, 0, 0, 0
     local function next_batch()
@@ -142,7 +143,12 @@ function UtteranceLoader:batches(step, key)
             if not (arrived and cut) then
                 return nil
             end
-            buffer, batches, done, row, pick = arrived, cut, 0, 0, 0
+            buffer, batches, done, row, pick = arrived, cut, first, 0, 0
+            for i = 1, first do
+                pick = pick + self:count_rows(batches[i])
+                row = row + batches[i].frames
+            end
+            first = 0
         end
         -- An upload follows the steps that have been queued, so it must not be left until all of these are.
         self.handle:poll(is_gpu and done > 0 and 2 * done >= #batches)

@@ -54,16 +54,21 @@ static char *follow_links(const char *path) {
 
 /* The helpers below fail with errno set. */
 
+/* A new name beside `path`; the caller frees it. */
+static char *temporary_beside(const char *path) {
+    uint64_t unique;
+    char name[32];
+    if (getrandom(&unique, sizeof unique, 0) < 0) return NULL;
+    snprintf(name, sizeof name, ".nerv-%016" PRIx64 ".tmp", unique);
+    return sibling(path, name);
+}
+
 static bool open_stream(nerv_output *out) {
     struct stat old;
     bool exists = lstat(out->target, &old) == 0;
     if (exists && !S_ISREG(old.st_mode)) return (out->stream = fopen(out->target, "ae")) != NULL;
 
-    uint64_t unique;
-    char name[32];
-    if (getrandom(&unique, sizeof unique, 0) < 0) return false;
-    snprintf(name, sizeof name, ".nerv-%016" PRIx64 ".tmp", unique);
-    out->temporary = sibling(out->target, name);
+    out->temporary = temporary_beside(out->target);
     out->stream = out->temporary ? fopen(out->temporary, "wxe") : NULL;
     if (!out->stream) return false;
     if (exists) (void)fchmod(fileno(out->stream), old.st_mode & ACCESSPERMS); /* some file systems have no modes */
@@ -124,6 +129,15 @@ void nerv_output_discard(nerv_output *out) {
     free(out->target);
     free(out->temporary);
     *out = (nerv_output){0};
+}
+
+bool nerv_link_over(const char *path, const char *existing) {
+    char *temporary = temporary_beside(path);
+    if (!temporary) return false;
+    bool ok = link(existing, temporary) == 0 && rename(temporary, path) == 0;
+    unlink(temporary);
+    free(temporary);
+    return ok;
 }
 
 static bool make_directory(const char *path) {

@@ -27,6 +27,9 @@ bool nerv_output_commit(nerv_output *out, nerv_error *err);
 /* Closes `out`, if it is open, and leaves the target as it was. */
 void nerv_output_discard(nerv_output *out);
 
+/* Replaces `path` atomically by another name of the file `existing`. Some file systems cannot. */
+bool nerv_link_over(const char *path, const char *existing);
+
 /* Creates a directory and its missing parents. */
 bool nerv_make_directories(const char *path, nerv_error *err);
 

@@ -171,10 +171,18 @@
 ---@field make_directories fun(path: string)
 ---@field list_directory fun(path: string): string[]
 ---@field is_terminal fun(descriptor: integer): boolean
+---@field lock_file fun(file: file*): boolean
 ---@field open_output fun(path: string): nerv.Output
 ---@field read_elements fun(file: file*, type: nerv.ElementType, nrow: integer, ncol: integer): nerv.Matrix?
 ---@field format_elements fun(m: nerv.Matrix): string
 ---@field parse_elements fun(m: nerv.Matrix, text: string, offset: integer): integer, string?
+---writer.c
+---@field new_writer fun(): nerv.Writer
+---@field crc32 fun(bytes: string|nerv.Matrix, before?: integer): integer
+---signals.c
+---@field signal_names table<integer, string>
+---@field catch_signals fun(on: boolean)
+---@field caught_signal fun(): integer?
 ---features.c
 ---@field feature_defaults fun(type: string): table
 ---@field Features fun(options: table): any, integer, integer, integer, integer

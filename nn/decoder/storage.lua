@@ -39,9 +39,10 @@ end
 
 ---@param decoder nerv.Decoder
 ---@param tensors table<string, nerv.Matrix> is added to
+---@param without_lm? boolean
 ---@return table description all else but the tokens' symbols
-function storage.save(decoder, tensors)
-    local lexicon, lm = decoder.lexicon, decoder.lm
+function storage.save(decoder, tensors, without_lm)
+    local lexicon, lm = decoder.lexicon, not without_lm and decoder.lm or nil
     tensors[LEXICON] = lexicon and pack(lexicon:serialize())
     tensors[LM_WORDS], tensors[LM_TABLE] = lm and pack(table.concat(lm.words, "\n") .. "\n"), lm and lm.table
     local subwords, vocabulary = decoder.tokens.subwords, lexicon or lm

@@ -30,4 +30,23 @@ function Average:apply()
     end
 end
 
+---@param tensors table<string, nerv.Matrix> is added to
+---@return {count: integer}
+function Average:save(tensors)
+    for i, mean in ipairs(self.means) do
+        tensors["$mean." .. self.params[i].id] = mean
+    end
+    return { count = self.count }
+end
+
+---@param tensors table<string, nerv.Matrix>
+---@param saved {count: integer}
+function Average:restore(tensors, saved)
+    self.count = saved.count
+    for i, param in ipairs(self.count > 0 and self.params or {}) do
+        self.means[i] = param.trans:create()
+        self.means[i]:convert(tensors["$mean." .. param.id])
+    end
+end
+
 return Average

@@ -1,44 +1,54 @@
----Trains what a config file describes, be it one of ours or one of NERV's.
-local Run = require("nerv.train.run")
+---Trains what a config file describes, be it one of ours or one of NERV's, or goes on with that.
+local Claim = require("nerv.train.claim")
+local Trainer = require("nerv.train.trainer")
 local check = require("nerv.check")
 local config = require("nerv.train.config")
 local core = require("nerv.core")
+local identity = require("nerv.train.identity")
 local log = require("nerv.log")
+local memory = require("nerv.train.memory")
 local random = require("nerv.random")
-local trainer = require("nerv.train.trainer")
 local transfer = require("nerv.train.transfer")
 
----@param job nerv.Job
----@return string
-local function memory_advice(job)
-    local advice = job.memory_advice and job.memory_advice()
-    return advice or ("lower batch_size from %s frames"):format(job.gconf.batch_size)
-end
-
----@param make_job fun(settings: table): nerv.Job
+---@param kind nerv.ConfigKind
 ---@param settings table
----@param extras table what settings.json receives besides
----@param run nerv.Run
----@return table<string, number>?
-local function train(make_job, settings, extras, run)
+---@return nerv.Job
+local function make_job(kind, settings)
     random.seed(settings.seed)
     local device = core.device_info("compute")
     local threads = device.is_gpu and "" or (", %d threads"):format(device.threads)
     log.info("nerv %s on %s (%s%s), %s", core.version, device.name, device.hardware, threads, device.libraries)
-    local job = make_job(settings)
+    local job = kind.job(settings)
     if settings.init ~= "" then
         transfer.initialize(job, settings.init)
     end
     if #settings.freeze > 0 then
         transfer.freeze(job.network, settings.freeze)
     end
-    job.model:serialize() -- a model that cannot be saved should fail now
-    run:start(config.merge(extras, settings, "settings"))
-    local trained, results = pcall(trainer, job, run)
-    if not trained then
-        local exhausted = type(results) == "string" and results:find("out of memory")
-        error(exhausted and ("%s; %s"):format(results, memory_advice(job)) or results, 0)
+    return job
+end
+
+---@param job nerv.Job
+---@param claim nerv.Claim
+---@param record table what settings.json receives
+---@param early string[] the log so far
+---@return table<string, number>? results
+local function train(job, claim, record, early)
+    local run, checkpoints = claim.run, claim.checkpoints
+    local results = claim.newest and checkpoints:results()
+    if results then
+        log.info("%s has finished already; its model is %s", run.directory, run:path("final.safetensors"))
+        return next(results) and results or nil
     end
+    local trainer = Trainer(job, run, checkpoints, claim.request.identity)
+    if claim.newest then
+        check.context(claim.newest.path, trainer.restore, trainer, claim.newest)
+        log.info("going on from %s", claim.newest.path)
+        claim.newest = nil
+    end
+    run:start(record, early)
+    checkpoints:start()
+    results = trainer:train()
     for _, key in ipairs(check.sorted_keys(results or {})) do
         log.info(key == "test_loss" and "%s: %.4f" or "%s: %.2f%%", key:gsub("_", " "), assert(results)[key])
     end
@@ -49,10 +59,33 @@ end
 ---@param arguments? string[] each `key=value`
 ---@return table<string, number>? results on the test set, if there is one
 return function(path, arguments)
-    local kind, settings, options = config.load(path, arguments or {})
-    local run = Run(settings.out)
-    local ok, results = pcall(train, kind.job, settings, config.merge(options, { config = path }, "options"), run)
-    run:close(not ok and results or nil)
+    local kind, settings, options, chosen = config.load(path, arguments or {})
+    local request = { settings = settings, identity = { settings = identity.of_settings(settings, options) }, chosen = chosen }
+    local claim, early = Claim(settings.out, request), {}
+    function log.mirror(line)
+        table.insert(early, line)
+    end
+    local ok, results = pcall(function()
+        claim:inspect()
+        local job = memory.advising(memory.SMALLER_NETWORK, make_job, kind, settings)
+        local record = config.merge(config.merge(options, { config = path }, "options"), settings, "settings")
+        request.identity.job = identity.of_job(job)
+        local unfinished = not chosen.out and Claim.find_unfinished(request, record)
+        if unfinished then
+            claim.run:close()
+            claim, record.out, job.gconf.out = unfinished, unfinished.run.directory, unfinished.run.directory
+        end
+        claim:take()
+        return memory.advising(function()
+            return job.memory_advice and job.memory_advice() or memory.lower(job.gconf, "batch_size")
+        end, train, job, claim, record, early)
+    end)
+    if claim.checkpoints then
+        pcall(claim.checkpoints.wait, claim.checkpoints) -- the lock must outlast the writer
+    end
+    core.catch_signals(false)
+    log.mirror = nil
+    claim.run:close(not ok and results or nil)
     if not ok then
         error(results, 0)
     end

@@ -6,7 +6,9 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 local config = require("nerv.train.config")
 local graphs = require("nerv.plan.graph")
+local identity = require("nerv.train.identity")
 local matrix = require("nerv.matrix")
+local memory = require("nerv.train.memory")
 
 local nerv_config = {}
 
@@ -142,6 +144,7 @@ function nerv_config.job(gconf)
     -- A saved model can repeat the work of a single reader of HTK files.
     local readers = class.find("nerv.TNetReader") and make_readers("valid", gconf, layers, network, order) or {}
     local reader = #readers == 1 and is_htk_entry(readers[1]) and readers[1].reader --[[@as nerv.TNetReader]]
+    local labels = reader and reader.label_files or {}
 
     ---@type nerv.Job
     return {
@@ -152,6 +155,8 @@ function nerv_config.job(gconf)
             transform = reader and reader.global_transf or optional("get_global_transf"),
             htk = reader and reader.input or nil,
         }),
+        data = { train = identity.of_files({ gconf.tr_scp, unpack(labels) }), valid = identity.of_files({ gconf.cv_scp }) },
+        buffer_advice = memory.lower(gconf, "buffer_size"),
         open = function(name, step)
             return batches(call("make_buffer", make_readers(name, gconf, layers, network, order)), order, step)
         end,

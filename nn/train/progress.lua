@@ -9,18 +9,20 @@ local BAR_WIDTH, BAR_SECONDS, LINE_SECONDS = 16, 0.2, 30
 ---@class nerv.Progress
 ---@field title string
 ---@field total? integer frames, if known
+---@field before integer frames that were done before it started
 ---@field on_terminal boolean
 ---@field started number
 ---@field looked number
 ---@field printed number
----@overload fun(title: string, total?: integer): nerv.Progress
+---@overload fun(title: string, total: integer?, before: integer): nerv.Progress
 local Progress = class("nerv.train.Progress")
 
 ---@param title string
 ---@param total? integer
-function Progress:__init(title, total)
+---@param before integer
+function Progress:__init(title, total, before)
     local now = core.now()
-    self.title, self.total, self.on_terminal = title, total, fs.is_terminal(2)
+    self.title, self.total, self.before, self.on_terminal = title, total, before, fs.is_terminal(2)
     self.started, self.looked, self.printed = now, now, now
 end
 
@@ -34,7 +36,7 @@ end
 ---@param loss? number
 function Progress:show(frames, loss)
     local now, parts = core.now(), { self.title }
-    local rate = frames / (now - self.started)
+    local rate = (frames - self.before) / (now - self.started)
     self.looked = now
     local share = self.total and math.min(1, frames / self.total)
     if share and self.on_terminal then

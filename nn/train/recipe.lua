@@ -15,9 +15,10 @@ local check = require("nerv.check")
 local config = require("nerv.train.config")
 local graphs = require("nerv.plan.graph")
 local hold_out = require("nerv.train.held_out")
+local identity = require("nerv.train.identity")
 local matrix = require("nerv.matrix")
+local memory = require("nerv.train.memory")
 local network = require("nerv.network")
-local random = require("nerv.random")
 
 local recipe = {}
 
@@ -284,8 +285,9 @@ local function add_frames(job, parts, loss)
         loaders[set.name] = Loader(set, parts.frontend)
     end
     job.network = network.with_loss(parts.body, loss)
-    function job.open(name, step)
-        return loaders[name]:batches(step, name == "train" and random.key() or nil), loaders[name].frames
+    job.buffer_advice = memory.lower(job.gconf, "buffer_size")
+    function job.open(name, step, key, skipped)
+        return loaders[name]:batches(step, key, skipped), loaders[name].frames
     end
 end
 
@@ -321,8 +323,10 @@ function recipe.job(settings)
         logits = true,
     })
     parts.acoustics = acoustics.open(settings, parts)
+    local data, advice = {}, targets and "lower cache_size" or memory.lower(settings, "buffer_size")
     for _, set in ipairs(parts.sets) do -- the test set too: its faults should not wait until training has ended
-        set:survey(survey_options(parts, set)).flaws:accept(settings.max_skipped)
+        memory.advising(advice, set.survey, set, survey_options(parts, set)).flaws:accept(settings.max_skipped)
+        data[set.name] = identity.of_survey(set.found)
         loss.soft, loss.weighted = loss.soft or set.found.soft, loss.weighted or set.weights ~= nil
     end
     if frontend.cmvn ~= "none" then
@@ -332,7 +336,7 @@ function recipe.job(settings)
         model.counts = train.found.counts
     end
 
-    local job = { gconf = parts.body.gconf, model = model }
+    local job = { gconf = parts.body.gconf, model = model, data = data, seeks = true }
     function job.finish(run, evaluate)
         return test_results(parts, run, evaluate)
     end

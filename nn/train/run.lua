@@ -1,50 +1,30 @@
 ---The directory of a training run. Each of its files is replaced atomically, apart from the log, which grows.
 local check = require("nerv.check")
 local class = require("nerv.class")
+local core = require("nerv.core")
 local fs = require("nerv.fs")
 local json = require("nerv.json")
 local log = require("nerv.log")
 
 ---@class nerv.Run
 ---@field directory string
+---@field writes boolean whether this process is the one that keeps the directory
 ---@field metrics string[]
----@field early string[] log lines from before the directory was made
----@field log? file*
+---@field log? file* its lock is that of the directory
+---@field started? boolean
 ---@overload fun(directory: string): nerv.Run
 local Run = class("nerv.train.Run")
+Run.writes = true
+Run.ADVICE = "remove it, or choose another directory with out=DIR"
 
-local MODELS = { ["final.safetensors"] = true, ["checkpoint.safetensors"] = true, ["final.nerv"] = true }
-local RECORDS = { ["train.log"] = true, ["settings.json"] = true, ["metrics.jsonl"] = true }
-local ADVICE = "remove it, or choose another directory with out=DIR"
-
----Only the records of a run of ours that saved no model may be replaced.
----@param directory string
-local function check_unused(directory)
-    if not fs.exists(directory) then
-        return
-    end
-    check.that(fs.is_directory(directory), directory, "out", "a directory, not a file")
-    local train_log = directory .. "/train.log"
-    local is_ours = fs.exists(train_log) and fs.read(train_log):find("nerv %d[%w.]* on ")
-    local names = fs.list(directory)
-    for i = #names, 1, -1 do -- a final model is named before a checkpoint
-        local name = names[i]
-        if MODELS[name] or name:find("^epoch%-%d+%.nerv$") then
-            check.fail("%s/%s is from an earlier run; %s", directory, name, ADVICE)
-        elseif RECORDS[name] and not is_ours then
-            check.fail("%s/%s is not from nerv train, which would replace it; %s", directory, name, ADVICE)
-        end
-    end
-end
+local MODELS = { "final.safetensors", "final.nerv", "checkpoint.safetensors", "checkpoints/best.safetensors" }
+local RECORDS = { "train.log", "settings.json", "metrics.jsonl" }
 
 ---Nothing is written until `start`, so that a faulty config leaves nothing behind.
 ---@param directory string
 function Run:__init(directory)
-    self.directory, self.metrics, self.early = directory, {}, {}
-    check_unused(directory)
-    function log.mirror(line)
-        table.insert(self.early, line)
-    end
+    self.directory, self.metrics = directory, {}
+    check.that(not fs.exists(directory) or fs.is_directory(directory), directory, "out", "a directory, not a file")
 end
 
 ---@param name string
@@ -75,31 +55,95 @@ local function plain(value, depth)
 end
 
 ---@param settings table
-function Run:start(settings)
+---@return string text that of settings.json
+function Run.spell_settings(settings)
+    return json.encode(plain(settings, 2)) .. "\n"
+end
+
+---For a run that starts afresh: only the records of one of ours that saved no model may be replaced.
+function Run:check_unused()
+    local function refuse(name, why)
+        if fs.exists(self:path(name)) then
+            check.fail("%s %s; %s", self:path(name), why, Run.ADVICE)
+        end
+    end
+    local models = { unpack(MODELS) }
+    for _, name in ipairs(fs.exists(self.directory) and fs.list(self.directory) or {}) do
+        models[#models + 1] = name:match("^epoch%-%d+%.nerv$")
+    end
+    for _, name in ipairs(models) do
+        refuse(name, "is from an earlier run, which has no checkpoint to go on from")
+    end
+    local text = fs.exists(self:path("train.log")) and fs.read(self:path("train.log"))
+    local is_ours = text and (text == "" or text:find("nerv %d[%w.]* on "))
+    for _, name in ipairs(is_ours and {} or RECORDS) do
+        refuse(name, "is not from nerv train, which would replace it")
+    end
+end
+
+---Takes the directory for this process, until `close`.
+function Run:lock()
+    if self.log or not self.writes then
+        return
+    end
     fs.make_dirs(self.directory)
-    fs.write(self:path("settings.json"), json.encode(plain(settings, 2)) .. "\n")
-    fs.write(self:path("metrics.jsonl"), "")
-    local file, message = io.open(self:path("train.log"), "w")
+    local file, message = io.open(self:path("train.log"), "a")
     if not file then
-        return check.fail("%s", message)
+        return check.fail("cannot write %s", message)
+    elseif not core.lock_file(file) then
+        file:close()
+        check.fail("another process is training in %s; wait for it, or choose another directory with out=DIR", self.directory)
     end
     self.log = file
+end
+
+---Creates a folder of the run, or clears it of the half-written files that a killed process has left.
+---@param folder string
+function Run.make_folder(folder)
+    fs.make_dirs(folder)
+    for _, name in ipairs(fs.list(folder)) do
+        if name:find("^%.nerv%-%x+%.tmp$") then
+            os.remove(folder .. "/" .. name)
+        end
+    end
+end
+
+---@param settings table
+---@param early string[] the log so far
+function Run:start(settings, early)
+    log.mirror = nil
+    if not self.writes then
+        return
+    end
+    self:lock()
+    local file = assert(self.log)
     function log.mirror(line)
         file:write(line, "\n")
         file:flush()
     end
-    for _, line in ipairs(self.early) do
+    self.started = true
+    for _, line in ipairs(early) do
         log.mirror(line)
     end
+    Run.make_folder(self.directory)
+    fs.write(self:path("settings.json"), Run.spell_settings(settings))
+    self:write_metrics()
 end
 
 ---Ends the log.
 ---@param failure? any the error that has ended the run
 function Run:close(failure)
-    log.mirror = nil
     if self.log then
-        self.log:write(failure and ("failed: %s\n"):format(failure) or "")
+        local format = type(failure) == "table" and failure.status and "%s\n" or "failed: %s\n"
+        self.log:write(self.started and failure and format:format(failure) or "")
         self.log:close()
+        self.log = nil
+    end
+end
+
+function Run:write_metrics()
+    if self.writes then
+        fs.write(self:path("metrics.jsonl"), table.concat(self.metrics))
     end
 end
 
@@ -114,7 +158,17 @@ function Run:record(metrics)
         end
     end
     table.insert(self.metrics, json.encode(line) .. "\n")
-    fs.write(self:path("metrics.jsonl"), table.concat(self.metrics))
+    self:write_metrics()
+end
+
+---@return {metrics: string[]}
+function Run:save()
+    return { metrics = self.metrics }
+end
+
+---@param saved {metrics: string[]}
+function Run:restore(_, saved)
+    self.metrics = saved.metrics
 end
 
 return Run

@@ -43,15 +43,27 @@ function Schedule:end_epoch()
     self.gconf.lrate, self.full_rate = self.full_rate, nil
 end
 
+---Is called when weights are not finite, which only newbob can undo.
+---@param epoch integer
+function Schedule:check_recoverable(epoch)
+    if not self.newbob then
+        local advice = "lower lrate, or set clip_norm, which skips an update whose gradient is not finite"
+        check.fail("epoch %d has left weights that are not finite; %s", epoch, advice)
+    end
+end
+
 ---@param epoch integer
 ---@param result nerv.PassResult? of validation; nil if the epoch has left weights that are not finite
 ---@return boolean accepted
 ---@return boolean goes_on
 function Schedule:judge(epoch, result)
+    if not result then
+        self:check_recoverable(epoch)
+    end
     if not self.newbob then
-        local loss = result and (result.loss or 0)
-        if not loss or loss - loss ~= 0 then
-            check.fail("epoch %d has left weights or a validation loss that are not finite; lower lrate", epoch)
+        local loss = assert(result).loss or 0
+        if loss - loss ~= 0 then
+            check.fail("epoch %d has left a validation loss that is not finite; lower lrate", epoch)
         end
         return true, true
     end
@@ -60,14 +72,20 @@ function Schedule:judge(epoch, result)
     return accepted, factor ~= nil
 end
 
----@param epoch integer
----@return table<string, any> progress as a checkpoint records it
-function Schedule:describe(epoch)
-    local progress = { epoch = epoch, lrate = self.gconf.lrate, updates = self.updates }
+---@return table
+function Schedule:save()
+    local saved = { lrate = self.gconf.lrate, updates = self.updates, full_rate = self.full_rate }
+    saved.last_rate, saved.newbob = self.last_rate, self.newbob and { self.newbob.best, self.newbob.shrinking }
+    return saved
+end
+
+---@param saved table
+function Schedule:restore(_, saved)
+    self.gconf.lrate, self.updates = saved.lrate, saved.updates
+    self.full_rate, self.last_rate = saved.full_rate, saved.last_rate
     if self.newbob then
-        progress.best, progress.shrinking = self.newbob.best, self.newbob.shrinking
+        self.newbob.best, self.newbob.shrinking = unpack(saved.newbob)
     end
-    return progress
 end
 
 return Schedule

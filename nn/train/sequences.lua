@@ -4,8 +4,8 @@ local Step = require("nerv.step")
 local UtteranceLoader = require("nerv.utterance_loader")
 local check = require("nerv.check")
 local class = require("nerv.class")
+local memory = require("nerv.train.memory")
 local network = require("nerv.network")
-local random = require("nerv.random")
 
 ---@param settings table
 ---@param set nerv.Dataset
@@ -120,13 +120,18 @@ return function(job, parts, loss)
         return step
     end
 
+    function job.key_of(number)
+        return loaders.train.set.keys:key(number)
+    end
+
+    job.buffer_advice = state and memory.lower(settings, "buffer_size") or nil
     function job.memory_advice()
         return memory_advice(parts.sets, settings)
     end
 
-    function job.open(name, step)
+    function job.open(name, step, key, skipped)
         local loader = loaders[name]
-        local next_batch, frames = loader:batches(step, step.training and random.key() or nil)
+        local next_batch, frames = loader:batches(step, key, skipped)
         if step.training or not recognizer then
             return watched(next_batch, step.training and state and resetting(state) or nil), frames
         end

@@ -1,4 +1,5 @@
----All that training changes: weights, the optimizer's moments and its count of steps.
+---What updates change, and undoing an epoch puts back: weights, the optimizer's moments and its count of steps.
+local check = require("nerv.check")
 local class = require("nerv.class")
 local graphs = require("nerv.plan.graph")
 local optimizer = require("nerv.optimizer")
@@ -56,6 +57,27 @@ end
 function State:roll_back()
     for name, tensor in pairs(self:tensors()) do
         tensor:convert(self.kept[name])
+    end
+end
+
+---Within an epoch, it also takes what that would return to, and what the streams carry.
+---@param tensors table<string, nerv.Matrix> is added to
+---@param stage nerv.Stage
+function State:save(tensors, stage)
+    for name, tensor in pairs(self:tensors()) do
+        tensors[name], tensors["$kept." .. name] = tensor, stage.position and self.kept[name]
+    end
+    tensors["$carried"] = stage.position and self.step.state and self.step.state.matrix
+end
+
+---@param tensors table<string, nerv.Matrix>
+function State:restore(tensors)
+    for name, tensor in pairs(self:tensors()) do
+        check.context("its tensor " .. name, tensor.convert, tensor, tensors[name])
+        self.kept[name] = tensors["$kept." .. name]
+    end
+    if tensors["$carried"] then
+        self.step.state.matrix:convert(tensors["$carried"])
     end
 end
 

@@ -1,115 +1,104 @@
----The training loop: passes over the data, the schedule, and what the run directory receives.
+---The training loop: epochs, their verdicts, and the checkpoints from which it goes on as if it had never stopped.
 local Average = require("nerv.train.average")
-local Progress = require("nerv.train.progress")
 local Schedule = require("nerv.train.schedule")
 local State = require("nerv.train.state")
 local Step = require("nerv.step")
 local check = require("nerv.check")
+local class = require("nerv.class")
 local core = require("nerv.core")
 local json = require("nerv.json")
+local layer_state = require("nerv.train.layer_state")
 local log = require("nerv.log")
-local safetensors = require("nerv.safetensors")
-
-local MAX_SKIPPED_IN_A_ROW = 10
+local memory = require("nerv.train.memory")
+local pass = require("nerv.train.pass")
+local random = require("nerv.random")
 
 ---Writes the next batch into the step, and gives its rows, or else its utterances' lengths and their description.
 ---@alias nerv.Batches fun(): nerv.BatchSize?, nerv.BatchInfo?
+
+---Starts a pass, shuffled by the key if it has one, and gives its frames too if it knows them.
+---@alias nerv.OpenSet fun(set: string, step: nerv.Step, key: integer?, skipped: integer): nerv.Batches, integer?
 
 ---What a config comes to.
 ---@class nerv.Job
 ---@field gconf table the settings, as layers and parameters see them
 ---@field network nerv.DAGLayer ends in the loss
 ---@field model nerv.Model what is saved
+---@field data table<string, string> a description of each set that changes if the set does
 ---@field new_step? fun(mode: "train"|"evaluate"): nerv.Step by default of `network`, for `batch_size` frames
----@field open fun(set: string, step: nerv.Step): (nerv.Batches, integer?) the second is their frames
+---@field open nerv.OpenSet
+---@field seeks? boolean `open` can skip batches; otherwise they are read and dropped
+---@field key_of? fun(number: integer): string names an utterance of train
 ---@field measure? fun(result: nerv.PassResult, set: string) adds to the result of a pass that has ended
----@field memory_advice? fun(): string? what to lower if memory runs out, where that is not batch_size
----@field accepted? fun(run: nerv.Run, epoch: integer)
+---@field memory_advice? fun(): string? what to lower if memory runs out, where that is not batch_size ...
+---@field buffer_advice? string ... and if it does so in reading the data
+---@field accepted? fun(run: nerv.Run, epoch: integer) may be called again for the same epoch
 ---@field tune? fun(evaluate: fun(set: string): nerv.PassResult) completes the model, once its weights are final
 ---@field finish? fun(run: nerv.Run, evaluate: fun(set: string): nerv.PassResult): table<string, number>? test results
 
----@class nerv.PassResult
----@field loss? number per row that it is taken over, summed over the loss layers
----@field accuracy? number in percent
----@field wer? number likewise
----@field frames integer
----@field seconds number
----@field skipped integer updates
+---How far a run has come.
+---@class nerv.Stage
+---@field initial nerv.PassResult of validation before training
+---@field epoch integer the last that has been judged, or 0
+---@field kept_epoch integer
+---@field best? {epoch: integer, cost: number}
+---@field frames? integer in an epoch
+---@field ended? boolean by the schedule
+---@field gconf table<string, number|boolean> what had changed there when the last pass ended
+---@field position? nerv.Position in the next epoch ...
+---@field trained? nerv.PassResult ... which lacks only its validation
 
----The statistics of all layers that keep them in NERV's fields.
----@param step nerv.Step
----@return number? loss
----@return number? accuracy that of the first to count it
-local function statistics(step)
-    local loss, accuracy, seen = nil, nil, {}
-    for _, node in ipairs(step.plan.graph.nodes) do
-        local layer = node.layer --[[@as any]]
-        local frames = not seen[layer] and layer.total_frames
-        local total, correct =
-            frames and (layer.total_ce or layer.total_mse or layer.total_ctc), frames and layer.total_correct
-        loss = total and (loss or 0) + total / frames or loss
-        accuracy = accuracy or correct and 100 * correct / frames or nil
-        seen[layer] = true
-    end
-    return loss, accuracy
+---Something that changes in training, and so goes into checkpoints. `save` adds to the tensors, and gives all else.
+---@class nerv.Part
+---@field save fun(self: any, tensors: table<string, nerv.Matrix>, stage: nerv.Stage): table?
+---@field restore fun(self: any, tensors: table<string, nerv.Matrix>, saved: any, stage: nerv.Stage)
+
+---@class nerv.Trainer
+---@field job nerv.Job
+---@field run nerv.Run
+---@field checkpoints nerv.Checkpoints
+---@field identity table what checkpoints say of the settings and the job
+---@field training nerv.Step
+---@field validation nerv.Step
+---@field key_of_epoch fun(epoch: integer): integer
+---@field first_gconf table<string, number|boolean>
+---@field set_frames table<string, integer>
+---@field stage nerv.Stage
+---@field state nerv.TrainingState
+---@field schedule nerv.Schedule
+---@field average nerv.Average
+---@field parts table<string, nerv.Part>
+---@field resume_layers? fun() until the pass that was stopped has been opened again
+---@overload fun(job: nerv.Job, run: nerv.Run, checkpoints: nerv.Checkpoints, identity: table): nerv.Trainer
+local Trainer = class("nerv.train.Trainer")
+
+---What is raised when a signal has stopped training. Its `status` is that which the signal would have given.
+local Stop = {
+    __tostring = function(self)
+        return self.message
+    end,
+}
+
+---@param signal integer
+---@param path? string of the newest checkpoint
+local function stop(signal, path)
+    local sequel = path and "the same command goes on from " .. path or "there is no checkpoint yet"
+    local message = ("stopped by %s; %s"):format(core.signal_names[signal], sequel)
+    error(setmetatable({ message = message, status = 128 + signal }, Stop))
 end
 
----@param step nerv.Step
----@param title string
----@param batches integer so far
----@param ended? boolean
-local function check_divergence(step, title, batches, ended)
-    local _, in_a_row = step:skipped()
-    if in_a_row >= MAX_SKIPPED_IN_A_ROW or ended and in_a_row * step.accumulates >= batches then
-        local format = "%s: the loss has not been finite since batch %d; lower lrate, or check the data for NaN"
-        check.fail(format, title, math.max(1, batches - in_a_row * step.accumulates + 1))
-    end
-end
-
----@class nerv.Pass
----@field set string
----@field title string
----@field frames? integer expected, for a source that cannot tell
----@field schedule? nerv.Schedule in training, as is ...
----@field epoch? integer
-
----@param job nerv.Job
----@param step nerv.Step
----@param plan nerv.Pass
----@return nerv.PassResult
-local function pass(job, step, plan)
-    local started, schedule = core.now(), plan.schedule
-    local skipped_before = step:skipped()
-    step:init()
-    local next_batch, total = job.open(plan.set, step)
-    total = total or plan.frames
-    local progress, frames, batches = Progress(plan.title, total), 0, 0
-    for size, info in next_batch do
-        if schedule then
-            schedule:next_batch(batches, plan.epoch - 1 + (total and math.min(1, frames / total) or 0))
-        end
-        step:run(size)
-        frames, batches = frames + (info and info.frames or size), batches + 1
-        if progress:is_due() then
-            progress:show(frames, (statistics(step)))
-            check_divergence(step, plan.title, batches)
+---A NERV config's functions may change any of these.
+---@param gconf table
+---@param unless table<string, number|boolean> they are as here
+---@return table<string, number|boolean>
+local function scalars_of(gconf, unless)
+    local scalars = {}
+    for key, value in pairs(gconf) do
+        if type(key) == "string" and (type(value) == "number" or type(value) == "boolean") and value ~= unless[key] then
+            scalars[key] = value
         end
     end
-    log.status(nil)
-    check.that(frames > 0, frames, ("the number of frames in the %s set"):format(plan.set), "at least 1")
-    if schedule then
-        step:apply()
-        schedule:end_epoch()
-    end
-    check_divergence(step, plan.title, batches, true)
-    local result = { frames = frames, skipped = step:skipped() - skipped_before }
-    result.loss, result.accuracy = statistics(step)
-    result.seconds = core.now() - started
-    step.plan:restore_layers()
-    if job.measure then
-        job.measure(result, plan.set)
-    end
-    return result
+    return scalars
 end
 
 ---@param result nerv.PassResult
@@ -119,6 +108,124 @@ local function summary(result)
         .. (result.accuracy and (", accuracy %.2f%%"):format(result.accuracy) or "")
         .. (result.wer and (", WER %.2f%%"):format(result.wer) or "")
 end
+
+---@param job nerv.Job
+---@param run nerv.Run
+---@param checkpoints nerv.Checkpoints
+---@param identity table
+function Trainer:__init(job, run, checkpoints, identity)
+    local function new_step(mode)
+        return job.new_step and job.new_step(mode) or Step(job.network, mode, job.gconf.batch_size)
+    end
+    self.job, self.run, self.checkpoints, self.identity = job, run, checkpoints, identity
+    self.training, self.validation, self.set_frames = new_step("train"), new_step("evaluate"), {}
+    self.state = memory.advising(memory.SMALLER_NETWORK, State --[[@as function]], self.training)
+    self.key_of_epoch, self.first_gconf = random.upcoming(), scalars_of(job.gconf, {})
+end
+
+---@param set string
+---@param pauses? boolean
+---@return nerv.PassResult
+function Trainer:evaluate(set, pauses)
+    local title = set == "valid" and "validating" or "testing"
+    local plan = { set = set, title = title, frames = self.set_frames[set], pauser = pauses and self or nil }
+    local result = pass(self.job, self.validation, plan)
+    self.set_frames[set] = result.frames
+    return result
+end
+
+-- ---- Checkpoints ----
+
+---@param stage nerv.Stage
+function Trainer:enter(stage)
+    self.stage, self.schedule = stage, Schedule(self.job.gconf, stage.initial)
+    self.average = Average(self.training.plan.params)
+    self.parts = { state = self.state, schedule = self.schedule, average = self.average, run = self.run }
+end
+
+function Trainer:begin()
+    self:enter({ initial = self:evaluate("valid"), epoch = 0, kept_epoch = 0, gconf = {} })
+    log.info("before training: valid %s", summary(self.stage.initial))
+    self:keep()
+end
+
+---Notes the state to which a worse epoch would return.
+function Trainer:keep()
+    if self.schedule.newbob then
+        memory.advising(memory.SMALLER_NETWORK, self.state.keep, self.state)
+    end
+end
+
+---@param checkpoint nerv.Checkpoint
+function Trainer:restore(checkpoint)
+    local tensors, saved = checkpoint.tensors, checkpoint.training
+    self:enter(saved.stage)
+    for key, value in pairs(self.stage.gconf) do
+        self.job.gconf[key] = value
+    end
+    for _, name in ipairs(check.sorted_keys(self.parts)) do
+        self.parts[name]:restore(tensors, saved.parts[name], self.stage)
+    end
+    local function restore_layers()
+        layer_state.restore(self.training, tensors, saved.layers)
+        self.resume_layers = nil
+    end
+    restore_layers()
+    self.resume_layers = self.stage.position and not self.stage.trained and restore_layers or nil
+    if not self.stage.position then
+        self:keep()
+    end
+end
+
+---Starts on a checkpoint, unless a weight is not finite. No update may be in progress.
+function Trainer:save()
+    local stage, tensors, parts = self.stage, {}, {}
+    if not self.state:is_finite() then
+        self.schedule:check_recoverable(stage.epoch + 1)
+        return self.checkpoints:postpone()
+    end
+    for _, name in ipairs(check.sorted_keys(self.parts)) do
+        parts[name] = self.parts[name]:save(tensors, stage)
+    end
+    local saved = { epoch = stage.epoch, lrate = self.job.gconf.lrate, stage = stage, parts = parts }
+    saved.identity, saved.layers = self.identity, layer_state.save(self.training, tensors)
+    local place = stage.position and { epoch = stage.epoch + 1, batches = stage.position.batches }
+        or {
+            epoch = stage.epoch,
+            kept = stage.kept_epoch == stage.epoch,
+            best = stage.best and stage.best.epoch == stage.epoch,
+        }
+    local checkpoints = self.checkpoints
+    memory.advising(memory.SMALLER_NETWORK, checkpoints.save, checkpoints, place, self.job.model, tensors, saved)
+end
+
+---Is called between updates, and between the batches of an epoch's validation. It alone decides when to save and stop.
+---@param failed? boolean the data has, so the run is about to end
+function Trainer:pause(failed)
+    local signal, stage = core.caught_signal(), self.stage
+    local due = self.checkpoints:is_due() and not stage.trained
+    if (signal or failed or due) and stage.position.batches > 0 then
+        self:save()
+    end
+    if signal or failed then
+        self.checkpoints:wait()
+    end
+    if signal then
+        stop(signal, self.checkpoints:last())
+    end
+end
+
+---Saves an epoch that has been judged. A run that resumes there does so again, in case it had been cut short.
+function Trainer:save_epoch()
+    local stage = self.stage
+    self:save()
+    if self.job.accepted and stage.kept_epoch == stage.epoch then
+        self.checkpoints:wait() -- a model without a checkpoint beside it would be taken for another run's
+        self.job.accepted(self.run, stage.epoch)
+    end
+end
+
+-- ---- Epochs ----
 
 ---Writes an epoch's line to the log and to the metrics.
 ---@param run nerv.Run
@@ -137,84 +244,74 @@ local function report(run, metrics, trained, valid)
     run:record(metrics)
 end
 
----@param job nerv.Job
----@param state nerv.TrainingState
----@param progress table
----@param path string
-local function save_checkpoint(job, state, progress, path)
-    local tensors, metadata = job.model:serialize()
-    for name, tensor in pairs(state.kept) do
-        tensors[name] = tensor
+---@param epoch integer
+---@return nerv.PassResult
+function Trainer:train_epoch(epoch)
+    local stage = self.stage
+    local plan = { set = "train", title = "epoch " .. epoch, frames = stage.frames, schedule = self.schedule }
+    stage.position = stage.position or { batches = 0, frames = 0, seconds = 0 }
+    plan.epoch, plan.key, plan.resume = epoch, self.key_of_epoch(epoch), self.resume_layers
+    plan.position, plan.pauser = stage.position, self
+    local trained = pass(self.job, self.training, plan)
+    stage.gconf = scalars_of(self.job.gconf, self.first_gconf)
+    return trained
+end
+
+---@param epoch integer
+---@param valid nerv.PassResult
+function Trainer:accept(epoch, valid)
+    local stage, cost = self.stage, valid.wer or valid.loss or -(valid.accuracy or 0)
+    stage.kept_epoch = epoch
+    if self.schedule.newbob or not stage.best or cost <= stage.best.cost then
+        stage.best = { epoch = epoch, cost = cost }
     end
-    metadata.training = json.encode(progress)
-    safetensors.save(path, tensors, metadata)
+    self:keep()
+end
+
+function Trainer:next_epoch()
+    local stage, gconf, epoch = self.stage, self.job.gconf, self.stage.epoch + 1
+    local trained = stage.trained or self:train_epoch(epoch)
+    stage.trained = trained
+    random.branch(self.key_of_epoch(epoch), -1)
+    local valid = self:evaluate("valid", true)
+    local accepted, goes_on = self.schedule:judge(epoch, self.state:is_finite() and valid or nil)
+    report(self.run, { epoch = epoch, lrate = self.schedule.last_rate, accepted = accepted }, trained, valid)
+    if accepted then
+        self:accept(epoch, valid)
+    else
+        self.state:roll_back()
+    end
+    if gconf.average > 1 and epoch > gconf.epochs - gconf.average then
+        memory.advising(memory.SMALLER_NETWORK, self.average.add, self.average)
+    end
+    stage.epoch, stage.frames, stage.ended = epoch, trained.frames, not goes_on or epoch == gconf.epochs
+    stage.position, stage.trained, stage.gconf = nil, nil, scalars_of(gconf, self.first_gconf)
+    self:save_epoch()
 end
 
 ---Leaves the network with its final weights.
----@param job nerv.Job
----@param run nerv.Run
----@param training nerv.Step
----@param evaluate fun(set: string): nerv.PassResult
----@return string origin of those weights
-local function run_epochs(job, run, training, evaluate)
-    local gconf, state, initial = job.gconf, State(training), evaluate("valid")
-    local schedule, average = Schedule(gconf, initial), Average(training.plan.params)
-    log.info("before training: valid %s", summary(initial))
-    state:keep()
-
-    local frames, kept_epoch = nil, 0
-    for epoch = 1, gconf.epochs do
-        local plan = { set = "train", title = "epoch " .. epoch, frames = frames, schedule = schedule, epoch = epoch }
-        local trained = pass(job, training, plan)
-        local finite, valid = state:is_finite(), evaluate("valid")
-        local accepted, goes_on = schedule:judge(epoch, finite and valid or nil)
-        report(run, { epoch = epoch, lrate = schedule.last_rate, accepted = accepted }, trained, valid)
-        frames = trained.frames
-        if accepted then
-            kept_epoch = epoch
-            state:keep()
-            save_checkpoint(job, state, schedule:describe(epoch), run:path("checkpoint.safetensors"))
-            if job.accepted then
-                job.accepted(run, epoch)
-            end
-        else
-            state:roll_back()
-        end
-        if gconf.average > 1 and epoch > gconf.epochs - gconf.average then
-            average:add()
-        end
-        if not goes_on then
-            break
-        end
-    end
-
+---@return string origin of those
+function Trainer:choose_weights()
+    local kept_epoch, count = self.stage.kept_epoch, self.average.count
     if kept_epoch == 0 then
         check.fail("no epoch improved on the initial weights, so there is no model to save; try a lower lrate")
-    elseif average.count < 2 then
+    elseif count < 2 then
         return "epoch " .. kept_epoch
     end
-    average:apply()
-    local origin = ("the mean of epochs %d to %d"):format(kept_epoch - average.count + 1, kept_epoch)
-    log.info("%s: valid %s", origin, summary(evaluate("valid")))
+    self.average:apply()
+    local origin = ("the mean of epochs %d to %d"):format(kept_epoch - count + 1, kept_epoch)
+    log.info("%s: valid %s", origin, summary(self:evaluate("valid")))
     return origin
 end
 
----@param job nerv.Job
----@param run nerv.Run
 ---@return table<string, number>? results on the test set
-return function(job, run)
-    local function new_step(mode)
-        return job.new_step and job.new_step(mode) or Step(job.network, mode, job.gconf.batch_size)
-    end
-    local training, validation, frames = new_step("train"), new_step("evaluate"), {}
+function Trainer:finish()
+    local job, run = self.job, self.run
     local function evaluate(set)
-        local title = set == "valid" and "validating" or "testing"
-        local result = pass(job, validation, { set = set, title = title, frames = frames[set] })
-        frames[set] = result.frames
-        return result
+        return self:evaluate(set)
     end
-
-    local origin = run_epochs(job, run, training, evaluate)
+    random.branch(self.key_of_epoch(self.stage.epoch + 1), -1)
+    local origin = self:choose_weights()
     if job.tune then
         job.tune(evaluate)
     end
@@ -224,5 +321,29 @@ return function(job, run)
     if results then
         run:record(results)
     end
+    self.checkpoints:finish(results)
     return results
 end
+
+---Trains to the end, from the start or from where `restore` has put it.
+---@return table<string, number>? results on the test set
+function Trainer:train()
+    if not self.stage then
+        self:begin()
+    elseif not self.stage.position then
+        self:save_epoch()
+    end
+    core.catch_signals(true)
+    while not self.stage.ended do
+        self:next_epoch()
+    end
+    self.checkpoints:wait()
+    local signal = core.caught_signal()
+    core.catch_signals(false) -- all that is left follows from the last checkpoint
+    if signal then
+        stop(signal, self.checkpoints:last())
+    end
+    return self:finish()
+end
+
+return Trainer

@@ -189,7 +189,7 @@ bool nerv_loader_rewind(nerv_loader *loader, const nerv_pass *pass, nerv_error *
     if (!nerv_await_transfers(loader->device, err)) return false;
     loader->pass = *pass;
     return nerv_schedule_rewind(&loader->schedule, pass->training ? &pass->key : NULL, err) &&
-           nerv_loader_advance(loader, err);
+           nerv_schedule_skip(&loader->schedule, &loader->pass.skipped, err) && nerv_loader_advance(loader, err);
 }
 
 static bool send_filled(nerv_loader *loader, nerv_error *err) {

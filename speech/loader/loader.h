@@ -35,6 +35,7 @@ typedef struct {
     uint64_t key;
     nerv_masking masking;
     int threads;
+    int64_t skipped; /* batches, or single frames, to leave out; the loader's copy has those of the first buffer */
 } nerv_pass;
 
 /* Zeroed, it is closed. */

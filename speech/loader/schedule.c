@@ -217,3 +217,18 @@ bool nerv_schedule_advance(nerv_schedule *s, nerv_error *err) {
     if (s->rows == 0 || s->batching.cutting == NERV_CUT_FRAMES) return true;
     return s->batching.cutting == NERV_CUT_UTTERANCES ? list_utterances(s, err) : list_chunks(s, err);
 }
+
+bool nerv_schedule_skip(nerv_schedule *s, int64_t *count, nerv_error *err) {
+    while (*count > 0 && s->next < s->count) {
+        int64_t first = s->next;
+        if (!nerv_schedule_advance(s, err)) return false;
+        const nerv_piece *pieces = (const nerv_piece *)s->pieces.data;
+        int64_t held = s->batching.cutting == NERV_CUT_FRAMES ? s->rows : pieces[nerv_piece_count(s) - 1].batch + 1;
+        if (held > *count) {
+            s->next = first;
+            break;
+        }
+        *count -= held;
+    }
+    return true;
+}

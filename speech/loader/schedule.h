@@ -66,6 +66,9 @@ bool nerv_schedule_rewind(nerv_schedule *schedule, const uint64_t *key, nerv_err
 /* Lays out the next buffer, which has 0 rows when the pass has ended. */
 bool nerv_schedule_advance(nerv_schedule *schedule, nerv_error *err);
 
+/* Passes over the buffers that lie wholly within the next *count batches, or single frames, and takes theirs off. */
+bool nerv_schedule_skip(nerv_schedule *schedule, int64_t *count, nerv_error *err);
+
 void nerv_schedule_close(nerv_schedule *schedule);
 
 static inline const nerv_placement *nerv_placement_at(const nerv_schedule *schedule, int64_t i) {

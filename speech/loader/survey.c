@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <omp.h>
 #include <stdlib.h>
+#include <zlib.h>
 
 bool nerv_survey_begin(nerv_survey *survey, nerv_error *err) {
     nerv_sources *s = &survey->sources;
@@ -20,6 +21,18 @@ bool nerv_survey_begin(nerv_survey *survey, nerv_error *err) {
     return nerv_fail(err, "out of memory for a set of %" PRId64 " utterances", survey->count);
 }
 
+static uint32_t add_to_checksum(uint32_t checksum, const void *items, int64_t count, int64_t size) {
+    return items ? crc32_z(checksum, items, count * size) : checksum;
+}
+
+static uint32_t checksum_of(const nerv_example *example, const nerv_sources *s) {
+    int64_t rows = nerv_target_rows(s, example->frames);
+    uint32_t sum = add_to_checksum(0, example->features.data, example->frames * nerv_frame_dim(s), sizeof(float));
+    sum = add_to_checksum(sum, example->labels.data, rows * example->width, sizeof(int64_t));
+    sum = add_to_checksum(sum, example->shares.data, rows * example->width, sizeof(float));
+    return add_to_checksum(sum, example->weights.data, rows, sizeof(float));
+}
+
 static void examine(nerv_finding *f, nerv_survey *survey, bool raw_only) {
     const nerv_sources *s = &survey->sources;
     nerv_example_reader *reader = &survey->readers[omp_get_thread_num()];
@@ -30,6 +43,7 @@ static void examine(nerv_finding *f, nerv_survey *survey, bool raw_only) {
     } else {
         f->flaw = nerv_read_example(&f->example, reader, s, reading, &f->err);
         frames = nerv_wrap(NULL, NERV_FLOAT, f->example.features.data, f->example.frames, nerv_frame_dim(s));
+        if (!f->flaw) f->checksum = checksum_of(&f->example, s);
     }
     if (!f->flaw && !nerv_own_stats(&f->stats, &frames, &f->err)) f->flaw = NERV_FLAW_UNREADABLE;
 }
@@ -69,6 +83,7 @@ static void admit(nerv_survey *survey, const nerv_finding *f) {
         survey->durations[f->number] = (nerv_duration){example->samples, example->least_frames};
     survey->width = nerv_max(survey->width, example->width);
     survey->trimmed += example->trimmed;
+    survey->checksum = add_to_checksum(survey->checksum, &f->checksum, 1, sizeof f->checksum);
     add_stats(survey->stats, f, nerv_frame_dim(&survey->sources));
     count_classes(survey, example);
 }

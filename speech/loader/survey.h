@@ -13,6 +13,7 @@ typedef struct {
     nerv_error err;
     nerv_example example;
     nerv_buffer stats;
+    uint32_t checksum;
 } nerv_finding;
 
 /* What decides an utterance's length at another speed. */
@@ -33,6 +34,7 @@ typedef struct {
     int64_t *lengths;            /* by utterance; 0 for a flawed one */
     nerv_duration *durations;    /* by utterance, if the sources have speeds */
     int64_t frames, trimmed;
+    uint32_t checksum;    /* of the usable utterances' features and targets, in order */
     int64_t width;        /* the most labels in a row of targets */
     bool soft;            /* some frame's posterior is not simply one label */
     double *stats;        /* for CMVN, over frames with their deltas */

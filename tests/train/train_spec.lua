@@ -14,7 +14,7 @@ describe("nerv train", function()
             local run = helpers.trained(device, helpers.config())
             assert.equal("test_accuracy 100.00\n", run.stdout)
             local files =
-                { "checkpoint.safetensors", "final.safetensors", "metrics.jsonl", "settings.json", "train.log" }
+                { "checkpoint.safetensors", "checkpoints", "final.safetensors", "metrics.jsonl", "settings.json", "train.log" }
             assert.same(files, nerv.list_files(run.out))
             assert.same({ 1, 2, 3 }, helpers.column(run, "epoch"))
             for _, key in ipairs({ "lrate", "train_loss", "cv_loss", "cv_accuracy", "frames_per_second" }) do
@@ -85,6 +85,7 @@ describe("nerv train", function()
         local config = helpers.config()
         local first = helpers.trained("cpu", config)
         local model, log = final(first), fs.read(first.out .. "/train.log")
+        support.shell("rm -r " .. first.out .. "/checkpoints")
         for _, name in ipairs({ "final.safetensors", "checkpoint.safetensors" }) do
             local second = helpers.train("cpu", config, "seed=2", "out=" .. first.out)
             assert.equal(1, second.status)
@@ -103,8 +104,7 @@ describe("nerv train", function()
             assert.equal("mine", fs.read(path))
         end
         local first = helpers.trained("cpu", config, "epochs=1")
-        os.remove(first.out .. "/final.safetensors")
-        os.remove(first.out .. "/checkpoint.safetensors")
+        support.shell(("cd %s && rm -r final.safetensors checkpoint.safetensors checkpoints"):format(first.out))
         assert.equal(0, helpers.train("cpu", config, "epochs=1", "out=" .. first.out).status)
     end)
 

@@ -1,0 +1,179 @@
+---One pass over a set, in training or in evaluation.
+local Progress = require("nerv.train.progress")
+local check = require("nerv.check")
+local core = require("nerv.core")
+local log = require("nerv.log")
+local memory = require("nerv.train.memory")
+local random = require("nerv.random")
+
+local MAX_SKIPPED_IN_A_ROW, MAX_NAMED = 10, 4
+
+---How far a pass has come.
+---@class nerv.Position
+---@field batches integer
+---@field frames integer
+---@field seconds number
+---@field skipped_before? integer updates, when it began
+
+---@class nerv.Pass
+---@field set string
+---@field title string
+---@field frames? integer expected, for a source that cannot tell
+---@field pauser? nerv.Trainer its `pause` is called between updates, also if the data has failed
+---@field schedule? nerv.Schedule in training, as are the rest
+---@field epoch? integer
+---@field key? integer all its random numbers derive from this and the number of the batch
+---@field position? nerv.Position where it starts; this is kept up to date
+---@field resume? fun() puts the layers back as they were there
+
+---@class nerv.PassResult
+---@field loss? number per row that it is taken over, summed over the loss layers
+---@field accuracy? number in percent
+---@field wer? number likewise
+---@field frames integer
+---@field seconds number
+---@field skipped integer updates
+
+---The statistics of all layers that keep them in NERV's fields.
+---@param step nerv.Step
+---@return number? loss
+---@return number? accuracy that of the first to count it
+local function statistics(step)
+    local loss, accuracy, seen = nil, nil, {}
+    for _, node in ipairs(step.plan.graph.nodes) do
+        local layer = node.layer --[[@as any]]
+        local frames = not seen[layer] and layer.total_frames
+        local total, correct =
+            frames and (layer.total_ce or layer.total_mse or layer.total_ctc), frames and layer.total_correct
+        loss = total and (loss or 0) + total / frames or loss
+        accuracy = accuracy or correct and 100 * correct / frames or nil
+        seen[layer] = true
+    end
+    return loss, accuracy
+end
+
+---@param job nerv.Job
+---@param numbers? integer[] of a batch's utterances
+---@return string
+local function naming(job, numbers)
+    if not (numbers and job.key_of) then
+        return ""
+    end
+    local keys = {}
+    for i = 1, math.min(#numbers, MAX_NAMED) do
+        keys[i] = check.describe(job.key_of(numbers[i]))
+    end
+    return (" (%s%s)"):format(table.concat(keys, ", "), #numbers > #keys and (" and %d more"):format(#numbers - #keys) or "")
+end
+
+---Fails if too many of the last updates have been skipped. This waits for the GPU.
+---@param job nerv.Job
+---@param step nerv.Step
+---@param title string
+---@param batches integer so far
+---@param recent table<integer, integer[]> the utterances of batches, by number; it loses those that were good
+---@param ended? boolean
+local function check_divergence(job, step, title, batches, recent, ended)
+    local _, in_a_row = step:skipped()
+    local updates = (ended and math.ceil or math.floor)(batches / step.accumulates)
+    local first = math.max(0, updates - in_a_row) * step.accumulates + 1
+    if in_a_row >= MAX_SKIPPED_IN_A_ROW or ended and in_a_row >= updates then
+        local format = "%s: the loss has not been finite since batch %d%s; lower lrate, or check the data for NaN"
+        check.fail(format, title, first, naming(job, recent[first]))
+    end
+    for number in pairs(recent) do
+        recent[number] = number >= first and recent[number] or nil
+    end
+end
+
+---Opens the set at a position.
+---@param job nerv.Job
+---@param step nerv.Step
+---@param plan nerv.Pass
+---@param at nerv.Position
+---@return fun(number: integer): nerv.BatchSize?, nerv.BatchInfo?
+---@return integer? frames in the set
+local function open(job, step, plan, at)
+    local next_batch, total
+    local function fetch(number)
+        if plan.key then
+            random.branch(plan.key, number)
+        end
+        if number > 0 then
+            return next_batch()
+        end
+        return job.open(plan.set, step, plan.key, job.seeks and at.batches or 0)
+    end
+    next_batch, total = fetch(0)
+    if not job.seeks then
+        local frames = 0
+        for number = 1, at.batches do
+            frames = frames + (fetch(number) or 0)
+        end
+        if frames ~= at.frames then
+            local format = "%s: the data has changed: the first %d batches had %d frames, and now have %d"
+            check.fail(format, plan.title, at.batches, at.frames, frames)
+        end
+    end
+    return fetch, total
+end
+
+---@param job nerv.Job
+---@param step nerv.Step
+---@param plan nerv.Pass
+---@return nerv.PassResult
+return function(job, step, plan)
+    local at = plan.position or { batches = 0, frames = 0, seconds = 0 }
+    at.skipped_before = at.skipped_before or step:skipped()
+    local started, schedule, recent = core.now() - at.seconds, plan.schedule, {}
+    local function pause(failed)
+        if plan.pauser and not step.pending then
+            at.seconds = core.now() - started
+            plan.pauser:pause(failed)
+        end
+    end
+
+    step:init()
+    local fetch, total = memory.advising(job.buffer_advice, open, job, step, plan, at)
+    total = total or plan.frames
+    if plan.resume then
+        plan.resume()
+    end
+    local progress = Progress(plan.title, total, at.frames)
+    while true do
+        local fetched, size, info = pcall(fetch, at.batches + 1)
+        if not fetched then
+            if not memory.is_lack(size) then
+                pause(true)
+            end
+            memory.rethrow(size, job.buffer_advice)
+        elseif not size then
+            break
+        elseif schedule then
+            schedule:next_batch(at.batches, plan.epoch - 1 + (total and math.min(1, at.frames / total) or 0))
+        end
+        step:run(size)
+        at.frames, at.batches = at.frames + (info and info.frames or size), at.batches + 1
+        recent[at.batches] = info and info.numbers
+        if progress:is_due() then
+            progress:show(at.frames, (statistics(step)))
+            check_divergence(job, step, plan.title, at.batches, recent)
+        end
+        pause()
+    end
+    log.status(nil)
+    check.that(at.frames > 0, at.frames, ("the number of frames in the %s set"):format(plan.set), "at least 1")
+    if schedule then
+        step:apply()
+        schedule:end_epoch()
+    end
+    check_divergence(job, step, plan.title, at.batches, recent, true)
+    local result = { frames = at.frames, skipped = step:skipped() - at.skipped_before }
+    result.loss, result.accuracy = statistics(step)
+    result.seconds = core.now() - started
+    step.plan:restore_layers()
+    if job.measure then
+        job.measure(result, plan.set)
+    end
+    return result
+end
