@@ -7,8 +7,8 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <lualib.h>
 #include <fcntl.h>
+#include <lualib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>

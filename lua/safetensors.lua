@@ -246,7 +246,12 @@ local function read(file, path)
         checksum = checksum and core.crc32(tensors[entry.name], checksum)
     end
     if checksum and ("%08x"):format(checksum) ~= metadata.crc32 then
-        refuse(path, "the file is damaged: its checksum is %08x, and was %s when it was written", checksum, metadata.crc32)
+        refuse(
+            path,
+            "the file is damaged: its checksum is %08x, and was %s when it was written",
+            checksum,
+            metadata.crc32
+        )
     end
     return tensors, metadata
 end

@@ -36,6 +36,9 @@ local core = require("nerv.core")
 ---@overload fun(set: nerv.Dataset, frontend: nerv.Frontend, options?: nerv.BatchOptions): nerv.UtteranceLoader
 local UtteranceLoader = class("nerv.UtteranceLoader", "nerv.Loader")
 
+---The defaults of SpecAugment, but that `freq_width` is a fifth of the features.
+UtteranceLoader.MASKING = { freq_masks = 2, freq_width = 0, time_masks = 2, time_width = 20, time_share = 0.2 }
+
 local OPTIONS = {
     batch_frames = true,
     batch_utterances = true,
@@ -60,8 +63,10 @@ end
 ---@param raw_dim integer
 ---@return nerv.SpecAugment
 local function read_masking(given, raw_dim)
-    local masking =
-        { freq_masks = 2, freq_width = math.floor(raw_dim / 5), time_masks = 2, time_width = 20, time_share = 0.2 }
+    local masking = { freq_width = math.floor(raw_dim / 5) }
+    for key, default in pairs(UtteranceLoader.MASKING) do
+        masking[key] = masking[key] or default
+    end
     local fields = given == true and {} or given --[[@as table]]
     check.that(type(fields) == "table", given, "spec_augment", "true, false or a table such as {time_masks = 2}")
     check.known_keys(fields, masking, "spec_augment")

@@ -110,7 +110,12 @@ function Checkpoints:newest()
         local ok, result = pcall(load, self:last())
         if ok then
             local version = result.training.version
-            check.that(version == VERSION, version, result.path .. ": its version", VERSION .. "; a later nerv may open it")
+            check.that(
+                version == VERSION,
+                version,
+                result.path .. ": its version",
+                VERSION .. "; a later nerv may open it"
+            )
             return result
         elseif memory.is_lack(result) then
             error(result, 0)

@@ -44,8 +44,7 @@ local function flatten(found, name, value, depth)
             shown[i] = items[key]
         end
         local text = "{" .. table.concat(shown, ", ") .. "}"
-        found[name] = is_list and (#text <= MAX_SHOWN and text or "a list with " .. spell(core.crc32(text)))
-            or nil
+        found[name] = is_list and (#text <= MAX_SHOWN and text or "a list with " .. spell(core.crc32(text))) or nil
     end
 end
 
@@ -116,7 +115,10 @@ function identity.changes(before, now, chosen)
     end
     for _, name in ipairs(check.sorted_keys(names)) do
         if before[name] ~= now[name] then
-            table.insert(changes, ("%s was %s and is now %s"):format(name, before[name] or "absent", now[name] or "absent"))
+            table.insert(
+                changes,
+                ("%s was %s and is now %s"):format(name, before[name] or "absent", now[name] or "absent")
+            )
         end
     end
     return changes[1] and table.concat(changes, "; ")

@@ -60,7 +60,8 @@ end
 ---@return table<string, number>? results on the test set, if there is one
 return function(path, arguments)
     local kind, settings, options, chosen = config.load(path, arguments or {})
-    local request = { settings = settings, identity = { settings = identity.of_settings(settings, options) }, chosen = chosen }
+    local request =
+        { settings = settings, identity = { settings = identity.of_settings(settings, options) }, chosen = chosen }
     local claim, early = Claim(settings.out, request), {}
     function log.mirror(line)
         table.insert(early, line)

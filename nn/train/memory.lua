@@ -9,7 +9,8 @@ local last_advised
 ---@param failure any
 ---@return boolean
 function memory.is_lack(failure)
-    return type(failure) == "string" and (failure:find("out of [%w ]*memory") or failure:find("not enough memory")) ~= nil
+    return type(failure) == "string"
+        and (failure:find("out of [%w ]*memory") or failure:find("not enough memory")) ~= nil
 end
 
 ---Raises an error again, with the advice if it is about memory.

@@ -155,7 +155,10 @@ function nerv_config.job(gconf)
             transform = reader and reader.global_transf or optional("get_global_transf"),
             htk = reader and reader.input or nil,
         }),
-        data = { train = identity.of_files({ gconf.tr_scp, unpack(labels) }), valid = identity.of_files({ gconf.cv_scp }) },
+        data = {
+            train = identity.of_files({ gconf.tr_scp, unpack(labels) }),
+            valid = identity.of_files({ gconf.cv_scp }),
+        },
         buffer_advice = memory.lower(gconf, "buffer_size"),
         open = function(name, step)
             return batches(call("make_buffer", make_readers(name, gconf, layers, network, order)), order, step)

@@ -63,7 +63,10 @@ local function naming(job, numbers)
     for i = 1, math.min(#numbers, MAX_NAMED) do
         keys[i] = check.describe(job.key_of(numbers[i]))
     end
-    return (" (%s%s)"):format(table.concat(keys, ", "), #numbers > #keys and (" and %d more"):format(#numbers - #keys) or "")
+    return (" (%s%s)"):format(
+        table.concat(keys, ", "),
+        #numbers > #keys and (" and %d more"):format(#numbers - #keys) or ""
+    )
 end
 
 ---Fails if too many of the last updates have been skipped. This waits for the GPU.

@@ -8,6 +8,7 @@ local Loader = require("nerv.loader")
 local Model = require("nerv.model")
 local Newbob = require("nerv.train.newbob")
 local Recognizer = require("nerv.train.recognizer")
+local UtteranceLoader = require("nerv.utterance_loader")
 local acoustics = require("nerv.train.acoustics")
 local add_sequences = require("nerv.train.sequences")
 local chain = require("nerv.model.chain")
@@ -62,6 +63,7 @@ local OTHER_KEYS = {
     volume = true,
 }
 local UNITS = { "labels", "characters", "subwords", "words", "phones" }
+local DELTAS = { order = 2, window = 2 }
 local FRAME_BATCH, UTTERANCE_BATCH, RECORDINGS_AT_ONCE = 256, 4000, 4096
 
 ---@param settings table
@@ -101,14 +103,15 @@ function recipe.settings(given, path, overrides, options)
         local feature_type = check.choice(features.type, "features.type", { "fbank", "mfcc" })
         settings.features = config.merge(Features.defaults(feature_type), features, "features")
     end
-    settings.deltas = given.deltas and config.merge({ order = 2, window = 2 }, given.deltas, "deltas")
     settings.newbob = given.newbob ~= false and config.merge(Newbob.DEFAULTS, given.newbob, "newbob")
     settings.decoder = transcribes and config.merge(Recognizer.DEFAULTS, given.decoder, "decoder") or given.decoder
     for _, name in ipairs({ "train", "valid", "test" }) do -- a path replaces a set of any form
         settings[name] = overrides[name] or settings[name]
     end
     acoustics.settle(settings, overrides)
-    config.override(settings, overrides, options)
+    config.override(settings, overrides, options, { deltas = DELTAS, spec_augment = UtteranceLoader.MASKING })
+    settings.deltas = settings.deltas
+        and config.merge(DELTAS, settings.deltas ~= true and settings.deltas or nil, "deltas")
     settings.batch_size = (given.batch_size ~= nil or overrides.batch_size) and settings.batch_size or nil
     validate(settings)
     return settings

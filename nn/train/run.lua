@@ -92,7 +92,10 @@ function Run:lock()
         return check.fail("cannot write %s", message)
     elseif not core.lock_file(file) then
         file:close()
-        check.fail("another process is training in %s; wait for it, or choose another directory with out=DIR", self.directory)
+        check.fail(
+            "another process is training in %s; wait for it, or choose another directory with out=DIR",
+            self.directory
+        )
     end
     self.log = file
 end

@@ -103,9 +103,9 @@ function helpers.nerv_config(changes)
     return support.temp_file("nerv_config.lua", source:format(initial, changes or ""))
 end
 
--- Runs `nerv train` into a new directory. The result also has `out`, and `metrics` if any were written.
+-- Runs `nerv train`, by default into a new directory. The result also has `out`, and `metrics` if any were written.
 function helpers.train(device, config, ...)
-    local out = support.temp_dir() .. "/run"
+    local out = ("\n" .. table.concat({ ... }, "\n")):match("\nout=([^\n]*)") or support.temp_dir() .. "/run"
     local run = support.nerv("--device", device, "train", config, "out=" .. out, ...)
     run.out, run.metrics = out, {}
     if fs.exists(out .. "/metrics.jsonl") then

@@ -13,8 +13,14 @@ describe("nerv train", function()
         it("fills the run directory with a model that decodes", function()
             local run = helpers.trained(device, helpers.config())
             assert.equal("test_accuracy 100.00\n", run.stdout)
-            local files =
-                { "checkpoint.safetensors", "checkpoints", "final.safetensors", "metrics.jsonl", "settings.json", "train.log" }
+            local files = {
+                "checkpoint.safetensors",
+                "checkpoints",
+                "final.safetensors",
+                "metrics.jsonl",
+                "settings.json",
+                "train.log",
+            }
             assert.same(files, nerv.list_files(run.out))
             assert.same({ 1, 2, 3 }, helpers.column(run, "epoch"))
             for _, key in ipairs({ "lrate", "train_loss", "cv_loss", "cv_accuracy", "frames_per_second" }) do
@@ -79,6 +85,22 @@ describe("nerv train", function()
         assert.same({ 0.02 }, helpers.column(run, "lrate"))
         local first = nerv.Model.load(run.out .. "/final.safetensors").network:get_layer("affine1")
         assert.same({ { 30 }, { 5 } }, { first:get_dim() })
+    end)
+
+    it("takes the keys of spec_augment and deltas from the command line, whatever the config has there", function()
+        local function settings(given, ...)
+            local changes = "config.network = { nn.tdnn(4), nn.affine() }; config.spec_augment = " .. given
+            local run = helpers.trained("cpu", helpers.config(changes), "epochs=1", "newbob=false", ...)
+            return json.decode(fs.read(run.out .. "/settings.json"))
+        end
+        local plain = settings("nil", "spec_augment.time_masks=3", "deltas.order=1")
+        assert.same({ { time_masks = 3 }, { order = 1, window = 2 } }, { plain.spec_augment, plain.deltas })
+        assert.same({ time_share = 0.5 }, settings("true", "spec_augment.time_share=0.5").spec_augment)
+        local both = { freq_masks = 1, freq_width = 4 }
+        assert.same(both, settings("{ freq_masks = 1 }", "spec_augment.freq_width=4").spec_augment)
+        assert.is_false(settings("{ freq_masks = 1 }", "spec_augment=false").spec_augment)
+        local misspelt = helpers.train("cpu", helpers.config(), "spec_augment.time_mask=1")
+        helpers.assert_refused(misspelt, 'did you mean "time_masks"?')
     end)
 
     it("never overwrites an earlier run", function()
