@@ -53,6 +53,7 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_matrices(L);
     nerv_lua_open_training(L);
     nerv_lua_open_layouts(L);
+    nerv_lua_open_attention(L);
     nerv_lua_open_ctc(L);
     nerv_lua_open_frames(L);
     nerv_lua_open_norms(L);

@@ -59,6 +59,7 @@ void nerv_lua_open_devices(lua_State *L);
 void nerv_lua_open_matrices(lua_State *L);
 void nerv_lua_open_training(lua_State *L);
 void nerv_lua_open_layouts(lua_State *L);
+void nerv_lua_open_attention(lua_State *L);
 void nerv_lua_open_ctc(lua_State *L);
 void nerv_lua_open_frames(lua_State *L);
 void nerv_lua_open_norms(lua_State *L);

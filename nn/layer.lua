@@ -16,6 +16,8 @@ local matrix = require("nerv.matrix")
 ---@field output_layout? nerv.Layout ... and that of the outputs
 ---@field kept? table<string, nerv.Matrix> the buffers that the layer's `keeps` asks for
 ---@field masked? boolean its first input comes from a layer that `masks`
+---@field first_frame? integer in streaming, the frames of the utterance that came before the first row ...
+---@field skipped_outputs? integer ... and how many of the first output rows nobody reads
 ---@field layouts? table<number, nerv.Layout> the plan's own, by stride
 
 ---Gives the operands of a parameter's `learn`: the error, and unless it is a bias the input and any taps.
@@ -32,7 +34,7 @@ local matrix = require("nerv.matrix")
 ---What the planner may assume of a built-in layer. All of them are safe to capture, keep no reference to their
 ---arguments, write all that they should, and skip an absent entry of `next_bp_err`.
 ---@class nerv.Traits
----@field backward_reads? "input"|"output" besides `bp_err`
+---@field backward_reads? "input"|"output"|"both" besides `bp_err`
 ---@field bf16? boolean its first input, and unless it is a loss all of its ports, may be bf16
 ---@field activation? string the element-wise op that it is
 ---@field affine? boolean its `forward` and `backward` take on an activation that is next to it ...

@@ -6,6 +6,7 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 
 local nn = Block.makers
+require("nerv.blocks.attention")
 require("nerv.blocks.conv2d")
 require("nerv.blocks.ctc")
 require("nerv.blocks.frames")

@@ -70,6 +70,38 @@
 ---@field stride number
 ---@field backward? boolean
 
+---@class nerv.AttentionArgs
+---@field layout userdata
+---@field q nerv.Matrix
+---@field k nerv.Matrix
+---@field v nerv.Matrix
+---@field y nerv.Matrix
+---@field log_sums nerv.Matrix
+---@field heads integer
+---@field chunk? integer
+---@field left_chunks? integer
+---@field skipped? integer
+---@field tf32? boolean
+---@field relative? nerv.Matrix
+---@field reach? integer
+---@field rate? number
+---@field key? integer
+---@field counter? nerv.Matrix
+---@field dy? nerv.Matrix
+---@field dq? nerv.Matrix
+---@field dk? nerv.Matrix
+---@field dv? nerv.Matrix
+---@field d_relative? nerv.Matrix
+
+---@class nerv.PositionArgs
+---@field layout userdata
+---@field y nerv.Matrix
+---@field x nerv.Matrix
+---@field code "add_sinusoids"|"rotate"|"rotate_back"
+---@field width integer
+---@field first_frame? integer
+---@field scale? number
+
 ---@class nerv.PoolArgs
 ---@field layout userdata
 ---@field output_layout userdata
@@ -145,6 +177,9 @@
 ---@field apply_gradients fun(updates: nerv.UpdateArgs[])
 ---@field clip_gradients fun(args: table)
 ---@field guard_advance fun(guard: nerv.Matrix)
+---attention.c
+---@field attend fun(args: nerv.AttentionArgs)
+---@field mark_positions fun(args: nerv.PositionArgs)
 ---frames.c
 ---@field stack fun(args: nerv.StackArgs)
 ---@field unfold fun(args: table)

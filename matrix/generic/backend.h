@@ -2,6 +2,7 @@
 #ifndef NERV_BACKEND_H
 #define NERV_BACKEND_H
 
+#include "matrix/generic/attention.h"
 #include "matrix/generic/ctc.h"
 #include "matrix/generic/device.h"
 #include "matrix/generic/filterbank.h"
@@ -10,6 +11,7 @@
 #include "matrix/generic/layout.h"
 #include "matrix/generic/norm.h"
 #include "matrix/generic/ops.h"
+#include "matrix/generic/positions.h"
 #include "matrix/generic/recurrent.h"
 #include "matrix/generic/sparse.h"
 
@@ -46,9 +48,11 @@ typedef struct {
     void (*apply_gradient)(const nerv_update *update, const nerv_matrix *gradient);
     void (*product)(const nerv_product_args *args);
 
+    const nerv_attention_kernels *attention;
     const nerv_ctc_kernels *ctc;
     const nerv_frames_kernels *frames;
     const nerv_norm_kernels *norm;
+    const nerv_position_kernels *positions;
     const nerv_recurrent_kernels *recurrent;
 
     /* For float and double. */

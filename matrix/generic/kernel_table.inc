@@ -1,8 +1,10 @@
 /* Gathers a back end's kernels, which have these same names, into the table called NERV_KERNELS. */
 #ifndef NERV_ELEMENT_int
+extern const nerv_attention_kernels NERV_FAMILY(attention);
 extern const nerv_ctc_kernels NERV_FAMILY(ctc);
 extern const nerv_frames_kernels NERV_FAMILY(frames);
 extern const nerv_norm_kernels NERV_FAMILY(norm);
+extern const nerv_position_kernels NERV_FAMILY(positions);
 extern const nerv_recurrent_kernels NERV_FAMILY(recurrent);
 #endif
 
@@ -31,9 +33,11 @@ const nerv_kernels NERV_KERNELS = {
     .guard_advance = guard_advance,
     .apply_gradient = apply_gradient,
     .product = product,
+    .attention = &NERV_FAMILY(attention),
     .ctc = &NERV_FAMILY(ctc),
     .frames = &NERV_FAMILY(frames),
     .norm = &NERV_FAMILY(norm),
+    .positions = &NERV_FAMILY(positions),
     .recurrent = &NERV_FAMILY(recurrent),
 #endif
 #ifdef ELEM_IS_REAL

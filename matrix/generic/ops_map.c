@@ -34,8 +34,7 @@ bool nerv_random(const nerv_random_args *args, nerv_error *err) {
 
 bool nerv_dropout(const nerv_dropout_args *args, nerv_error *err) {
     const nerv_matrix *dst = args->dst;
-    if (!(args->rate >= 0 && args->rate < 1))
-        return nerv_fail(err, "the rate is %g; it needs to be at least 0 and below 1", args->rate);
+    if (!nerv_check_rate(args->rate, err)) return false;
     const nerv_operand operands[] = {
         NERV_LEADER("the output", dst, NERV_WRITE, NERV_FLOATING),
         NERV_LIKE("a", args->src, NERV_READ_IN_PLACE, dst, "the output"),

@@ -1,5 +1,6 @@
 local Layer = require("nerv.layer")
 local Pointwise = require("nerv.layers.pointwise")
+local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
 local matrix = require("nerv.matrix")
@@ -12,13 +13,32 @@ local random = require("nerv.random")
 ---@field draws? nerv.Matrix counts the masks, on the device so that a replayed step draws a new one
 local Dropout = class("nerv.DropoutLayer", "nerv.PointwiseLayer")
 
+---@param rate any
+---@param name string
+---@return number
+function Dropout.check_rate(rate, name)
+    return check.that(type(rate) == "number" and rate >= 0 and rate < 1, rate, name, "at least 0 and below 1")
+end
+
+---Moves a layer's `draws` on to the next mask.
+---@param layer {draws?: nerv.Matrix}
+---@param place nerv.Place
+---@param batch? nerv.Batch
+function Dropout.draw(layer, place, batch)
+    if not (layer.draws and layer.draws.place == place) then
+        layer.draws = matrix.class(place, "double")(1, 1)
+    end
+    if not (batch and batch.same_noise) then
+        layer.draws:add_scalar(layer.draws, 1)
+    end
+end
+
 ---@param id string
 ---@param gconf table
 ---@param conf table
 function Dropout:__init(id, gconf, conf)
     Pointwise.__init(self, id, gconf, conf)
-    local rate = conf.rate
-    self.rate = self:check(type(rate) == "number" and rate >= 0 and rate < 1, rate, "rate", "at least 0 and below 1")
+    self.rate = Dropout.check_rate(conf.rate, ('layer "%s": rate'):format(id))
     self.key = random.key(conf.seed)
 end
 
@@ -30,12 +50,7 @@ function Dropout:propagate(input, output, batch)
     if batch and batch.training == false then
         return y:identity(input[1])
     end
-    if not (self.draws and self.draws.place == y.place) then
-        self.draws = matrix.class(y.place, "double")(1, 1)
-    end
-    if not (batch and batch.same_noise) then
-        self.draws:add_scalar(self.draws, 1)
-    end
+    self:draw(y.place, batch)
     core.dropout(y, input[1], self.rate, self.key, self.draws)
 end
 

@@ -178,9 +178,9 @@ local function backward(node, fuse, absorbed)
             layer:backward(values[dx], values[dy], derivative, values[read], batch)
         end)
     end
-    local reads = node.traits and (node.traits.backward_reads or "neither")
-    local inputs = (not reads or reads == "input") and node.inputs or {}
-    local outputs = (not reads or reads == "output") and node.outputs or {}
+    local reads = node.traits and (node.traits.backward_reads or "neither") or "both"
+    local inputs = (reads == "both" or reads == "input") and node.inputs or {}
+    local outputs = (reads == "both" or reads == "output") and node.outputs or {}
     return plain(node, "back_propagate", { gradients_of(node.outputs), gradients_of(node.inputs), inputs, outputs })
 end
 

@@ -8,6 +8,7 @@ local READS = { get_elem = 1, to_table = 1, sum = 1, norm = 1 }
 local CORE_OPS = [[
     mul apply_gradient cross_entropy tally row_sum column_sum softmax dropout guard_advance repack
     apply_gradients clip_gradients
+    attend mark_positions
     ctc
     stack unfold pool_frames look_up sum_by_index batch_norm track_moments layer_norm orthogonal_step
     recur_forward recur_backward

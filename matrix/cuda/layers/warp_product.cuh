@@ -4,27 +4,7 @@
  * pack l % 4 of utterance l / 4. That makes two products whose terms are out of order, and the fragments of weights are
  * made to match. Of each tile, the lane then has the pair of sums l / 4 for the pair of utterances l % 4. */
 
-/* The tensor cores ignore the last 13 bits of a float, so this rounds it. */
-__device__ __forceinline__ uint4 rounded(uint4 x) {
-#ifdef NERV_ELEMENT_float
-    for (uint32_t *word : {&x.x, &x.y, &x.z, &x.w})
-        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(*word) : "f"(__uint_as_float(*word)));
-#endif
-    return x;
-}
-
-/* sums[2 s + u] is the lane's sum s for its utterance u. */
-__device__ __forceinline__ void multiply_add(float (&sums)[4], uint4 weights, uint32_t first, uint32_t second) {
-    asm("mma.sync.aligned."
-#ifdef NERV_ELEMENT_bf16
-        "m16n8k16.row.col.f32.bf16.bf16.f32"
-#else
-        "m16n8k8.row.col.f32.tf32.tf32.f32"
-#endif
-        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(weights.x), "r"(weights.y), "r"(weights.z), "r"(weights.w), "r"(first), "r"(second));
-}
+#include "matrix/cuda/layers/mma.cuh"
 
 template <step_product PRODUCT, bool BACKWARD, int OCTETS>
 struct WarpProduct {
