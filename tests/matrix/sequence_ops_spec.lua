@@ -98,6 +98,33 @@ support.each_device(function(device)
         assert.same({ { 5 }, { 0 }, { 0 }, { 0 } }, stacked:to_table())
     end)
 
+    it("attention and positions check their operands", function()
+        local layout, rows = layout_of({ 2, 3 }, 3, 1)
+        local function frames()
+            return Float(rows, 6)
+        end
+        local args = { layout = layout, q = frames(), k = frames(), v = frames(), y = frames(), heads = 2 }
+        args.log_sums = Float(rows, 2)
+        assert_refuses("attend", args, {
+            ["heads is 0"] = { heads = 0 },
+            ["a multiple of the 4 heads"] = { heads = 4 },
+            ["chunk is 0"] = { chunk = 0 },
+            ["the rate is 1"] = { rate = 1 },
+            ["v is 8x6; it needs to be 9x6"] = { v = Float(8, 6) },
+            ["log_sums is 9x2; it needs to be 9x3"] = { heads = 3 },
+            ["relative is 9x6; it needs to be 9x10"] = { relative = frames(), reach = 2 },
+            ["reach is 0"] = { relative = frames() },
+            ["overlaps"] = { y = args.k },
+            ["need to come together"] = { dy = frames() },
+            ["a gradient needs all"] = { dy = frames(), dq = frames(), dk = frames(), dv = frames(), skipped = 1 },
+        })
+        assert_refuses("mark_positions", { layout = layout, x = args.y, y = args.y, code = "rotate", width = 2 }, {
+            ["the width is 3; it needs to be even"] = { width = 3 },
+            ["the width is 4; it needs to divide the 6 columns"] = { width = 4, code = "add_sinusoids" },
+            ["to fit the layout"] = { y = Float(5, 6) },
+        })
+    end)
+
     it("a sum by index passes over entries that name no row", function()
         local sums, index = Float(2, 1), Float.from_table({ { 1 }, { -1 }, { 0.5 }, { 2 }, { 0 / 0 }, { 1 } })
         sums:fill(9)
