@@ -2,9 +2,9 @@
 --   nerv --device cpu --threads 1 bench/decode.lua MODEL DATA_DIR
 -- With --join, it writes a data directory whose one recording repeats the utterances, to try nerv decode's memory on:
 --   nerv --device cpu bench/decode.lua MODEL DATA_DIR --join OUT_DIR [--minutes 60]
-local ffi = require("ffi")
 local fs = require("nerv.fs")
 local utterances = require("nerv.utterances")
+local wav = require("nerv.wav")
 
 local parser = require("argparse")("bench/decode.lua")
 parser:argument("model")
@@ -23,26 +23,16 @@ for key, source in corpus:each() do
     seconds = seconds + samples:ncol() / rate
 end
 
-local function bytes(ctype, values)
-    local array = ffi.new(ctype .. "[?]", #values, values)
-    return ffi.string(array, ffi.sizeof(array))
-end
-
 local function join()
     local parts, texts, size = {}, {}, 0
     while size < 2 * rate * 60 * options.minutes do
         local recording = recordings[#parts % #recordings + 1]
-        recording.bytes = recording.bytes or bytes("int16_t", recording.samples:to_table()[1])
+        recording.bytes = recording.bytes or wav.to_pcm(recording.samples)
         parts[#parts + 1], texts[#texts + 1], size =
             recording.bytes, corpus:text(recording.key), size + #recording.bytes
     end
-    local format = bytes("int16_t", { 1, 1 }) .. bytes("int32_t", { rate, 2 * rate }) .. bytes("int16_t", { 2, 16 })
-    local header = "WAVEfmt \16\0\0\0" .. format .. "data" .. bytes("uint32_t", { size })
     fs.make_dirs(options.join)
-    fs.write(
-        options.join .. "/long.wav",
-        "RIFF" .. bytes("uint32_t", { #header + size }) .. header .. table.concat(parts)
-    )
+    fs.write(options.join .. "/long.wav", wav.encode(table.concat(parts), rate))
     fs.write(options.join .. "/wav.scp", "long long.wav\n")
     fs.write(options.join .. "/utt2spk", "long long\n")
     fs.write(options.join .. "/text", "long " .. table.concat(texts, " ") .. "\n")

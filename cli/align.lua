@@ -4,9 +4,9 @@ local List = require("nerv.list")
 local Model = require("nerv.model")
 local audio_options = require("nerv.cli.audio_options")
 local check = require("nerv.check")
+local ctm = require("nerv.ctm")
 local kaldi = require("nerv.kaldi")
 local log = require("nerv.log")
-local print_ctm = require("nerv.cli.ctm")
 local utterances = require("nerv.utterances")
 
 local WARNINGS_SHOWN = 10
@@ -58,7 +58,7 @@ return function(arguments)
         if alignment then
             aligned = aligned + 1
             for _, word in ipairs(alignment.words) do
-                print_ctm(key, options.tokens and word.tokens or { word })
+                io.write(ctm.format(key, options.tokens and word.tokens or { word }))
             end
         else
             skipped = skipped + 1

@@ -2,11 +2,12 @@
 local Model = require("nerv.model")
 local audio_options = require("nerv.cli.audio_options")
 local check = require("nerv.check")
+local ctm = require("nerv.ctm")
+local detect = require("nerv.cli.detect")
 local fs = require("nerv.fs")
 local json = require("nerv.json")
 local kaldi = require("nerv.kaldi")
 local log = require("nerv.log")
-local print_ctm = require("nerv.cli.ctm")
 local utterances = require("nerv.utterances")
 
 local LISTS = { json = true, jsonl = true, scp = true, ark = true }
@@ -17,7 +18,7 @@ local SETTINGS = {
     { "word_bonus", "is added for each word" },
     { "unknown_penalty", "is taken from the log-probability of <unk>" },
     { "beam", "the most hypotheses that the search keeps" },
-    { "threshold", "how far below the best one they may score" },
+    { "threshold", "how far below the best one they may score; for a detector, the least confidence" },
     { "max_delay", "output frames after which a word is final; 0 for never" },
     { "nbest", "print up to so many hypotheses, with the keys KEY-1, KEY-2, ..." },
 }
@@ -48,6 +49,7 @@ local function parse(arguments)
     for _, setting in ipairs(SETTINGS) do
         parser:option(flag_of(setting[1]), setting[2]):argname("N")
     end
+    detect.declare(parser)
     parser:option("--utt2spk", "for a model that normalises by speaker"):argname("FILE")
     parser:flag("--allow-pipes", "run the commands that wav.scp or feats.scp holds")
     audio_options.declare(parser)
@@ -69,6 +71,11 @@ local function override(model, options)
     end
     for _, name in ipairs({ "lexicon", "lm" }) do
         changes[name] = options[name] ~= "none" and options[name]
+    end
+    if detect.override(model, options) then
+        changes.threshold, changes.greedy = nil, options.greedy
+        local unused = check.sorted_keys(changes)[1]
+        return unused and check.fail("%s is for a decoder; a detector has no use for it", flag_of(unused))
     end
     local first = check.sorted_keys(changes)[1]
     if options.greedy and first then
@@ -92,6 +99,12 @@ end
 ---@param text string
 local function print_text(key, text)
     print(text == "" and key or key .. " " .. text)
+end
+
+---@param key string
+---@param words nerv.Word[]
+local function print_ctm(key, words)
+    io.write(ctm.format(key, words))
 end
 
 ---@param key string
@@ -133,12 +146,12 @@ end
 ---@param input nerv.Utterances
 ---@param format "text"|"ctm"|"json"
 local function decode(model, input, format)
-    if not model.decoder then
+    if not (model.decoder or model.detector) then
         for key, word in model:classify(input) do
             print_text(key, word)
         end
         return
-    elseif format ~= "json" and (model.decoder.nbest == 1 or model.decoder.greedy) then
+    elseif format ~= "json" and (model.detector or model.decoder.nbest == 1 or model.decoder.greedy) then
         return print_best(model, input, format)
     end
     for key, hypotheses in model:transcribe(input) do
@@ -173,6 +186,9 @@ return function(arguments)
     local reading = { allow_pipes = options.allow_pipes, utt2spk = options.utt2spk }
     override(model, options)
     audio_options.apply(model, options)
+    if options.live then
+        return detect.listen(model, options)
+    end
     for i, name in ipairs(options.input) do
         if not is_audio_file(name) then
             decode(model, utterances.open(model, name, reading), options.format)

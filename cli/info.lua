@@ -80,9 +80,18 @@ local function describe_model(path)
         local more = shown < #model.tokens and " ..." or ""
         print(("%d tokens: %s%s"):format(#model.tokens, table.concat(model.tokens, " ", 1, shown), more))
     end
+    local detector = model.detector
+    if detector then
+        local line = "detector: %s; threshold %g, smoothing %g s, refractory %g s"
+        print(
+            line:format(table.concat(detector.words, " "), detector.threshold, detector.smoothing, detector.refractory)
+        )
+    end
     if model.decoder then
-        local obstacle = Stream.obstacle(model)
         print(describe_decoder(model.decoder))
+    end
+    if model.decoder or detector then
+        local obstacle = Stream.obstacle(model)
         print(obstacle and "it cannot stream: " .. obstacle or "it can stream")
     end
 end

@@ -58,17 +58,21 @@ static int l_add(lua_State *L) {
     return 1;
 }
 
+const nerv_sounds *nerv_lua_share_sounds(lua_State *L, int index) {
+    if (lua_isnil(L, index)) return NULL;
+    nerv_sounds *sounds = nerv_lua_handle(L, index, &sounds_handle);
+    if (nerv_sound_count(sounds) == 0) nerv_lua_raise(L, "the collection is empty");
+    sounds->shared = true;
+    return sounds;
+}
+
 /* ---- Acoustics ---- */
 
 /* Where l_open_acoustics has its description, and the table that keeps its collections alive. */
 enum { DESCRIPTION = 1, BORROWED };
 
 static const nerv_sounds *sounds_in(lua_State *L, int table) {
-    int index = nerv_lua_field(L, table, "sounds");
-    if (lua_isnil(L, index)) return NULL;
-    nerv_sounds *sounds = nerv_lua_handle(L, index, &sounds_handle);
-    if (nerv_sound_count(sounds) == 0) nerv_lua_raise(L, "the collection is empty");
-    sounds->shared = true;
+    const nerv_sounds *sounds = nerv_lua_share_sounds(L, nerv_lua_field(L, table, "sounds"));
     luaL_ref(L, BORROWED);
     return sounds;
 }

@@ -61,6 +61,18 @@ end
 
 ---@param value any
 ---@param name string
+---@param least number
+---@param most number
+---@return number
+function check.within(value, name, least, most)
+    if not (type(value) == "number" and value >= least and value <= most) then
+        check.that(false, value, name, ("a number from %g to %g"):format(least, most))
+    end
+    return value
+end
+
+---@param value any
+---@param name string
 ---@return boolean value false for nil
 function check.flag(value, name)
     return check.that(value == nil or type(value) == "boolean", value, name, "true or false") == true

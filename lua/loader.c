@@ -71,6 +71,14 @@ static void read_speeds(lua_State *L, nerv_sources *s) {
     }
 }
 
+static void read_margins(lua_State *L, nerv_sources *s) {
+    if (lua_isnil(L, field(L, "margin"))) return;
+    if (!s->extractor || s->targets.index || s->targeting != NERV_TARGET_FRAMES)
+        nerv_lua_raise(L, "margins need audio with a label for all of its frames");
+    s->margin = integer_field(L, "margin", 0, MAX_SLOTS);
+    s->neighbours = nerv_lua_share_sounds(L, borrow(L, field(L, "neighbours")));
+}
+
 static nerv_sources read_sources(lua_State *L) {
     static const char *const cmvn_names[] = {"none", "speaker", "utterance", NULL};
     static const char *const targeting_names[] = {"frames", "utterance", "sequence", NULL};
@@ -102,6 +110,7 @@ static nerv_sources read_sources(lua_State *L) {
     if (s.cmvn == NERV_CMVN_SPEAKER) keys_field(L, "speakers");
     if (s.targeting != NERV_TARGET_FRAMES && s.weights.index) nerv_lua_raise(L, "weights need a target for each frame");
     read_speeds(L, &s);
+    read_margins(L, &s);
     return s;
 }
 

@@ -3,7 +3,7 @@
 #define NERV_LUA_SPEECH_H
 
 #include "lua/handle.h"
-#include "speech/features/audio.h"
+#include "speech/loader/sounds.h"
 
 extern const nerv_handle_type nerv_features_handle;  /* nerv_features */
 extern const nerv_handle_type nerv_index_handle;     /* nerv_index */
@@ -12,6 +12,9 @@ extern const nerv_handle_type nerv_acoustics_handle; /* nerv_acoustics */
 
 /* A name, or {name, start, stop, offset, bytes}. The strings stay alive through the argument. */
 nerv_audio_source nerv_lua_audio_source(lua_State *L, int index);
+
+/* A collection, to which nothing can be added any more; NULL for nil. */
+const nerv_sounds *nerv_lua_share_sounds(lua_State *L, int index);
 
 /* Each adds its functions to the table on top of the stack. */
 void nerv_lua_open_features(lua_State *L);

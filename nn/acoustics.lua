@@ -10,6 +10,7 @@ local sounds = require("nerv.sounds")
 ---@field noise? any a path, a table of `files`, `snr`, `probability` and `cache_size`, or a list of those tables
 ---@field rooms? any a path, or a table of `files`, `probability` and `cache_size`
 ---@field volume? number|number[] dB
+---@field name? string what messages call the noise
 ---@field allow_pipes? boolean
 ---@field max_skipped? number percent of a list's files
 ---@field report? fun(set: string, flaw: nerv.Flaw) is told of each file that cannot be used, and none is then too many
@@ -20,22 +21,13 @@ local sounds = require("nerv.sounds")
 ---@overload fun(rate: number, options: nerv.AcousticsOptions): nerv.Acoustics
 local Acoustics = class("nerv.Acoustics")
 
-local OPTIONS = { noise = true, rooms = true, volume = true, allow_pipes = true, max_skipped = true, report = true }
+local OPTIONS =
+    { noise = true, rooms = true, volume = true, name = true, allow_pipes = true, max_skipped = true, report = true }
 local DEFAULTS = {
     noise = { files = {}, snr = { 0, 20 }, probability = 0.8, cache_size = 256 },
     rooms = { files = {}, probability = 0.5, cache_size = 256 },
 }
 local MAX_DECIBELS, MAX_NOISES, MAX_SKIPPED = 100, 8, 5
-
----@param value any
----@param name string
----@param least number
----@param most number
----@return number
-local function number_in(value, name, least, most)
-    local within = check.number(value, name) >= least and value <= most
-    return check.that(within, value, name, ("from %g to %g"):format(least, most))
-end
 
 ---@param given any a number, or a list of the least and the most
 ---@param name string
@@ -44,8 +36,8 @@ local function read_decibels(given, name)
     local range = type(given) == "number" and { given } or given
     local is_range = type(range) == "table" and (#range == 1 or #range == 2) and #check.sorted_keys(range) == #range
     check.that(is_range, given, name, "a number of decibels, or a range such as {0, 20}")
-    local least = number_in(range[1], name, -MAX_DECIBELS, MAX_DECIBELS)
-    return { least = least, most = number_in(range[#range], "the end of " .. name, least, MAX_DECIBELS) }
+    local least = check.within(range[1], name, -MAX_DECIBELS, MAX_DECIBELS)
+    return { least = least, most = check.within(range[#range], "the end of " .. name, least, MAX_DECIBELS) }
 end
 
 ---A noise or the rooms with every key, and with lists for `files` and `snr`, so that arguments can set those.
@@ -74,7 +66,7 @@ end
 function Acoustics:describe(given, kind, name, options)
     local fields = Acoustics.complete(given, kind, name)
     local description = {
-        probability = number_in(fields.probability, name .. ".probability", 0, 1),
+        probability = check.within(fields.probability, name .. ".probability", 0, 1),
         snr = fields.snr and read_decibels(fields.snr, name .. ".snr"),
     }
     for _, key in ipairs(check.sorted_keys(fields.files)) do
@@ -87,11 +79,14 @@ function Acoustics:describe(given, kind, name, options)
         return description
     end
     local reading = { name = name, rate = self.rate, are_rooms = kind == "rooms", report = options.report }
-    reading.cache_size = number_in(fields.cache_size, name .. ".cache_size", 0, 1e9)
-    local opened, handle, flaws = pcall(sounds.open, sounds.listed(fields.files, options.allow_pipes), reading)
+    reading.cache_size = check.within(fields.cache_size, name .. ".cache_size", 0, 1e9)
+    local opened, handle, flaws, seconds = pcall(sounds.open, sounds.listed(fields.files, options.allow_pipes), reading)
     if not opened then
         check.rethrow(handle, name)
-    elseif not options.report then
+    end
+    check.that(flaws.total > 0, 0, name .. ": the number of files", "at least 1")
+    log.info("%s", flaws:summary(math.ceil(seconds), 0, "s"))
+    if not options.report then
         flaws:accept(options.max_skipped or MAX_SKIPPED)
     end
     description.sounds = handle
@@ -103,14 +98,15 @@ end
 ---@param options nerv.AcousticsOptions
 function Acoustics:__init(rate, options)
     check.known_keys(options, OPTIONS, "Acoustics")
-    self.rate = number_in(rate, "the rate", 1, 2 ^ 22)
+    self.rate = check.within(rate, "the rate", 1, 2 ^ 22)
     local description = { noises = {}, volume = read_decibels(options.volume or 0, "volume") }
+    local name = options.name or "noise"
     local several = type(options.noise) == "table" and options.noise[1] ~= nil
     local noises, usable = several and options.noise or { options.noise or nil }, true
     check.that(#noises == #check.sorted_keys(noises), noises, "noise", "either a list of noises or the keys of one")
     check.that(#noises <= MAX_NOISES, #noises, "the number of noises", "at most " .. MAX_NOISES)
     for i, noise in ipairs(noises) do
-        description.noises[i] = self:describe(noise, "noise", several and ("noise[%d]"):format(i) or "noise", options)
+        description.noises[i] = self:describe(noise, "noise", several and ("%s[%d]"):format(name, i) or name, options)
         usable = usable and description.noises[i] ~= nil
     end
     if options.rooms then

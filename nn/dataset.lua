@@ -31,6 +31,9 @@ local random = require("nerv.random")
 ---@field stride? integer the network's
 ---@field speeds? number[] training draws one for each epoch and utterance
 ---@field acoustics? nerv.Acoustics drawn as the dither is
+---@field margin? integer frames of class 0 that each recording gains at each end, ...
+---@field neighbours? any ... in which this collection of nerv.sounds may be heard
+---@field words? nerv.List each utterance's label, in place of its text
 ---@field max_frames? integer in an utterance
 ---@field cache_size? number MB; a set of utterances that fits, at all speeds, is kept
 ---@field seed? integer of the dither; the sequence of keys is left alone, so a test set does not change training
@@ -50,7 +53,7 @@ local random = require("nerv.random")
 ---@field targeting "frames"|"utterance"|"sequence" likewise
 ---@field stride integer likewise
 ---@field buffer_size integer likewise
----@field acoustics? nerv.Acoustics likewise
+---@field varies boolean likewise: whether its audio is drawn anew for each pass of training
 ---@field opened_by? nerv.Loader loaders may take turns, a pass at a time
 ---@field private utt2spk? string
 ---@overload fun(given: any, name: string, options?: {from_audio?: boolean, allow_pipes?: boolean}): nerv.Dataset
@@ -267,7 +270,9 @@ function Dataset:describe(options)
         features = self.features,
         targeting = self.targeting,
         targets = targets,
-        words = not targets and self:list("text") or nil,
+        words = not targets and (options.words or self:list("text")) or nil,
+        margin = options.margin,
+        neighbours = options.neighbours,
         refusals = List(),
         tokens = tokens,
         weights = self.weights,
@@ -305,7 +310,7 @@ end
 function Dataset:survey(options)
     self.targeting = check.choice(options.targets or "frames", "targets", { "frames", "utterance", "sequence" })
     self.stride = self.targeting == "utterance" and 1 or check.integer(options.stride or 1, "stride", 1)
-    self.buffer_size, self.acoustics = options.buffer_size or BUFFER_SIZE, options.acoustics
+    self.buffer_size, self.varies = options.buffer_size or BUFFER_SIZE, (options.acoustics or options.neighbours) ~= nil
     local description = self:describe(options)
     self.handle = core.open_dataset(description)
     if self.targeting == "sequence" and not self.labels then

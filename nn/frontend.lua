@@ -137,11 +137,16 @@ function Frontend:needs_stats()
     return self.cmvn == "speaker" or self.cmvn == "utterance"
 end
 
+---@return integer frames to each side that the deltas read
+function Frontend:delta_reach()
+    return self.deltas and self.deltas.order * self.deltas.window or 0
+end
+
 ---`prepare` for an utterance that comes in pieces.
 ---@param stats? nerv.Matrix for CMVN by speaker or utterance
 ---@return nerv.Stage
 function Frontend:stage(stats)
-    local reach = self.deltas and self.deltas.order * self.deltas.window or 0
+    local reach = self:delta_reach()
     return Window({ left = reach, right = reach, stride = 1 }, self.frame_dim, function(frames)
         return self:apply(frames, stats)
     end)

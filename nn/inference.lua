@@ -31,6 +31,7 @@ local Float = matrix.class("host", "float")
 ---@field outputs integer its width
 ---@field stride number input frames for each of its rows; math.huge if it has one for each utterance
 ---@field obstacle? string why the network has to see utterances whole
+---@field lookahead number frames that have to follow an output row's own before a stream can give it
 ---@field private reach? nerv.NetworkReach
 ---@field private context integer
 ---@field private frame_dim integer
@@ -54,6 +55,7 @@ function Inference:__init(model)
     self.stride = graphs.flatten(self.network).outputs[1].stride or 1
     self.reach, self.obstacle = streaming.reach(self.network)
     local reach = self.reach
+    self.lookahead = reach and reach.right + self.context or math.huge
     self.packed = not reach or reach.carries or reach.left + reach.right > 0 or reach.stride > 1
     local sizes = core.device_info("compute").is_gpu and BATCH.gpu or BATCH.host
     self.batch_size = self.packed and sizes.packed or sizes.frames

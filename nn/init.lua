@@ -17,6 +17,8 @@ end
 require("nerv.acoustics")
 require("nerv.corpus")
 require("nerv.decoder")
+require("nerv.detector")
+require("nerv.detector.errors")
 require("nerv.error_rate")
 require("nerv.sparse")
 require("nerv.state")

@@ -30,7 +30,7 @@ local CORES_PER_READER = 4
 ---@param frontend nerv.Frontend
 function Loader:__init(set, frontend)
     self.handle, self.frames, self.frontend, self.storage, self.batch = set.handle, set.found.frames, frontend, {}, {}
-    self.set, self.dithers = set, not set.features and (frontend.features.options.dither ~= 0 or set.acoustics ~= nil)
+    self.set, self.dithers = set, not set.features and (frontend.features.options.dither ~= 0 or set.varies)
     self.batching = { cutting = "frames", buffer_frames = set.buffer_size }
 end
 

@@ -1,4 +1,5 @@
 ---A trained model, with all that turns audio into words, and its safetensors file (docs/models.md).
+local Detector = require("nerv.detector")
 local Frontend = require("nerv.frontend")
 local Inference = require("nerv.inference")
 local Stream = require("nerv.stream")
@@ -18,11 +19,12 @@ local safetensors = require("nerv.safetensors")
 local storage = require("nerv.decoder.storage")
 local utterances = require("nerv.utterances")
 
----A file has the later version only if it holds a decoder, whose blank an older reader would take for a word.
-local PLAIN_VERSION, DECODER_VERSION = 1, 2
+---A file has a later version only if it holds what an older reader would misread: a decoder, whose blank it would take
+---for a word, or a detector.
+local PLAIN_VERSION, DECODER_VERSION, LATEST_VERSION = 1, 2, 3
 
 local PARTS = {}
-for name in ("network transform frontend htk tokens decoder counts logits"):gmatch("%S+") do
+for name in ("network transform frontend htk tokens decoder detector counts logits"):gmatch("%S+") do
     PARTS[name] = true
 end
 
@@ -38,6 +40,7 @@ end
 ---@field htk? nerv.HtkInput in place of a frontend
 ---@field tokens? string[] the word that each output stands for
 ---@field decoder? nerv.Decoder for a CTC network; its symbols are then the tokens
+---@field detector? nerv.Detector finds some of the tokens; it comes before a decoder
 ---@field counts? nerv.Matrix host double 1 x outputs: each class's frames in training, from which priors come
 ---@field logits? boolean whether the network leaves out its softmax; by default, if there are tokens or counts
 
@@ -52,6 +55,7 @@ function Model:__init(parts)
     check.known_keys(parts, PARTS, "Model")
     self.network, self.transform, self.frontend = parts.network, parts.transform, parts.frontend
     self.htk, self.tokens, self.decoder, self.logits = parts.htk, parts.tokens, parts.decoder, parts.logits
+    self.detector = parts.detector
     self:check_parts()
     if self.logits == nil then
         self.logits = (self.tokens or parts.counts) ~= nil
@@ -65,7 +69,12 @@ end
 ---@private
 function Model:check_parts()
     check.that(class.is_type(self.network, "nerv.Layer"), self.network, "Model: network", "a layer")
-    for name, kind in pairs({ transform = "nerv.Layer", frontend = "nerv.Frontend", decoder = "nerv.Decoder" }) do
+    for name, kind in pairs({
+        transform = "nerv.Layer",
+        frontend = "nerv.Frontend",
+        decoder = "nerv.Decoder",
+        detector = "nerv.Detector",
+    }) do
         check.that(self[name] == nil or class.is_type(self[name], kind), self[name], "Model: " .. name, "a " .. kind)
     end
     if self.htk then
@@ -76,6 +85,8 @@ function Model:check_parts()
     local outputs = select(2, self.network:get_dim())[1]
     if self.tokens and #self.tokens ~= outputs then
         check.fail("the network has %s outputs; it needs %d, one per label", tostring(outputs or "no"), #self.tokens)
+    elseif self.detector then
+        self.detector:columns(self.tokens)
     end
 end
 
@@ -156,13 +167,14 @@ function Model:serialize(without_lm)
     return tensors,
         {
             format = "nerv",
-            version = tostring(self.decoder and DECODER_VERSION or PLAIN_VERSION),
+            version = tostring(self.detector and LATEST_VERSION or self.decoder and DECODER_VERSION or PLAIN_VERSION),
             graph = json.encode(graph),
             frontend = self.frontend and json.encode(self.frontend:describe()),
             htk = self.htk and json.encode(self.htk),
             logits = tostring(self.logits),
             tokens = self.tokens and json.encode(self.tokens),
             decoder = self.decoder and json.encode(storage.save(self.decoder, tensors, without_lm)),
+            detector = self.detector and json.encode(self.detector:describe()),
         }
 end
 
@@ -198,8 +210,8 @@ local function deserialize(tensors, metadata)
     end
     check.that(metadata.format == "nerv", metadata.format, "its format", '"nerv"')
     local version = tonumber(metadata.version)
-    local known = version == PLAIN_VERSION or version == DECODER_VERSION
-    check.that(known, version, "its format version", "1 or 2; a later nerv may open it")
+    local known = version == PLAIN_VERSION or version == DECODER_VERSION or version == LATEST_VERSION
+    check.that(known, version, "its format version", "1, 2 or 3; a later nerv may open it")
     local roots = blueprint.build(decode(metadata, "graph") or {}, tensors)
     local options = decode(metadata, "frontend")
     local frontend = options and Frontend(options)
@@ -210,7 +222,7 @@ local function deserialize(tensors, metadata)
     for i, token in ipairs(tokens or {}) do
         check.that(type(token) == "string", token, "token " .. i, "a string")
     end
-    local decoder = decode(metadata, "decoder")
+    local decoder, detector = decode(metadata, "decoder"), decode(metadata, "detector")
     return Model({
         network = roots.network,
         transform = roots.transform,
@@ -219,6 +231,7 @@ local function deserialize(tensors, metadata)
         logits = metadata.logits and metadata.logits == "true",
         tokens = tokens,
         decoder = decoder and check.context("its decoder", storage.load, decoder, tokens, tensors),
+        detector = detector and check.context("its detector", Detector --[[@as function]], detector),
         counts = tensors["$counts"],
     })
 end
@@ -300,18 +313,30 @@ function Model:need_decoder()
     return self.decoder or check.fail("the model has no decoder; one that was trained with CTC is needed")
 end
 
+---Starts on the words in one recording's outputs.
+---@return nerv.Search|nerv.Peaks|nil search nil unless it has a detector or a decoder
+function Model:search()
+    if self.detector then
+        return self.detector:search(self.tokens, self:period())
+    end
+    return self.decoder and self.decoder:search(self:period())
+end
+
 ---Each utterance's hypotheses, best first, with their times in seconds.
 ---@param prepared nerv.Utterances
 ---@param take? fun(key: string, words: nerv.Word[]) is given words as they become final, which hypotheses then lack
 ---@return fun(): string?, nerv.Hypothesis[]
 function Model:transcribe(prepared, take)
-    local decoder, outputs = self:need_decoder(), self:inference():each_in_pieces(prepared)
+    if not self.detector then
+        self:need_decoder()
+    end
+    local outputs = self:inference():each_in_pieces(prepared)
     return function()
         local key, source = outputs()
         if not key then
             return nil, {}
         end
-        local search = decoder:search(self:period())
+        local search = assert(self:search())
         for scores in source do
             check.context(('utterance "%s"'):format(key), search.feed, search, scores)
             if take then
@@ -348,8 +373,9 @@ end
 ---@return string[]
 function Model:recognize(sources)
     local texts, prepared = {}, utterances.of_sources(self, sources)
-    for _, result in self.decoder and self:transcribe(prepared) or self:classify(prepared) do
-        texts[#texts + 1] = self.decoder and result[1].text or result
+    local searches = self.detector or self.decoder
+    for _, result in searches and self:transcribe(prepared) or self:classify(prepared) do
+        texts[#texts + 1] = searches and result[1].text or result
     end
     return texts
 end

@@ -6,7 +6,6 @@ local audio_folder = require("nerv.audio_folder")
 local check = require("nerv.check")
 local core = require("nerv.core")
 local fs = require("nerv.fs")
-local log = require("nerv.log")
 
 local sounds = {}
 
@@ -94,11 +93,12 @@ end
 ---@field are_rooms? boolean
 ---@field report? fun(set: string, flaw: nerv.Flaw)
 
----Reads every recording through, and logs a line on what it has found.
+---Reads every recording through.
 ---@param recordings nerv.RecordingStream
 ---@param options nerv.SoundOptions
 ---@return any handle the C struct, with those that can be used
 ---@return nerv.Flaws
+---@return number seconds in all
 function sounds.open(recordings, options)
     local handle = core.open_sounds(options.rate, math.floor(options.cache_size * 1e6), options.are_rooms)
     local flaws, seconds = Flaws(options.name, 0, "files"), 0
@@ -123,9 +123,7 @@ function sounds.open(recordings, options)
         end
         flaws.total = flaws.total + #keys
     until #keys < GROUP
-    check.that(flaws.total > 0, 0, "the number of files", "at least 1")
-    log.info("%s", flaws:summary(math.ceil(seconds), 0, "s"))
-    return handle, flaws
+    return handle, flaws, seconds
 end
 
 return sounds

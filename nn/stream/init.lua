@@ -1,8 +1,8 @@
 ---A model at work on live audio: it takes chunks as they come, and gives what it would for the whole recording.
 local check = require("nerv.check")
 local class = require("nerv.class")
-local ffi = require("ffi")
 local matrix = require("nerv.matrix")
+local wav = require("nerv.wav")
 
 ---@class nerv.StreamOptions
 ---@field stats? nerv.Matrix nerv.cmvn_stats to normalise by, for a model that needs a speaker's or an utterance's
@@ -10,8 +10,12 @@ local matrix = require("nerv.matrix")
 ---@class nerv.Stream
 ---@field private features? nerv.Features
 ---@field private nothing nerv.Matrix an empty chunk
+---@field private no_outputs nerv.Matrix
+---@field private held string 16-bit samples that wait until an output can come of them
+---@field private lacking number samples until then; it may be less, but is never more
+---@field private samples_per_row integer
 ---@field private stages nerv.Stage[]
----@field private search? nerv.Search
+---@field private search? nerv.Search|nerv.Peaks
 ---@field private ended? boolean
 ---@overload fun(model: nerv.Model, options?: nerv.StreamOptions): nerv.Stream
 local Stream = class("nerv.Stream")
@@ -45,19 +49,15 @@ function Stream:__init(model, options)
     self.stages = { self.features and self.features:stage() }
     self.stages[#self.stages + 1] = frontend and frontend:stage(options and options.stats)
     self.stages[#self.stages + 1] = model:inference():stage()
-    self.search = model.decoder and model.decoder:search(model:period())
-end
+    self.search = model:search()
 
----@param bytes string
----@return nerv.Matrix
-local function from_pcm(bytes)
-    check.that(#bytes % 2 == 0, #bytes, "the number of bytes", "even, two for each sample")
-    local samples, pcm = Float(1, #bytes / 2), ffi.cast("const int16_t *", bytes)
-    local values = samples:pointer()
-    for i = 0, #bytes / 2 - 1 do
-        values[i] = pcm[i]
+    local features, inference = self.features, model:inference()
+    self.no_outputs, self.held, self.lacking, self.samples_per_row = Float(0, inference.outputs), "", 0, 0
+    if features and frontend then
+        local lookahead = inference.lookahead + frontend:delta_reach()
+        self.lacking = lookahead * features.shift + features.first_start + features.length
+        self.samples_per_row = inference.stride * features.shift
     end
-    return samples
 end
 
 ---@private
@@ -69,13 +69,16 @@ function Stream:push(piece, last)
         check.fail("the stream has ended or failed; a new one is needed")
     end
     self.ended = true
+    if self.held ~= "" then
+        piece, self.held = matrix.concat({ wav.from_pcm(self.held), piece }, "cols"), ""
+    end
     for _, stage in ipairs(self.stages) do
         piece = stage(piece, last)
     end
     if self.search then
         self.search:feed(piece)
     end
-    self.ended = last
+    self.ended, self.lacking = last, self.lacking + piece:nrow() * self.samples_per_row
     return piece
 end
 
@@ -83,10 +86,19 @@ end
 ---features, for a model without feature options
 ---@return nerv.Matrix outputs the network's, for the frames that are now certain
 function Stream:accept(chunk)
-    chunk = self.features and type(chunk) == "string" and from_pcm(chunk) or chunk
+    if self.features and type(chunk) == "string" then
+        self.lacking = self.lacking - wav.count(chunk)
+        if self.lacking > 0 and not self.ended then -- most chunks of live audio end here
+            self.held = self.held .. chunk
+            return self.no_outputs
+        end
+        chunk, self.held = self.held .. chunk, ""
+        return self:push(wav.from_pcm(chunk), false)
+    end
     chunk = matrix.as(matrix.check(chunk, "the chunk"), Float)
     if self.features then
         check.that(chunk:nrow() == 1, chunk:nrow(), "the number of the chunk's rows", "1, a row of samples")
+        self.lacking = self.lacking - chunk:ncol()
     else
         check.that(
             chunk:ncol() == self.nothing:ncol(),
@@ -99,7 +111,7 @@ function Stream:accept(chunk)
 end
 
 ---@private
----@return nerv.Search
+---@return nerv.Search|nerv.Peaks
 function Stream:searching()
     return self.search or check.fail("the model has no decoder, so its stream gives outputs but no words")
 end
@@ -116,7 +128,7 @@ function Stream:take()
 end
 
 ---Ends the audio.
----@return nerv.Hypothesis[]? hypotheses if the model has a decoder
+---@return nerv.Hypothesis[]? hypotheses if the model has a decoder or a detector
 ---@return nerv.Matrix outputs the last ones
 function Stream:finish()
     local outputs = self:push(self.nothing, true)

@@ -25,12 +25,16 @@ function acoustics.settle(settings, overrides)
     settings.volume = type(volume) == "number" and { volume } or volume or nil
 end
 
+---Reads the files of these, and those of a detector's noise.
 ---@param settings table
 ---@param parts nerv.RecipeParts
 ---@param report? fun(set: string, flaw: nerv.Flaw)
 ---@return nerv.Acoustics? acoustics for the train set
 function acoustics.open(settings, parts, report)
     local key = settings.noise and "noise" or settings.rooms and "rooms" or settings.volume and "volume"
+    if parts.detection then
+        parts.detection:open(parts, report)
+    end
     if not key then
         return nil
     elseif parts.sets[1].features then

@@ -10,6 +10,10 @@ local memory = require("nerv.train.memory")
 local random = require("nerv.random")
 local transfer = require("nerv.train.transfer")
 
+---A job logs its other results itself.
+local RESULT_FORMATS =
+    { test_accuracy = "test accuracy: %.2f%%", test_wer = "test wer: %.2f%%", test_loss = "test loss: %.4f" }
+
 ---@param kind nerv.ConfigKind
 ---@param settings table
 ---@return nerv.Job
@@ -50,7 +54,9 @@ local function train(job, claim, record, early)
     checkpoints:start()
     results = trainer:train()
     for _, key in ipairs(check.sorted_keys(results or {})) do
-        log.info(key == "test_loss" and "%s: %.4f" or "%s: %.2f%%", key:gsub("_", " "), assert(results)[key])
+        if RESULT_FORMATS[key] then
+            log.info(RESULT_FORMATS[key], assert(results)[key])
+        end
     end
     return results
 end

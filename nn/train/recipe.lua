@@ -1,6 +1,7 @@
 ---Turns one of our configs into a job: data sets, a frontend, and a network that classifies frames or utterances, or
 ---transcribes them.
 local Dataset = require("nerv.dataset")
+local Detection = require("nerv.train.detection")
 local Features = require("nerv.features")
 local Frontend = require("nerv.frontend")
 local Layer = require("nerv.layer")
@@ -58,6 +59,7 @@ local OTHER_KEYS = {
     network = true,
     newbob = true,
     decoder = true,
+    detector = true,
     noise = true,
     rooms = true,
     volume = true,
@@ -105,6 +107,7 @@ function recipe.settings(given, path, overrides, options)
     end
     settings.newbob = given.newbob ~= false and config.merge(Newbob.DEFAULTS, given.newbob, "newbob")
     settings.decoder = transcribes and config.merge(Recognizer.DEFAULTS, given.decoder, "decoder") or given.decoder
+    settings.detector = given.detector and config.merge(Detection.DEFAULTS, given.detector, "detector") or nil
     for _, name in ipairs({ "train", "valid", "test" }) do -- a path replaces a set of any form
         settings[name] = overrides[name] or settings[name]
     end
@@ -183,6 +186,7 @@ end
 ---@field body nerv.DAGLayer
 ---@field survey nerv.SurveyOptions what all sets share
 ---@field recognizer? nerv.Recognizer
+---@field detection? nerv.Detection
 ---@field acoustics? nerv.Acoustics
 
 ---Opens the sets and builds what follows from them, without reading their utterances.
@@ -201,7 +205,8 @@ local function assemble(settings)
         })
     local recognizer = settings.tokens ~= "labels" and Recognizer(settings, train) or nil
     local transcribes = recognizer ~= nil or train.labels ~= nil
-    local labels = not transcribes and train.words and train:tokens() or nil
+    local detection = settings.detector and Detection(settings, sets)
+    local labels = detection and detection.tokens or not transcribes and train.words and train:tokens() or nil
     check.that(not labels or #labels > 0, 0, "the number of labels in train", "at least 1")
     local classes = recognizer and recognizer.tokens:count() or labels and #labels
 
@@ -221,7 +226,14 @@ local function assemble(settings)
     survey.buffer_size, survey.seed = settings.buffer_size, settings.seed
     choose_targets(survey, settings, stride_of(body), transcribes)
     gconf.batch_size = settings.batch_size
-    return { sets = sets, frontend = frontend, body = body, survey = survey, recognizer = recognizer }
+    return {
+        sets = sets,
+        frontend = frontend,
+        body = body,
+        survey = survey,
+        recognizer = recognizer,
+        detection = detection,
+    }
 end
 
 ---@param parts nerv.RecipeParts
@@ -232,6 +244,9 @@ local function survey_options(parts, set)
     local is_plain = type(speeds) == "table" and #speeds == 1 and speeds[1] == 1
     options.speeds = set.name == "train" and not is_plain and speeds or nil
     options.acoustics = set.name == "train" and parts.acoustics or nil
+    if parts.detection then
+        parts.detection:prepare(options, set)
+    end
     function options.encode(text)
         if set.name == "test" then -- it is only decoded, so its words may be new
             return {}
@@ -323,6 +338,7 @@ function recipe.job(settings)
         frontend = frontend,
         tokens = parts.survey.tokens,
         decoder = decoder,
+        detector = parts.detection and parts.detection.detector,
         logits = true,
     })
     parts.acoustics = acoustics.open(settings, parts)
@@ -345,6 +361,9 @@ function recipe.job(settings)
     end
     local add_batches = targets and add_sequences or add_frames
     add_batches(job, parts, loss)
+    if parts.detection then
+        parts.detection:join(job, parts)
+    end
     return job
 end
 

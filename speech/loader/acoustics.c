@@ -1,4 +1,4 @@
-/* Reverberation, noise and volume. */
+/* Reverberation, noise and volume, and the margins of a clip. */
 #include "speech/loader/acoustics.h"
 
 #include "matrix/generic/ops.h"
@@ -11,11 +11,14 @@
 
 /* The streams under an utterance's key, with one for each noise from the last on; and the draws in each of those. */
 enum { STREAM_VOLUME, STREAM_ROOM, STREAM_NOISE };
-enum { DRAW_CHANCE, DRAW_LEVEL, DRAW_SOUND };
+enum { DRAW_CHANCE, DRAW_LEVEL, DRAW_SOUND, DRAW_PLACE };
 
 enum { NOISE_ATTEMPTS = 8 };
 static const double SILENCE = 1e-6;     /* a power far below that of 16-bit rounding */
 static const double DARKEST_POLE = 0.9; /* of synthetic noise, whose spectrum then falls by 26 dB */
+
+static const double NEIGHBOUR_PROBABILITY = 0.7;
+static const nerv_decibels NEIGHBOUR_LEVEL = {-6, 6};
 
 static double uniform(uint64_t key, uint64_t n) { return (double)(nerv_random_bits(key, n) >> 11) * 0x1p-53; }
 
@@ -105,7 +108,7 @@ static void synthesize(float *out, int64_t count, double rate, uint64_t key) {
 static bool cut_noise(float *out, int64_t count, const nerv_sounds *sounds, uint64_t key, nerv_error *err) {
     const nerv_sound *sound = draw_sound(sounds, key);
     int64_t places = sound->count >= count ? sound->count - count + 1 : sound->count;
-    int64_t first = (int64_t)(nerv_random_bits(key, DRAW_SOUND + 1) % places);
+    int64_t first = (int64_t)(nerv_random_bits(key, DRAW_PLACE) % places);
     int64_t tail = nerv_min(count, sound->count - first), head = nerv_min(count - tail, first);
     if (!nerv_read_sound(out, sounds, sound, first, tail, err)) return false;
     if (head > 0 && !nerv_read_sound(out + tail, sounds, sound, 0, head, err)) return false;
@@ -151,4 +154,41 @@ bool nerv_apply_acoustics(const nerv_audio *audio, double speech_power, const ne
     }
     amplify(audio, draw_power_ratio(acoustics->volume, nerv_derive_key(key, STREAM_VOLUME)));
     return true;
+}
+
+/* ---- Margins ---- */
+
+/* The end of a neighbour and then a pause, or for the margin `after` the speech, a pause and then a neighbour's start.
+ */
+static bool fill_margin(float *out, int64_t margin, bool after, double speech_power, const nerv_sounds *neighbours,
+                        uint64_t key, nerv_error *err) {
+    memset(out, 0, margin * sizeof *out);
+    if (!neighbours || uniform(key, DRAW_CHANCE) >= NEIGHBOUR_PROBABILITY) return true;
+    const nerv_sound *sound = draw_sound(neighbours, key);
+    nerv_audio part = {.count = nerv_min(sound->count, 2 * margin)}; /* more than is heard, to tell its level */
+    part.samples = new_samples(part.count, err);
+    bool ok = part.samples &&
+              nerv_read_sound(part.samples, neighbours, sound, after ? 0 : sound->count - part.count, part.count, err);
+    double power = ok ? nerv_power(part.samples, part.count) : 0;
+    if (power > SILENCE) {
+        int64_t pause = (int64_t)(nerv_random_bits(key, DRAW_PLACE) % margin);
+        int64_t heard = nerv_min(part.count, margin - pause);
+        amplify(&part, draw_power_ratio(NEIGHBOUR_LEVEL, key) * speech_power / power);
+        memcpy(after ? out + pause : out + margin - pause - heard, part.samples + (after ? 0 : part.count - heard),
+               heard * sizeof *out);
+    }
+    free(part.samples);
+    return ok;
+}
+
+bool nerv_add_margins(nerv_buffer *samples, int64_t margin, double speech_power, const nerv_sounds *neighbours,
+                      uint64_t key, nerv_error *err) {
+    if (margin == 0) return true;
+    int64_t count = samples->size / (int64_t)sizeof(float), added = 2 * margin * (int64_t)sizeof(float);
+    if (!nerv_buffer_reserve(samples, added, err)) return false;
+    float *all = (float *)samples->data;
+    memmove(all + margin, all, samples->size);
+    samples->size += added;
+    return fill_margin(all, margin, false, speech_power, neighbours, nerv_derive_key(key, 0), err) &&
+           fill_margin(all + margin + count, margin, true, speech_power, neighbours, nerv_derive_key(key, 1), err);
 }

@@ -1,5 +1,5 @@
 /* What the way to a microphone does to speech: a room, noises and a volume, all drawn from a key. The speech keeps its
- * length and its timing. Threads share a nerv_acoustics, and each has a convolver of its own. */
+ * timing. Threads share a nerv_acoustics, and each has a convolver of its own. */
 #ifndef NERV_ACOUSTICS_H
 #define NERV_ACOUSTICS_H
 
@@ -33,5 +33,10 @@ double nerv_power(const float *samples, int64_t count);
 /* Works in place. Noise is scaled against `speech_power`. */
 bool nerv_apply_acoustics(const nerv_audio *audio, double speech_power, const nerv_acoustics *acoustics, uint64_t key,
                           nerv_convolver *convolver, nerv_error *err);
+
+/* Lengthens float `samples` by `margin` at each end: silence, and mostly then a part of one of the `neighbours`, about
+ * as loud as `speech_power`. */
+bool nerv_add_margins(nerv_buffer *samples, int64_t margin, double speech_power, const nerv_sounds *neighbours,
+                      uint64_t key, nerv_error *err);
 
 #endif

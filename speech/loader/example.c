@@ -75,6 +75,19 @@ static nerv_flaw locate_audio(nerv_audio_source *source, const nerv_sources *s, 
     return NERV_FLAW_NONE;
 }
 
+/* Gives the reader's audio its margins and its acoustics. */
+static bool surround(nerv_example_reader *reader, const nerv_sources *s, uint64_t key, nerv_error *err) {
+    if (!s->acoustics && s->margin == 0) return true;
+    nerv_buffer *samples = &reader->audio;
+    double power = nerv_power((const float *)samples->data, samples->size / (int64_t)sizeof(float));
+    if (!nerv_add_margins(samples, nerv_margin_samples(s), power, s->neighbours, nerv_derive_key(key, -2), err))
+        return false;
+    nerv_audio audio = {(float *)samples->data, samples->size / (int64_t)sizeof(float),
+                        s->extractor->options.sample_frequency};
+    return !s->acoustics ||
+           nerv_apply_acoustics(&audio, power, s->acoustics, nerv_derive_key(key, -1), &reader->convolver, err);
+}
+
 static nerv_flaw compute(nerv_matrix *raw, nerv_example_reader *reader, const nerv_sources *s, const char *key,
                          nerv_reading reading, nerv_error *err) {
     nerv_audio_source source = {0};
@@ -87,15 +100,14 @@ static nerv_flaw compute(nerv_matrix *raw, nerv_example_reader *reader, const ne
     if (!nerv_change_speed(samples, &reader->scratch, &reader->filters[reading.variant], s->speeds[reading.variant],
                            err))
         return NERV_FLAW_UNREADABLE;
-    nerv_audio audio = {(float *)samples->data, samples->size / (int64_t)sizeof(float), needed.sample_frequency};
     uint64_t own_key = nerv_derive_key(reading.dither_key, reading.number);
+    if (!surround(reader, s, own_key, err)) return NERV_FLAW_UNREADABLE;
+    nerv_audio audio = {(float *)samples->data, samples->size / (int64_t)sizeof(float), needed.sample_frequency};
     bool ok =
-        (!s->acoustics || nerv_apply_acoustics(&audio, nerv_power(audio.samples, audio.count), s->acoustics,
-                                               nerv_derive_key(own_key, -1), &reader->convolver, err)) &&
         lay_over(raw, &reader->raw, NERV_FLOAT, nerv_frame_count(s->extractor, audio.count), s->extractor->dim, err) &&
         nerv_compute_features(raw->data, s->extractor, audio.samples, audio.count, own_key, 1, err);
     if (!ok) return NERV_FLAW_UNREADABLE;
-    if (raw->nrow > 0) return NERV_FLAW_NONE;
+    if (raw->nrow > 2 * s->margin) return NERV_FLAW_NONE;
     return FLAW(EMPTY, err, "%s: %g s are too short for a frame", source.name, (double)reader->samples / audio.rate);
 }
 
@@ -167,10 +179,13 @@ static nerv_flaw label_by_word(nerv_matrix *labels, nerv_example *example, const
     if (entry < 0) return missing(&s->words, err);
     const char *word = nerv_index_value(s->words.index, entry);
     int64_t label = nerv_names_find(s->tokens, word);
-    if (label < 0) return FLAW(LABEL, err, "its label is \"%s\"; it needs to be one that train has", word);
+    if (label < 0)
+        return FLAW(LABEL, err, "its label is \"%s\"; it needs to be %s", word,
+                    s->margin > 0 ? "a wake word alone, or to have none" : "one that train has");
     if (!lay_over(labels, &example->labels, NERV_INT, nerv_target_rows(s, example->frames), 1, err))
         return NERV_FLAW_UNREADABLE;
-    for (int64_t i = 0; i < labels->nrow; i++) ((int64_t *)labels->data)[i] = label;
+    for (int64_t i = 0; i < labels->nrow; i++)
+        ((int64_t *)labels->data)[i] = i < s->margin || i >= labels->nrow - s->margin ? 0 : label;
     return NERV_FLAW_NONE;
 }
 
@@ -280,7 +295,7 @@ nerv_flaw nerv_read_example(nerv_example *example, nerv_example_reader *reader, 
     if (raw.nrow > s->max_frames)
         return FLAW(LONG, err, "it has %" PRId64 " frames, and max_frames is %" PRId64, raw.nrow, s->max_frames);
     example->frames = raw.nrow;
-    example->least_frames = 1;
+    example->least_frames = 1 + 2 * s->margin;
     example->samples = reader->samples;
     example->trimmed = false;
     flaw = s->targeting == NERV_TARGET_SEQUENCE ? read_sequence(example, reader, s, number, err)

@@ -35,6 +35,8 @@ typedef struct {
     nerv_table recordings, segments; /* ... these; without segments, each utterance is a whole recording */
     const nerv_features *extractor;
     const nerv_acoustics *acoustics; /* or NULL; drawn with the dither */
+    int64_t margin;                  /* frames of class 0 that are added to each end of the audio, ... */
+    const nerv_sounds *neighbours;   /* ... in which these may be heard; or NULL */
     nerv_targeting targeting;
     nerv_table targets; /* alignments, posteriors or sequences; without them, the utterance's entry in ... */
     nerv_table words;   /* ... this has its label's number in `tokens`, or has been spelt in `transcripts` */
@@ -56,6 +58,8 @@ typedef struct {
 
 static inline int64_t nerv_frame_dim(const nerv_sources *s) { return s->raw_dim * (s->deltas.order + 1); }
 static inline int64_t nerv_stats_size(int64_t dim) { return 2 * (dim + 1); }
+
+static inline int64_t nerv_margin_samples(const nerv_sources *s) { return s->margin * s->extractor->frame_shift; }
 
 static inline int64_t nerv_target_rows(const nerv_sources *s, int64_t frames) {
     return s->targeting == NERV_TARGET_FRAMES ? frames : 1;

@@ -151,7 +151,8 @@ int64_t nerv_surveyed_length(const nerv_survey *survey, int64_t number, int vari
     const nerv_sources *s = &survey->sources;
     if (variant == 0 || survey->lengths[number] == 0) return survey->lengths[number];
     const nerv_duration *duration = &survey->durations[number];
-    int64_t frames = nerv_frame_count(s->extractor, nerv_samples_at_speed(duration->samples, s->speeds[variant]));
+    int64_t samples = nerv_samples_at_speed(duration->samples, s->speeds[variant]) + 2 * nerv_margin_samples(s);
+    int64_t frames = nerv_frame_count(s->extractor, samples);
     return frames >= duration->least_frames && frames <= s->max_frames ? frames : 0;
 }
 

@@ -200,7 +200,7 @@ describe("noise", function()
 
     it("refuses options that cannot work", function()
         local cases = {
-            { { noise = { snr = { 20, 0 } } }, "the end of noise.snr is 0; it needs to be from 20 to 100" },
+            { { noise = { snr = { 20, 0 } } }, "the end of noise.snr is 0; it needs to be a number from 20 to 100" },
             { { noise = { {}, { probability = 50 } } }, "noise[2].probability is 50" },
             { { noise = { sn = 3 } }, 'did you mean "snr"' },
             { { noise = { {}, snr = 3 } }, "either a list of noises or the keys of one" },

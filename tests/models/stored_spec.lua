@@ -5,13 +5,15 @@ local function load(name)
     return nerv.Model.load("tests/models/stored/" .. name .. ".safetensors")
 end
 
+local function frames()
+    return support.matrix("cpu", "float", 12, 3, function(t, j)
+        return math.sin((3 * t + j) ^ 2)
+    end)
+end
+
 local function outputs(model, rows)
-    local frames = nerv.MMatrixFloat(12, 3)
-    for i = 0, 35 do
-        frames:set_elem(i, math.sin(i * i))
-    end
     local x, y = nerv.CuMatrixFloat(12, model.frontend:dim()), nerv.CuMatrixFloat(rows, 3)
-    x:expand_frm(model.frontend:prepare(frames):to("cuda"), model:context())
+    x:expand_frm(model.frontend:prepare(frames()):to("cuda"), model:context())
     model.network:propagate({ x }, { y }, { training = false })
     return y
 end
@@ -30,5 +32,14 @@ describe("a stored model", function()
         local best = model.decoder:decode(scores)[1]
         assert.equal("b", best.text)
         assert.near(-1.09124, best.score, 1e-3)
+    end)
+
+    it("of version 3 detects as it did", function()
+        local model = load("version-3-detector")
+        local settings = { words = { "no", "yes" }, threshold = 0.25, smoothing = 0.04, refractory = 0.75 }
+        assert.same(settings, model.detector:describe())
+        local stream = model:stream()
+        stream:accept(frames())
+        assert.same({ { word = "yes", start = 0.02, stop = 0.06, confidence = 0.782 } }, stream:finish()[1].words)
     end)
 end)

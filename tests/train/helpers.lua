@@ -6,28 +6,29 @@ local support = require("tests.support")
 
 local helpers = {}
 
-local corpus
+local corpora = {}
 
--- A folder of low_1.wav .. high_8.wav: tones in noise, a quarter of a second each.
-function helpers.corpus()
-    if not corpus then
+-- A folder of low_1.wav .. high_8.wav: tones in noise, a quarter of a second each. `noisiness` scales the noise.
+function helpers.corpus(noisiness)
+    noisiness = noisiness or 1
+    if not corpora[noisiness] then
         local files = {}
         for word, hertz in pairs({ low = 400, mid = 1200, high = 2500 }) do
             for take = 1, 8 do
                 local samples = speech.noise(2000, hertz + take)
                 for i, noise in ipairs(samples) do
-                    samples[i] = math.floor(noise + 2000 * math.sin(2 * math.pi * hertz * i / 8000))
+                    samples[i] = math.floor(noisiness * noise + 2000 * math.sin(2 * math.pi * hertz * i / 8000))
                 end
                 files[("%s_%d.wav"):format(word, take)] = speech.wav(samples)
             end
         end
-        corpus = speech.folder(files)
+        corpora[noisiness] = speech.folder(files)
     end
-    return corpus
+    return corpora[noisiness]
 end
 
 -- One of our configs, after `changes` have run on the table `config`.
-function helpers.config(changes)
+function helpers.config(changes, noisiness)
     local source = [[
         local nn = nerv.nn
         local function takes(first, last)
@@ -48,7 +49,7 @@ function helpers.config(changes)
         }
         %s
         return config]]
-    return support.temp_file("config.lua", source:format(helpers.corpus(), changes or ""))
+    return support.temp_file("config.lua", source:format(helpers.corpus(noisiness), changes or ""))
 end
 
 -- A NERV config and its initial parameters, after `changes` have run. Its reader makes `scp` utterances of 25 frames,

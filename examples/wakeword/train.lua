@@ -1,0 +1,39 @@
+-- The wake word "seven" among the other digits: a small streaming TDNN, trained in noise.
+--   nerv train examples/wakeword/train.lua data=DIR out=DIR [noise=NOISES] [rooms=RESPONSES] [detector.noise=OTHERS]
+-- DIR holds the Free Spoken Digit Dataset's recordings/DIGIT_SPEAKER_TAKE.wav.
+local nn = nerv.nn
+local folder, width = nerv.option("data") .. "/recordings/", nerv.option("width", 88)
+local WORDS = { [0] = "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine" }
+
+local function takes(first, last)
+    local recordings = {}
+    for _, name in ipairs(nerv.list_files(folder)) do
+        local digit, take = name:match("^(%d)_.+_(%d+)%.wav$")
+        if digit and tonumber(take) >= first and tonumber(take) <= last then
+            table.insert(recordings, { audio = folder .. name, label = WORDS[tonumber(digit)] })
+        end
+    end
+    return recordings
+end
+
+local function layer(dilation)
+    return { nn.tdnn(width, { -dilation, 0, dilation }), nn.relu(), nn.batch_norm() }
+end
+
+return {
+    train = takes(10, 49),
+    valid = takes(5, 9),
+    test = takes(0, 4),
+    features = { type = "fbank", sample_frequency = 8000, num_mel_bins = 24 },
+    network = { nn.stack(3), layer(1), layer(2), layer(3), layer(4), nn.affine() },
+    noise = { snr = { 0, 25 }, probability = 0.9 }, -- synthesised, unless noise= names files
+    volume = { -15, 15 },
+    speeds = { 0.9, 1, 1.1 },
+    detector = { words = { "seven" }, smoothing = 0.2, refractory = 0.5, snr = 10 },
+    length_jitter = 10,
+    schedule = "cosine",
+    warmup = 50,
+    lrate = 3e-3,
+    wcost = 0.05,
+    epochs = 12,
+}
