@@ -55,7 +55,7 @@ end
 ---@param path string
 local function read_config(values, options, path)
     for line, number in List.lines(path) do
-        local setting = line:gsub("%s*#.*", "")
+        local setting = List.trim(line:match("^[^#]*"))
         local name, text = split(setting)
         if setting ~= "" and not name then
             check.fail('%s:%d: found "%s" where --name=value is needed', path, number, setting)

@@ -4,12 +4,14 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
 local fs = require("nerv.fs")
+local limits = require("nerv.limits")
 local literal = require("nerv.literal")
 require("nerv.matrix")
 
 local HEADER_FORMAT = "[%013d]\n"
 local HEADER_PATTERN = "^%[(" .. ("%d"):rep(13) .. ")%]\n$"
 local HEADER_SIZE = #HEADER_FORMAT:format(0)
+local LINE_STEP = 1024
 
 ---@param path string
 ---@param offset integer
@@ -17,6 +19,18 @@ local HEADER_SIZE = #HEADER_FORMAT:format(0)
 ---@param ... any
 local function refuse(path, offset, format, ...)
     error(("%s, byte %d: %s"):format(path, offset, format:format(...)), 0)
+end
+
+---@param input file* is left anywhere after the line
+---@return string? line nil if it is too long for metadata
+local function read_line(input)
+    local pieces = {}
+    for i = 1, limits.CHUNK_METADATA_BYTES / LINE_STEP do
+        pieces[i] = (input:read(LINE_STEP) or ""):match("^[^\n]*")
+        if #pieces[i] < LINE_STEP then
+            return table.concat(pieces)
+        end
+    end
 end
 
 ---What a chunk's `write` receives.
@@ -102,6 +116,8 @@ local function load_matrix(matrix_class, handle)
         handle:fail("a matrix needs to start with its numbers of rows and columns")
     elseif 2 * nrow * ncol > #handle.text - last then
         handle:fail("a %sx%s matrix cannot fit in the %d bytes left of its chunk", rows, columns, #handle.text - last)
+    elseif not limits.allows_shape(nrow, ncol) then
+        handle:fail("the matrix is %sx%s; an empty one needs sides of at most %d", rows, columns, limits.WIDTH)
     end
     local matrix = matrix_class(nrow, ncol)
     local offset, fault = core.parse_elements(matrix, handle.text, last --[[@as integer]])
@@ -188,7 +204,8 @@ function ChunkFile:index_chunk(offset, remaining)
         refuse(path, offset, "the chunk needs %d bytes and the file has only %d left", length, remaining)
     end
 
-    local line = input:read("*l") or ""
+    local line = read_line(input)
+        or refuse(path, offset, "the chunk's metadata needs to end within %d bytes", limits.CHUNK_METADATA_BYTES)
     local prefix = HEADER_SIZE + #line + 1
     if prefix > length then
         refuse(path, offset, "the chunk's length is %d; its metadata alone needs %d", length, prefix)

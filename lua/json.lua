@@ -1,9 +1,11 @@
 ---JSON whose bytes depend only on the value: keys are sorted, and numbers read back exactly.
 local check = require("nerv.check")
 local cjson = require("cjson").new()
+local limits = require("nerv.limits")
 local literal = require("nerv.literal")
 
 cjson.decode_invalid_numbers(false)
+cjson.decode_max_depth(limits.JSON_DEPTH)
 
 local json = {}
 

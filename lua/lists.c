@@ -79,7 +79,9 @@ static int l_key(lua_State *L) {
 }
 
 static int l_find(lua_State *L) {
-    int32_t number = nerv_names_find(keys_of(L), nerv_lua_c_string(L, 2, "key"));
+    const nerv_mlf *mlf = luaL_testudata(L, 1, nerv_mlf_handle.name);
+    const char *key = nerv_lua_c_string(L, 2, "key");
+    int32_t number = mlf ? nerv_mlf_find(mlf, key) : nerv_names_find(keys_of(L), key);
     lua_pushnil(L);
     if (number >= 0) lua_pushinteger(L, number + 1);
     return 1;

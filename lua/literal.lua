@@ -1,9 +1,10 @@
 ---Lua literals as data: strings, numbers, booleans and tables of them. Parsing never runs code.
 local check = require("nerv.check")
+local limits = require("nerv.limits")
 
 local literal = {}
 
-local MAX_DEPTH = 64
+local MAX_DEPTH = limits.LITERAL_DEPTH
 
 local RESERVED = {}
 for word in

@@ -4,6 +4,7 @@ local class = require("nerv.class")
 local core = require("nerv.core")
 local fs = require("nerv.fs")
 local json = require("nerv.json")
+local limits = require("nerv.limits")
 require("nerv.matrix")
 
 local safetensors = {}
@@ -11,7 +12,6 @@ local safetensors = {}
 local METADATA = "__metadata__"
 local LENGTH_SIZE = 8
 local CHECKSUM_KEY, CHECKSUM_DIGITS = '"crc32":"', 8
-local MAX_HEADER_SIZE = 1e8 -- the format's own limit
 
 ---Widest first, the order in which tensors are stored, so that each is aligned.
 local DTYPES = {
@@ -176,6 +176,9 @@ local function parse_entry(path, name, fields)
         refuse(path, "tensor %q has %d dimensions and %d offsets; it needs at most 2, and 2", name, #shape, #offsets)
     end
     local nrow, ncol, start, stop = shape[#shape - 1] or 1, shape[#shape] or 1, offsets[1], offsets[2]
+    if not limits.allows_shape(nrow, ncol) then
+        refuse(path, "tensor %q is %.0fx%.0f; an empty one needs sides of at most %d", name, nrow, ncol, limits.WIDTH)
+    end
     for _, dtype in ipairs(DTYPES) do
         if dtype.name == fields.dtype then
             local needed = nrow * ncol * dtype.size
@@ -230,7 +233,7 @@ end
 local function read(file, path)
     local rest = fs.rewind(file, path) - LENGTH_SIZE
     local length = unpack_length(file:read(LENGTH_SIZE) or "")
-    local text = length <= math.min(rest, MAX_HEADER_SIZE) and file:read(length) or ""
+    local text = length <= math.min(rest, limits.SAFETENSORS_HEADER_BYTES) and file:read(length) or ""
     if not text:find("^%s*{") then
         refuse(path, "this is not a whole safetensors file: it needs to start with a length and that much JSON")
     end

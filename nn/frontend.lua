@@ -4,6 +4,7 @@ local Features = require("nerv.features")
 local Window = require("nerv.stream.window")
 local check = require("nerv.check")
 local class = require("nerv.class")
+local limits = require("nerv.limits")
 local matrix = require("nerv.matrix")
 local transforms = require("nerv.transforms")
 
@@ -39,7 +40,7 @@ local MAX_CONTEXT, MAX_DELTA_ORDER, MAX_DELTA_WINDOW, VARIANCE_FLOOR = 1000, 4, 
 ---@param most integer
 ---@return integer
 local function integer_in(value, name, least, most)
-    return check.that(check.integer(value, name, least) <= most, value, name, "at most " .. most)
+    return limits.check(check.integer(value, name, least), name, most)
 end
 
 ---@param options nerv.FrontendOptions
@@ -47,7 +48,7 @@ function Frontend:__init(options)
     check.that(type(options) == "table", options, "Frontend: the argument", "a table")
     check.known_keys(options, OPTIONS, "Frontend")
     self.features = options.features and Features(options.features) or nil
-    self.raw_dim = self.features and self.features:dim() or check.integer(options.dim, "dim", 1)
+    self.raw_dim = self.features and self.features:dim() or integer_in(options.dim, "dim", 1, limits.WIDTH)
     local deltas, norm_vars = options.deltas, options.norm_vars or false
     if deltas then
         check.that(type(deltas) == "table", deltas, "deltas", "a table such as {order = 2, window = 2}")

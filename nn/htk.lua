@@ -82,8 +82,8 @@ end
 function htk.read_config(path)
     local config = {}
     for line, number in List.lines(path) do
-        local setting = line:gsub("%s*#.*", "")
-        local name, value = setting:match("([%w_]+)%s*=%s*(.+)$")
+        local setting = List.trim(line:match("^[^#]*"))
+        local name, value = setting:match("%f[%w_]([%w_]+)%s*=%s*(.+)$")
         if name then
             config[name:upper()] = value:match("^[\"'](.*)[\"']$") or value
         elseif setting ~= "" then

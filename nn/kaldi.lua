@@ -46,7 +46,8 @@ end
 ---@param direction "read"|"write"
 ---@return nerv.Specifier
 function kaldi.parse_specifier(specifier, direction)
-    local prefix, name = tostring(specifier):match("^([%l, ]+):%s*(.-)%s*$")
+    local prefix, name = tostring(specifier):match("^([%l, ]+):(.*)$")
+    name = name and List.trim(name)
     local flags, valid = {}, name ~= nil and name ~= ""
     for flag in (prefix or ""):gmatch("%l+") do
         flags[flag] = true

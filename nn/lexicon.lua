@@ -2,6 +2,7 @@
 local List = require("nerv.list")
 local check = require("nerv.check")
 local class = require("nerv.class")
+local limits = require("nerv.limits")
 
 ---@class nerv.Lexicon
 ---@field name string what messages call it
@@ -23,6 +24,9 @@ function Lexicon:add(word, phones)
         if other == phones then
             return
         end
+    end
+    if #known == limits.PRONUNCIATIONS then
+        check.fail('%s: "%s" has over %d pronunciations', self.name, word, limits.PRONUNCIATIONS)
     end
     known[#known + 1] = phones
 end
@@ -50,9 +54,12 @@ end
 ---@param all_numbered boolean
 ---@return string phones
 local function phones_of(rest, all_numbered)
-    local number, others = leading_number(rest)
-    if number and (all_numbered or number:find("[.e]")) then
-        return phones_of(assert(others), false)
+    for place = 1, 4 do
+        local number, others = leading_number(rest)
+        if not (number and (all_numbered and place == 1 or number:find("[.e]"))) then
+            break
+        end
+        rest = assert(others)
     end
     return rest:sub(2)
 end

@@ -125,4 +125,11 @@ function List.words(text)
     return words
 end
 
+---Takes linear time, unlike the usual patterns, which start again at each space.
+---@param text string
+---@return string
+function List.trim(text)
+    return text:match("^.*%S", text:find("%S") or #text + 1) or ""
+end
+
 return List

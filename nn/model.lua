@@ -4,6 +4,7 @@ local Frontend = require("nerv.frontend")
 local Inference = require("nerv.inference")
 local Stream = require("nerv.stream")
 local blueprint = require("nerv.blueprint")
+local check_bounds = require("nerv.model.bounds")
 local chain = require("nerv.model.chain")
 local check = require("nerv.check")
 local chunks = require("nerv.model.chunks")
@@ -212,7 +213,9 @@ local function deserialize(tensors, metadata)
     local version = tonumber(metadata.version)
     local known = version == PLAIN_VERSION or version == DECODER_VERSION or version == LATEST_VERSION
     check.that(known, version, "its format version", "1, 2 or 3; a later nerv may open it")
-    local roots = blueprint.build(decode(metadata, "graph") or {}, tensors)
+    local graph = decode(metadata, "graph") or {}
+    check_bounds(graph)
+    local roots = blueprint.build(graph, tensors)
     local options = decode(metadata, "frontend")
     local frontend = options and Frontend(options)
     for name, tensor in pairs(frontend and frontend:tensors() or {}) do

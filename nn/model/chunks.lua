@@ -22,7 +22,20 @@ local function unpack_metadata(row)
     end
     local packed = json.decode(table.concat(characters), "its metadata")
     local valid = type(packed) == "table" and type(packed.metadata) == "table" and type(packed.types) == "table"
-    return check.that(valid, packed, "its metadata", "an object with metadata and types")
+    check.that(valid, packed, "its metadata", "an object with metadata and types")
+    for key, text in pairs(packed.metadata) do
+        check.that(type(text) == "string", text, "its metadata's " .. key, "a string")
+    end
+    for id, element_type in pairs(packed.types) do
+        check.choice(element_type, "the type of " .. id, { "float", "double", "bf16", "int" })
+    end
+    return packed
+end
+
+---@param params table<string, table>
+---@return table packed as unpack_metadata gives it
+local function describe_bare(params)
+    return { metadata = { format = chunks.BARE_FORMAT, graph = json.encode({ params = params }) }, types = {} }
 end
 
 ---@param path string
@@ -39,7 +52,7 @@ function chunks.load(path)
     end
     check.that(next(tensors), 0, path .. ": the number of chunks", "at least 1")
     local packed = tensors[METADATA_ID] and check.context(path, unpack_metadata, tensors[METADATA_ID])
-        or { metadata = { format = chunks.BARE_FORMAT, graph = json.encode({ params = params }) }, types = {} }
+        or check.context(path, describe_bare, params)
     tensors[METADATA_ID] = nil
     for id, tensor in pairs(tensors) do
         tensors[id] = tensor:to("cpu", packed.types[id] or "float")

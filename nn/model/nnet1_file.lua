@@ -4,6 +4,7 @@ local check = require("nerv.check")
 local core = require("nerv.core")
 local ffi = require("ffi")
 local fs = require("nerv.fs")
+local limits = require("nerv.limits")
 local matrix = require("nerv.matrix")
 
 ---@class nerv.Component
@@ -178,14 +179,14 @@ end
 function Reader:offsets()
     local offsets = {}
     if self.binary then
-        for i = 1, self:number(true) do
+        for i = 1, limits.check(self:number(true), "the number of offsets", limits.WIDTH) do
             offsets[i] = self:raw("int32_t")
         end
         return offsets
     end
     self:expect_bracket("[")
     while not self:accept("%]") do
-        offsets[#offsets + 1] = self:number(true)
+        offsets[limits.check(#offsets + 1, "the number of offsets", limits.WIDTH)] = self:number(true)
     end
     return offsets
 end
@@ -212,6 +213,7 @@ function Reader:component(kind)
     end
     local outputs = check.integer(self:number(true), "its output width", 1)
     local inputs = check.integer(self:number(true), "its input width", 1)
+    limits.check(math.max(inputs, outputs), "its width", limits.WIDTH)
     local component = { kind = kind, inputs = inputs, outputs = outputs, options = {} }
     local name = self:accept_option(layout.options)
     while name do
@@ -244,6 +246,7 @@ local function parse(text)
     local components = {}
     while not reader:accept("</Nnet>") do
         local token = reader:accept("<%w+>") or reader:fail_found('a component or "</Nnet>"')
+        limits.check(#components + 1, "the number of components", limits.NNET1_COMPONENTS)
         local where = ("component %d, %s"):format(#components + 1, token)
         components[#components + 1] = check.context(where, reader.component, reader, assert(token):sub(2, -2))
     end

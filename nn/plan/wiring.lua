@@ -1,8 +1,7 @@
 ---Reads a graph's `connections`, checks them, and puts its layers in running order.
+local List = require("nerv.list")
 local check = require("nerv.check")
-
----Far more than any real network has. Shared sub-graphs could otherwise multiply without bound.
-local MAX_LAYERS = 100000
+local limits = require("nerv.limits")
 
 ---@class nerv.Link
 ---@field width integer
@@ -86,7 +85,8 @@ return function(graph, repo, connections)
     end
 
     local function resolve(text, sides, kind)
-        local id, digits = tostring(text):match("^%s*(.-)%s*%[%s*(%d+)%s*%]%s*$")
+        local id, digits = tostring(text):match("^(.*)%[%s*(%d+)%s*%]%s*$")
+        id = id and List.trim(id)
         check.that(id, text, "a connection's " .. kind, 'a layer and a port, such as "affine[1]"')
         if not sides[id] then
             check.that(not sources[id] and not sinks[id], text, "a connection's " .. kind, "at its other end")
@@ -118,7 +118,7 @@ return function(graph, repo, connections)
     for _, id in ipairs(check.sorted_keys(sources)) do
         check_connected(sources[id], "source")
     end
-    check.that(wiring.size <= MAX_LAYERS, wiring.size, "the number of layers", "at most " .. MAX_LAYERS)
+    limits.check(wiring.size, "the number of layers", limits.LAYERS)
     wiring.members = sort(members)
     return wiring
 end

@@ -11,7 +11,8 @@
 /* N-grams go through in batches, so that the waits for their words and their slots overlap. */
 enum { BATCH = NERV_NAMES_AT_ONCE / NERV_MAX_ORDER };
 
-static const int64_t MOST_NGRAMS = INT64_C(1) << 40;
+/* Nothing vouches for the header of a stream, so there the table grows towards its size as n-grams arrive. */
+enum { FIRST_ROOM = 1 << 16, GROWTH = 8 };
 
 typedef struct {
     int count;
@@ -24,10 +25,12 @@ typedef struct {
     nerv_lines lines;
     char *text; /* the line in hand, or NULL at the end */
     int64_t counts[NERV_MAX_ORDER + 1], total;
-    int order;         /* of the section in hand */
-    batch parsed;      /* without keys as yet */
-    nerv_buffer words; /* theirs, each with its NUL */
-    batch keyed;       /* on their way into the table */
+    nerv_device *host;
+    int64_t room, stored; /* n-grams of the table */
+    int order;            /* of the section in hand */
+    batch parsed;         /* without keys as yet */
+    nerv_buffer words;    /* theirs, each with its NUL */
+    batch keyed;          /* on their way into the table */
 } reader;
 
 #define fail_on_line(r, line, err, ...)                                                                                \
@@ -56,7 +59,7 @@ static bool read_counts(reader *r, nerv_error *err) {
         bool named = strncmp(rest, "ngram", 5) == 0 && strtol(rest + 5, &rest, 10) == *order + 1;
         rest += strspn(rest, " \t");
         int64_t count = named && *rest == '=' && rest[1] ? strtoll(rest + 1, &rest, 10) : -1;
-        if (count < 0 || count > MOST_NGRAMS || *rest)
+        if (count < 0 || count > NERV_MAX_NGRAMS || *rest)
             return fail_here(r, err, "found \"%.60s\" where \"ngram %d=COUNT\" is needed", r->text ? r->text : "",
                              *order + 1);
         if (*order == NERV_MAX_ORDER) return fail_here(r, err, "the order needs to be at most %d", NERV_MAX_ORDER);
@@ -117,8 +120,17 @@ static bool find_keys(reader *r, nerv_error *err) {
     return true;
 }
 
+static bool make_room(reader *r, nerv_error *err) {
+    int64_t least = nerv_max(FIRST_ROOM, r->stored);
+    r->room = r->total;
+    while (r->lines.input.size < 0 && r->room / GROWTH >= least) r->room /= GROWTH;
+    return nerv_ngrams_reserve(r->model, r->host, r->room, err);
+}
+
 /* Moves each batch one stage on. */
 static bool pass_on(reader *r, nerv_error *err) {
+    r->stored += r->keyed.count;
+    if (r->stored > r->room && !make_room(r, err)) return nerv_fail_at(err, "%s", r->lines.input.name);
     for (int i = 0; i < r->keyed.count; i++)
         if (!nerv_ngrams_insert(r->model, &r->keyed.ngrams[i]))
             return fail_on_line(r, r->keyed.lines[i], err, "the n-gram appears a second time");
@@ -147,11 +159,10 @@ static bool read_section(reader *r, nerv_error *err) {
                                           r->order, count, promised);
 }
 
-static bool read_model(reader *r, nerv_device *host, nerv_error *err) {
+static bool read_model(reader *r, nerv_error *err) {
     if (!skip_preamble(r, err) || !read_counts(r, err)) return false;
     /* Each n-gram takes at least four bytes. */
-    if (!nerv_input_check_left(&r->lines.input, 4 * r->total, err) ||
-        !nerv_ngrams_reserve(r->model, host, r->total, err))
+    if (!nerv_input_check_left(&r->lines.input, 4 * r->total, err) || !make_room(r, err))
         return nerv_fail_at(err, "%s, with %" PRId64 " n-grams in its header", r->lines.input.name, r->total);
     for (r->order = 1; r->order <= r->model->order; r->order++)
         if (!read_section(r, err)) return false;
@@ -160,8 +171,8 @@ static bool read_model(reader *r, nerv_device *host, nerv_error *err) {
 }
 
 bool nerv_read_arpa(nerv_ngrams *model, nerv_device *host, const char *name, nerv_error *err) {
-    reader r = {.model = model};
-    bool ok = nerv_lines_open(&r.lines, name, err) && read_model(&r, host, err);
+    reader r = {.model = model, .host = host};
+    bool ok = nerv_lines_open(&r.lines, name, err) && read_model(&r, err);
     nerv_lines_close(&r.lines);
     nerv_buffer_free(&r.words);
     return ok;

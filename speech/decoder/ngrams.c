@@ -9,8 +9,13 @@
 enum { PERCENT_FULL = 70 };
 
 bool nerv_ngrams_reserve(nerv_ngrams *model, nerv_device *host, int64_t count, nerv_error *err) {
+    nerv_matrix old = model->table;
     if (!nerv_alloc(&model->table, host, NERV_INT, count * 100 / PERCENT_FULL + 1, 2, err)) return false;
     memset(model->table.data, 0, model->table.nrow * sizeof(nerv_ngram));
+    const nerv_ngram *ngrams = old.data;
+    for (int64_t i = 0; i < old.nrow; i++)
+        if (ngrams[i].key) nerv_ngrams_insert(model, &ngrams[i]);
+    nerv_release(&old);
     return true;
 }
 

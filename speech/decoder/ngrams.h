@@ -36,7 +36,7 @@ static inline uint64_t nerv_hash_next(uint64_t hash, uint64_t item) {
     return hash ^ hash >> 32;
 }
 
-/* Makes an empty table with room for `count` n-grams. */
+/* Makes a table with room for `count` n-grams, and moves into it those that the model has. */
 bool nerv_ngrams_reserve(nerv_ngrams *model, nerv_device *host, int64_t count, nerv_error *err);
 
 /* The key of an n-gram whose words are given in their order. */

@@ -2,6 +2,7 @@
 #include "speech/features/audio.h"
 
 #include "matrix/generic/matrix.h"
+#include "speech/features/audio_length.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -12,7 +13,6 @@
 #include <string.h>
 
 enum { HEAD_BYTES = 4096, DECODE_STEP = 8192 };
-enum { STREAMED_SIZE = 0x7fff0000 }; /* programs that stream WAV claim at least this many bytes, or none */
 
 static const double MAX_OVERSHOOT = 0.5; /* seconds by which a segment may pass the end, as in Kaldi */
 static const double MAX_UPSAMPLING = 64;
@@ -63,43 +63,20 @@ static void mend_streamed_wav(encoded_audio *encoded) {
     if (chunk && header->size != encoded->size - (int64_t)sizeof *header) memset(chunk + 4, 0xff, 4);
 }
 
-static bool check_wav_length(encoded_audio *encoded, nerv_error *err) {
-    riff_header chunk = {0};
-    encoded->position = sizeof chunk + strlen("WAVE");
-    while (encoded_read(&chunk, sizeof chunk, encoded) == sizeof chunk) {
-        int64_t left = encoded->size - encoded->position;
-        if (memcmp(chunk.tag, "data", 4) == 0)
-            return chunk.size <= left || chunk.size >= STREAMED_SIZE ||
-                   nerv_fail(err, "the audio is cut short: it has %" PRId64 " of its %" PRIu32 " bytes", left,
-                             chunk.size);
-        encoded->position += (int64_t)chunk.size + chunk.size % 2;
-    }
-    return true;
+static bool read_at(void *self, void *bytes, int64_t position, int64_t count) {
+    encoded_audio *encoded = self;
+    int64_t before = encoded->position;
+    encoded->position = position;
+    bool whole = encoded_read(bytes, count, encoded) == count;
+    encoded->position = before;
+    return whole;
 }
 
-static bool fail_few_samples(int64_t found, int64_t needed, nerv_error *err) {
-    return nerv_fail(err, "the audio is cut short: it has %" PRId64 " of its %" PRId64 " samples", found, needed);
-}
-
-static bool check_sphere_length(const encoded_audio *encoded, int64_t frames, nerv_error *err) {
-    static const char field[] = "\nsample_count -i ";
-    char header[1024 + 1] = {0};
-    memcpy(header, encoded->head.data, nerv_min(encoded->head.size, sizeof header - 1));
-    const char *found = strstr(header, field);
-    int64_t count = found ? strtoll(found + strlen(field), NULL, 10) : 0;
-    return count <= frames || fail_few_samples(frames, count, err);
-}
-
-/* libsndfile takes what there is of a WAV or SPHERE file for the whole. That is right only for a stream, whose header
- * may hold a guess, and whose end a command's exit status vouches for. */
+/* A stream's header may hold a guess, and a command's exit status vouches for its end. */
 static bool check_length(encoded_audio *encoded, const SF_INFO *info, const nerv_audio_source *source,
                          nerv_error *err) {
-    if (nerv_is_command(source->name) || strcmp(source->name, "-") == 0) return true;
-    if ((info->format & SF_FORMAT_TYPEMASK) == SF_FORMAT_NIST) return check_sphere_length(encoded, info->frames, err);
-    int64_t position = encoded->position;
-    bool ok = memcmp(encoded->head.data, "RIFF", 4) != 0 || check_wav_length(encoded, err);
-    encoded->position = position;
-    return ok;
+    return nerv_is_command(source->name) || strcmp(source->name, "-") == 0 ||
+           nerv_check_audio_length(&(nerv_audio_file){encoded->size, read_at, encoded}, info->frames, err);
 }
 
 bool nerv_read_riff(nerv_buffer *bytes, nerv_input *in, nerv_error *err) {
@@ -220,16 +197,25 @@ double nerv_audio_seconds_left(const nerv_audio_reader *r) {
     return (double)(r->end - r->position) / r->info.samplerate;
 }
 
+static bool fail_too_long(int64_t count, const nerv_audio_reader *r, nerv_error *err) {
+    return nerv_fail(err, "it has at least %g s of audio; at most %" PRId64 " samples can be read in one piece",
+                     (double)count / r->info.samplerate, NERV_MAX_SAMPLES);
+}
+
 static bool decode(nerv_buffer *samples, nerv_audio_reader *r, double seconds, nerv_error *err) {
     bool all = seconds >= nerv_audio_seconds_left(r);
     int64_t wanted = all ? r->end - r->position : (int64_t)ceil(seconds * r->info.samplerate);
-    if (!decode_channel(samples, r->decoder, r->info.channels, r->channel, wanted, err)) return false;
+    int64_t most = (int64_t)((double)NERV_MAX_SAMPLES * fmin(1, r->info.samplerate / r->rate));
+    bool length_known = r->info.frames != SF_COUNT_MAX; /* a streamed FLAC file does not give it */
+    if (length_known && wanted > most) return fail_too_long(wanted, r, err);
+    if (!decode_channel(samples, r->decoder, r->info.channels, r->channel, nerv_min(wanted, most + 1), err))
+        return false;
     int64_t found = samples->size / (int64_t)sizeof(float);
+    if (found > most) return fail_too_long(found, r, err);
     r->position += found;
     if (found == wanted) return true;
     r->end = r->position;
-    bool length_known = r->info.frames != SF_COUNT_MAX; /* a streamed FLAC file does not give it */
-    return !length_known || fail_few_samples(r->position, r->info.frames, err);
+    return !length_known || nerv_fail_few_samples(r->position, r->info.frames, err);
 }
 
 /* Appends all that the resampler gives for `count` samples; NULL ones tell it that no more will come. */

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_ROWS_CUT = 3, MAX_KEY_BYTES = 4096, COPY_BYTES = 1 << 16 };
+enum { MAX_ROWS_CUT = 3, COPY_BYTES = 1 << 16 };
 
 /* Closes the input too: after a failure nobody knows where it stands. */
 static bool fail_here(nerv_cursor *cursor, nerv_error *err) {
@@ -95,16 +95,19 @@ bool nerv_cursor_open(nerv_cursor *cursor, const char *archive, nerv_error *err)
 /* Leaves the key empty at the end of the archive. A line end after the key belongs to a text object. */
 static bool read_key(nerv_cursor *cursor, nerv_error *err) {
     nerv_input *in = &cursor->input;
-    char text[MAX_KEY_BYTES], *key;
+    char text[NERV_MAX_KEY_BYTES + 1], *key;
     int byte;
     do {
         int length = 0;
         while (isspace(nerv_input_peek(in))) nerv_input_byte(in);
         int64_t start = nerv_input_offset(in);
-        for (; (byte = nerv_input_peek(in)) > ' ' && length < MAX_KEY_BYTES - 1; length++)
+        for (; (byte = nerv_input_peek(in)) > ' ' && length < NERV_MAX_KEY_BYTES; length++)
             text[length] = (char)nerv_input_byte(in);
         text[length] = '\0';
         key = nerv_skip_byte_order_mark(text);
+        if (byte > ' ')
+            return nerv_fail(err, "the key at offset %" PRId64 " has over %d bytes; a space needs to end it", start,
+                             NERV_MAX_KEY_BYTES);
         if (byte != EOF && !isspace(byte))
             return nerv_fail(err, "found the byte 0x%02x in what should be a key, at offset %" PRId64, byte, start);
     } while (*key == '\0' && byte != EOF);
@@ -161,7 +164,7 @@ static bool spool(nerv_index *index, nerv_input *in, nerv_error *err) {
         index->spool = fdopen(descriptor, "w");
     }
     bool copied = index->spool != NULL;
-    for (int size; copied && (size = gzread(in->file, bytes, sizeof bytes)) > 0;)
+    for (int64_t size; copied && (size = nerv_input_some(in, bytes, sizeof bytes)) > 0;)
         copied = fwrite(bytes, size, 1, index->spool) == 1;
     if (!copied || fflush(index->spool) != 0) return nerv_fail(err, "cannot keep a copy in %s: %m", folder);
     if (!nerv_input_ended_well(in, err)) return false;

@@ -60,6 +60,21 @@ static bool add_segment(nerv_mlf *mlf, char *text, nerv_error *err) {
            nerv_buffer_append(&mlf->segments, &segment, sizeof segment, err);
 }
 
+static int64_t pattern_count(const nerv_mlf *mlf) { return mlf->patterns.size / (int64_t)sizeof(int32_t); }
+
+static bool add_entry(nerv_mlf *mlf, char *name, nerv_error *err) {
+    const char *key = nerv_htk_key(name);
+    int32_t entry = mlf->keys.count;
+    if (!strpbrk(key, "*?")) return nerv_names_add(&mlf->keys, key, err);
+    if (name + strspn(name, "*/") < key)
+        return nerv_fail(err, "the pattern \"%.80s\" names a folder; only file names are matched, so it needs \"*/\"",
+                         name);
+    if (pattern_count(mlf) == NERV_MAX_MLF_PATTERNS || strlen(key) > NERV_MAX_KEY_BYTES)
+        return nerv_fail(err, "an MLF can have at most %d names with wildcards, of %d bytes each",
+                         NERV_MAX_MLF_PATTERNS, NERV_MAX_KEY_BYTES);
+    return nerv_names_add(&mlf->keys, key, err) && nerv_buffer_append(&mlf->patterns, &entry, sizeof entry, err);
+}
+
 static bool take_line(void *context, char *text, nerv_error *err) {
     mlf_reader *reader = context;
     nerv_mlf *mlf = reader->mlf;
@@ -72,7 +87,7 @@ static bool take_line(void *context, char *text, nerv_error *err) {
         if (text[0] != '"' ? strpbrk(text, " \t") != NULL : text[strlen(text) - 1] != '"' || strstr(text, "> "))
             return nerv_fail(err, "found %.80s where an entry's name, such as \"*/a.lab\", is needed", text);
         reader->state = IN_ENTRY;
-        return nerv_names_add(&mlf->keys, nerv_htk_key(nerv_htk_unescape(text)), err);
+        return add_entry(mlf, nerv_htk_unescape(text), err);
     }
     if (strcmp(text, ".") == 0) {
         int64_t end = mlf->segments.size / (int64_t)sizeof(nerv_segment);
@@ -97,9 +112,34 @@ void nerv_mlf_free(nerv_mlf *mlf) {
     nerv_names_free(&mlf->labels);
     nerv_buffer_free(&mlf->segments);
     nerv_buffer_free(&mlf->ends);
+    nerv_buffer_free(&mlf->patterns);
 }
 
 /* ---- Looking up ---- */
+
+/* After a mismatch, only the latest "*" has to take one more character. */
+static bool matches(const char *pattern, const char *text) {
+    const char *after_star = NULL, *taken = NULL;
+    while (*text) {
+        if (*pattern == '*')
+            after_star = ++pattern, taken = text;
+        else if (*pattern == '?' || *pattern == *text)
+            pattern++, text++;
+        else if (after_star)
+            pattern = after_star, text = ++taken;
+        else
+            return false;
+    }
+    return pattern[strspn(pattern, "*")] == '\0';
+}
+
+int32_t nerv_mlf_find(const nerv_mlf *mlf, const char *key) {
+    int32_t exact = nerv_names_find(&mlf->keys, key);
+    const int32_t *patterns = (const int32_t *)mlf->patterns.data;
+    for (int64_t i = 0; i < pattern_count(mlf) && (exact < 0 || patterns[i] < exact); i++)
+        if (matches(nerv_name(&mlf->keys, patterns[i]), key)) return patterns[i];
+    return exact;
+}
 
 const nerv_segment *nerv_mlf_segments(int64_t *count, const nerv_mlf *mlf, int64_t entry) {
     const int64_t *ends = (const int64_t *)mlf->ends.data;
@@ -127,6 +167,10 @@ bool nerv_mlf_frame_count(int64_t *frames, const nerv_mlf *mlf, int64_t entry, i
                              "entry \"%s\": the label \"%s\" runs from frame %" PRId64 " to %" PRId64
                              "; it needs to run on from frame %" PRId64,
                              key, label, first, end, *frames);
+        if (end > NERV_MAX_MLF_FRAMES)
+            return nerv_fail(err,
+                             "entry \"%s\": the label \"%s\" ends at frame %" PRId64 "; an entry can have %" PRId64,
+                             key, label, end, NERV_MAX_MLF_FRAMES);
         *frames = end;
     }
     return true;

@@ -13,11 +13,15 @@ typedef struct {
 typedef struct {
     nerv_names keys, labels;
     nerv_buffer segments;
-    nerv_buffer ends; /* int64_t: for each key, the segments up to the end of its entry */
+    nerv_buffer ends;     /* int64_t: for each key, the segments up to the end of its entry */
+    nerv_buffer patterns; /* int32_t: the keys that hold a wildcard */
 } nerv_mlf;
 
 bool nerv_read_mlf(nerv_mlf *mlf, const char *name, nerv_error *err);
 void nerv_mlf_free(nerv_mlf *mlf);
+
+/* The first entry whose key is this one, or matches it through "*" and "?"; or -1. */
+int32_t nerv_mlf_find(const nerv_mlf *mlf, const char *key);
 
 const nerv_segment *nerv_mlf_segments(int64_t *count, const nerv_mlf *mlf, int64_t entry);
 

@@ -32,6 +32,11 @@ bool nerv_spread_posterior(nerv_object *object, nerv_error *err) {
         run = i > 0 && pairs[i].frame == pairs[i - 1].frame ? run + 1 : 1;
         widest = nerv_max(widest, run);
     }
+    if ((double)object->nrow * (double)widest > (double)(NERV_POSTERIOR_ALLOWANCE + NERV_MAX_POSTERIOR_RATIO * count))
+        return nerv_fail(err,
+                         "the posterior has %" PRId64 " pairs in %" PRId64 " frames, %" PRId64
+                         " of them in one; it needs to be more even, since all frames are filled up to the widest",
+                         count, object->nrow, widest);
     nerv_buffer *rows = &object->scratch;
     rows->size = 0;
     for (int64_t frame = 0, i = 0; frame < object->nrow; frame++)

@@ -59,7 +59,7 @@ static void explain_failed_open(const char *name, nerv_error *err) {
 }
 
 bool nerv_input_open(nerv_input *in, const char *name, nerv_error *err) {
-    *in = (nerv_input){.name = strdup(name), .size = -1};
+    *in = (nerv_input){.name = strdup(name), .size = -1, .gzip_allowance = NERV_GZIP_ALLOWANCE};
     int descriptor = in->name ? open_descriptor(in) : -1;
     struct stat status = {0};
     if (descriptor >= 0 && fstat(descriptor, &status) == 0) {
@@ -76,7 +76,10 @@ bool nerv_input_open(nerv_input *in, const char *name, nerv_error *err) {
     }
     /* gzdirect also makes zlib look at the data, without which it would seek by reading. */
     if (S_ISREG(status.st_mode) && gzdirect(in->file)) in->size = status.st_size;
-    return true;
+    in->is_gzip_file = S_ISREG(status.st_mode) && in->size < 0;
+    if (!S_ISCHR(status.st_mode) || isatty(descriptor) || nerv_input_peek(in) == EOF) return true;
+    nerv_input_close(in); /* such as /dev/zero, which never ends */
+    return nerv_fail(err, "it is a device; a file or a pipe is needed");
 }
 
 void nerv_input_close(nerv_input *in) {
@@ -86,7 +89,16 @@ void nerv_input_close(nerv_input *in) {
     *in = (nerv_input){0};
 }
 
+bool nerv_input_may_go_on(nerv_input *in) {
+    if (in->is_gzip_file && !in->overgrown)
+        in->overgrown = nerv_input_offset(in) > in->gzip_allowance + NERV_MAX_GZIP_RATIO * gzoffset(in->file);
+    return !in->overgrown;
+}
+
 bool nerv_input_ended_well(nerv_input *in, nerv_error *err) {
+    if (in->overgrown)
+        return nerv_fail(err, "the gzip data unpacks to over %d times its size; if that is right, gunzip it first",
+                         NERV_MAX_GZIP_RATIO);
     int code;
     const char *reason = gzerror(in->file, &code);
     if (code != Z_OK) {
@@ -104,16 +116,24 @@ static bool fail_cut_short(int64_t found, int64_t needed, nerv_error *err) {
                      needed);
 }
 
+int64_t nerv_input_some(nerv_input *in, void *bytes, int64_t size) {
+    return nerv_input_may_go_on(in) ? (int64_t)gzfread(bytes, 1, size, in->file) : 0;
+}
+
 bool nerv_input_read(nerv_input *in, void *bytes, int64_t size, nerv_error *err) {
-    int64_t found = (int64_t)gzfread(bytes, 1, size, in->file);
+    int64_t found = nerv_input_some(in, bytes, size);
     return found == size || (nerv_input_ended_well(in, err) && fail_cut_short(found, size, err));
 }
 
 bool nerv_input_append(nerv_input *in, nerv_buffer *buffer, int64_t size, nerv_error *err) {
+    if (!nerv_input_check_left(in, size, err)) return false;
     for (int64_t found = 0;;) {
+        if (in->size < 0 && nerv_max(size, found) > NERV_MAX_HELD_BYTES)
+            return nerv_fail(err, "the data has over %" PRId64 " GB; so much needs to be in a plain file",
+                             NERV_MAX_HELD_BYTES >> 30);
         int64_t step = size < 0 ? APPEND_STEP : nerv_min(size - found, APPEND_STEP);
         if (!nerv_buffer_reserve(buffer, step, err)) return false;
-        int64_t arrived = (int64_t)gzfread(buffer->data + buffer->size, 1, step, in->file);
+        int64_t arrived = nerv_input_some(in, buffer->data + buffer->size, step);
         buffer->size += arrived;
         found += arrived;
         if (found == size) return true;
@@ -129,6 +149,10 @@ bool nerv_input_check_left(nerv_input *in, int64_t size, nerv_error *err) {
 bool nerv_input_seek(nerv_input *in, int64_t offset, nerv_error *err) {
     if (in->size >= 0 && offset > in->size)
         return nerv_fail(err, "the offset lies beyond the file's %" PRId64 " bytes", in->size);
+    /* zlib moves through gzip data by unpacking it. */
+    while (in->is_gzip_file && offset - nerv_input_offset(in) > APPEND_STEP)
+        if (gzseek(in->file, APPEND_STEP, SEEK_CUR) < 0 || nerv_input_peek(in) == EOF)
+            return nerv_input_ended_well(in, err) && nerv_fail(err, "the offset lies beyond the file's end");
     if (offset == nerv_input_offset(in)) return true;
     return gzseek(in->file, offset, SEEK_SET) == offset || nerv_fail(err, "cannot seek there");
 }

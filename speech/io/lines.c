@@ -13,6 +13,8 @@ bool nerv_read_line(char **text, nerv_buffer *buffer, nerv_input *in, nerv_error
         if (buffer->size + 1 >= buffer->capacity && !nerv_buffer_reserve(buffer, 1, err)) return false;
         byte = nerv_input_byte(in);
         if (byte <= 0 || nerv_is_line_end(byte)) break;
+        if (buffer->size == NERV_MAX_LINE_BYTES)
+            return nerv_fail(err, "the line has over %" PRId64 " MB; a line end is needed", NERV_MAX_LINE_BYTES >> 20);
     }
     if (byte == '\0') return nerv_fail(err, "found a zero byte, as in binary data or UTF-16; UTF-8 text is needed");
     if (byte == '\r' && nerv_input_peek(in) == '\n') nerv_input_byte(in);
@@ -35,7 +37,9 @@ char *nerv_cut_field(char **text) {
 
 bool nerv_lines_open(nerv_lines *lines, const char *name, nerv_error *err) {
     *lines = (nerv_lines){0};
-    return nerv_input_open(&lines->input, name, err) || nerv_fail_at(err, "%s", name);
+    if (!nerv_input_open(&lines->input, name, err)) return nerv_fail_at(err, "%s", name);
+    lines->input.gzip_allowance = NERV_LIST_GZIP_ALLOWANCE;
+    return true;
 }
 
 static bool fail_at_line(const nerv_lines *lines, nerv_error *err) {

@@ -29,6 +29,18 @@ describe("an ARPA model", function()
         end)
     end
 
+    it("keeps every n-gram while its table grows, as it does for a stream", function()
+        local count, lines = 540000, {}
+        for i = 1, count do
+            lines[i] = ("-%d w%d\n"):format(i % 90, i)
+        end
+        local text = ("\\data\\\nngram 1=%d\n\\1-grams:\n%s\\end\\\n"):format(count, table.concat(lines))
+        local lm = nerv.LanguageModel("cat " .. support.quote(support.temp_file("words.arpa", text)) .. " |")
+        for i = 1, count, 997 do
+            assert.near(-(i % 90) * math.log(10), lm:unigram(lm:number("w" .. i)), 1e-4)
+        end
+    end)
+
     it("is read as users and toolkits save it", function()
         local gzipped = support.temp_file("words.arpa", SMALL)
         assert.equal(0, support.shell("gzip " .. support.quote(gzipped)).status)

@@ -162,7 +162,7 @@ describe("nnet1 models", function()
         local function int(value)
             return "\4" .. helpers.bytes("int32_t", value)
         end
-        local huge = int(2 ^ 30) .. int(2 ^ 30)
+        local huge = int(2 ^ 22) .. int(2 ^ 22)
         for message, text in pairs({
             ["<Nnet>"] = "<TransitionModel>",
             ["at least 1"] = "<Nnet> </Nnet>",

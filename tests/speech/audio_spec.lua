@@ -1,3 +1,4 @@
+local audio_files = require("tests.fuzz.audio_files")
 local fs = require("nerv.fs")
 local helpers = require("tests.speech.helpers")
 local support = require("tests.support")
@@ -53,6 +54,25 @@ describe("read_audio", function()
         support.assert_error(function()
             read(support.temp_file("cut.sph", sphere:sub(1, -3)))
         end, "cut.sph", "2 of its 3 samples")
+    end)
+
+    for format in pairs(audio_files.formats) do
+        it("reads a whole " .. format .. " file, and refuses one that is cut short", function()
+            local path = support.temp_dir() .. "/audio"
+            local bytes = audio_files.write(path, format, samples)
+            assert.same(samples, read(path))
+            for _, lost in ipairs({ 2, 4000 }) do
+                fs.write(path, bytes:sub(1, -1 - lost))
+                support.assert_error(function()
+                    read(path)
+                end, path, format == "FLAC" and "the audio is" or "cut short")
+            end
+        end)
+    end
+
+    it("reads an AU file that was streamed, and so gives no size", function()
+        local bytes = audio_files.write(support.temp_dir() .. "/a.au", "AU", samples)
+        assert.same(samples, read({ name = "a.au", bytes = bytes:sub(1, 8) .. "\255\255\255\255" .. bytes:sub(13) }))
     end)
 
     it("says where it has looked for a relative path", function()

@@ -128,6 +128,18 @@ describe("MLFs", function()
         end)
     end
 
+    it("give a key the first entry that it matches, through wildcards too", function()
+        local text = "#!MLF!#\n"
+        for _, name in ipairs({ "*/one.7", "*/one.*", "*/one.8", "t?o", "*/*a*b", "*/[x]", "*" }) do
+            text = text .. ('"%s.lab"\n%s\n.\n'):format(name, name:match("[^/]*$"))
+        end
+        local mlf, found = htk.Mlf(support.temp_file("a.mlf", text)), {}
+        for i, key in ipairs({ "one.7", "one.8", "one.", "one", "two", "to", "aab", "abab", "aba", "[x]", "x" }) do
+            found[i] = mlf:get(key)[1].label
+        end
+        assert.same({ "one.7", "one.*", "one.*", "*", "t?o", "*", "*a*b", "*a*b", "*", "[x]", "*" }, found)
+    end)
+
     local MLF = '#!MLF!#\n"*/a.lab"\n0 199999 sil -12.5 word\n199999 200000 sp\n200000 500000 \\351\\233\\266\n'
         .. '///\n0 500000 sp\n.\n"/data/b.rec"\n0 100000 12\n.\n'
 
@@ -147,6 +159,7 @@ describe("MLFs", function()
             ["a.mlf:1: found"] = '"*/a.lab"\nx\n.\n',
             ['a.mlf:4: "a" appears a second time'] = '#!MLF!#\n"*/a.lab"\n.\n"*/a.rec"\n.\n',
             ['a.mlf:4: found the name "*/b.lab"'] = '#!MLF!#\n"*/a.lab"\nx\n"*/b.lab"\n.\n',
+            ['a.mlf:2: the pattern "*/dr1/*" names a folder'] = '#!MLF!#\n"*/dr1/*.lab"\n.\n',
             ["a.mlf:2: found"] = '#!MLF!#\n"*/a.lab" -> "labels"\n',
             ['ends inside the entry "a"'] = '#!MLF!#\n"*/a.lab"\nx\n',
             ['a.mlf has no entry "a"'] = '#!MLF!#\n"*/b.lab"\n.\n',

@@ -283,9 +283,14 @@ describe("archives", function()
         }) do
             local path = support.temp_file("a", "k \0B" .. case[2])
             for _, source in ipairs({ path, "cat " .. path .. " |" }) do
-                support.assert_error(function()
-                    read_all("ark:" .. source, { content = case[1] })
-                end, path, 'key "k" at offset 2', "cut short")
+                support.assert_error(
+                    function()
+                        read_all("ark:" .. source, { content = case[1] })
+                    end,
+                    path,
+                    'key "k" at offset 2',
+                    source ~= path and case[1] ~= "posterior" and "over 4 GB" or "cut short"
+                )
             end
         end
     end)
