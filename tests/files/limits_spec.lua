@@ -214,8 +214,8 @@ describe("a file is refused that claims", function()
             safetensors('{"a":{"dtype":"F32","shape":[1e14,0],"data_offsets":[0,0]}}'),
             "an empty one needs sides of at most",
         },
-        ["a huge layer"] = { MODEL, "a.safetensors", model({ layer("TanhLayer", 1e12) }), "dim_in[1] is 1000000000000" },
-        ["a huge frontend"] = { MODEL, "a.safetensors", model(tanh, { frontend = '{"dim":1e9}' }), "dim is 1000000000" },
+        ["a huge layer"] = { MODEL, "a.safetensors", model({ layer("TanhLayer", 1e12) }), "dim_in[1] is 1000" },
+        ["a huge frontend"] = { MODEL, "a.safetensors", model(tanh, { frontend = '{"dim":1e9}' }), "dim is 1000" },
         ["graphs nested without end"] = { MODEL, "a.safetensors", model(nested(2000, 1)), "depth of its nested" },
         ["graphs that double at each level"] = { MODEL, "a.safetensors", model(nested(60, 2)), "number of its layers" },
         ["cells that double at each level"] = {

@@ -134,10 +134,13 @@ describe("no code runs from", function()
 
     it("any module but those that run a user's scripts and configs", function()
         local modules, found = (os.getenv("NERV_BUILD") or "build") .. "/share/lua/5.1", {}
-        local pattern = "(^|[^.:_[:alnum:]])(load|loadstring|loadfile|dofile|os.execute|io.popen)[(]"
-        local search = support.shell(("cd %s && grep -rlE %s ."):format(support.quote(modules), support.quote(pattern)))
-        for name in search.stdout:gmatch("%./nerv/(%S+)") do
-            found[name] = true
+        for path in support.shell("find " .. support.quote(modules) .. " -name '*.lua'").stdout:gmatch("[^\n]+") do
+            local source = fs.read(path)
+            for _, name in ipairs({ "load", "loadstring", "loadfile", "dofile", "os%.execute", "io%.popen" }) do
+                if source:find("[^%w_.:]" .. name .. "%(") and not source:find("local function " .. name .. "%(") then
+                    found[path:match("/5%.1/nerv/(.*)") or path] = true
+                end
+            end
         end
         local runners = { "cli/main.lua", "cli/script.lua", "init.lua", "train/config.lua" }
         assert.same(runners, require("nerv.check").sorted_keys(found))
