@@ -2,6 +2,7 @@
 #include "speech/loader/loader.h"
 #include "lua/speech.h"
 #include "lua/state.h"
+#include "speech/loader/record.h"
 
 #include <string.h>
 
@@ -10,6 +11,7 @@ enum { MAX_DIM = 1 << 24, MAX_SLOTS = 1 << 16, MAX_MASKS = 1000 };
 typedef struct {
     nerv_survey survey;
     nerv_loader loader;
+    uint32_t stamp; /* of the sources, before they were read */
 } dataset;
 
 static void release_dataset(void *handle) {
@@ -208,6 +210,26 @@ static int l_totals(lua_State *L) {
     return 1;
 }
 
+/* set:recall([record]): stamps the sources, and completes the survey if the record is of the same ones. */
+static int l_recall(lua_State *L) {
+    dataset *set = self(L);
+    const nerv_matrix *record = lua_isnoneornil(L, 2) ? NULL : nerv_lua_host_matrix(L, 2, "the record", NERV_INT);
+    set->stamp = nerv_survey_stamp(&set->survey, nerv_info(nerv_lua_host(L))->threads);
+    lua_pushboolean(L, record && record->nrow == 1 &&
+                           nerv_recall_survey(&set->survey, record->data, record->ncol, set->stamp));
+    return 1;
+}
+
+/* set:record(): a row of integers for `recall`; nothing if the set has no stamp, or has been kept in memory. */
+static int l_record(lua_State *L) {
+    const dataset *set = self(L);
+    const nerv_survey *survey = &set->survey;
+    if (set->stamp == 0 || survey->done < survey->count || survey->kept.size > 0) return 0;
+    const nerv_matrix *record = nerv_lua_push_matrix(L, nerv_lua_host(L), NERV_INT, 1, nerv_record_words(survey));
+    nerv_record_survey(record->data, survey, set->stamp);
+    return 1;
+}
+
 /* set:length(i): an utterance's frames, or 0 if it is flawed. */
 static int l_length(lua_State *L) {
     const nerv_survey *survey = &self(L)->survey;
@@ -365,6 +387,8 @@ void nerv_lua_open_loader(lua_State *L) {
         {"add_transcript", l_add_transcript},
         {"survey_more", l_survey_more},
         {"totals", l_totals},
+        {"recall", l_recall},
+        {"record", l_record},
         {"length", l_length},
         {"measure", l_measure},
         {"open", l_open},

@@ -20,6 +20,9 @@ local random = require("nerv.random")
 ---@field stats nerv.Matrix for CMVN, over frames with their deltas
 ---@field counts nerv.Matrix 1 x classes
 ---@field flaws nerv.Flaws
+---@field record? nerv.SurveyRecord if asked for, unless the set is kept in memory or runs commands
+
+---@alias nerv.SurveyRecord {words: nerv.Matrix, flaws: table} see speech/loader/record.h, and nerv.Flaws' kinds
 
 ---@class nerv.SurveyOptions
 ---@field frontend nerv.Frontend
@@ -38,6 +41,8 @@ local random = require("nerv.random")
 ---@field cache_size? number MB; a set of utterances that fits, at all speeds, is kept
 ---@field seed? integer of the dither; the sequence of keys is left alone, so a test set does not change training
 ---@field report? fun(flaw: nerv.Flaw)
+---@field recorded? boolean asks for a record, ...
+---@field earlier? nerv.SurveyRecord ... and one from the same options saves the reading, if no file has been touched
 
 ---@class nerv.Dataset
 ---@field name string
@@ -317,7 +322,10 @@ function Dataset:survey(options)
         self:spell(options.encode, description.refusals)
     end
     local count, shown = self.keys:count(), core.now()
-    local skipped = Flaws(self.name, count)
+    local skipped, earlier = Flaws(self.name, count), options.earlier
+    if options.recorded and self.handle:recall(earlier and earlier.words) then
+        skipped:recall(assert(earlier).flaws)
+    end
     repeat
         local done, flaws = self.handle:survey_more()
         for _, flaw in ipairs(flaws) do
@@ -332,7 +340,8 @@ function Dataset:survey(options)
         end
     until done == count
     self.found = self.handle:totals()
-    self.found.flaws = skipped
+    local words = self.handle:record()
+    self.found.flaws, self.found.record = skipped, words and { words = words, flaws = skipped.kinds }
     log.info("%s", skipped:summary(self.found.frames, self.found.trimmed))
     return self.found
 end

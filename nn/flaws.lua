@@ -13,7 +13,7 @@ local log = require("nerv.log")
 ---@field total integer its utterances
 ---@field noun string what messages call them
 ---@field count integer those that are flawed
----@field private kinds table<string, {count: integer, first: nerv.Flaw}>
+---@field kinds table<string, {count: integer, first: nerv.Flaw}>
 ---@overload fun(name: string, total: integer, noun?: string): nerv.Flaws
 local Flaws = class("nerv.Flaws")
 
@@ -28,6 +28,15 @@ end
 function Flaws:add(flaw)
     local kind = self.kinds[flaw.kind] or { count = 0, first = flaw }
     self.kinds[flaw.kind], kind.count, self.count = kind, kind.count + 1, self.count + 1
+end
+
+---Takes those of an earlier reading of the set.
+---@param kinds table<string, {count: integer, first: nerv.Flaw}>
+function Flaws:recall(kinds)
+    self.kinds = kinds
+    for _, kind in pairs(kinds) do
+        self.count = self.count + kind.count
+    end
 end
 
 ---@param size integer of the usable utterances

@@ -93,7 +93,7 @@ end
 
 ---@param path string
 ---@return nerv.Checkpoint
-local function load(path)
+function Checkpoints.load(path)
     local tensors, metadata = safetensors.load(path)
     if not (metadata.format == "nerv" and metadata.crc32 and metadata.training) then
         check.fail("%s: it has no checksum, or no state of training", path)
@@ -107,7 +107,7 @@ end
 ---@return nerv.Checkpoint? checkpoint nil only if there is none at all, whole or not
 function Checkpoints:newest()
     while self.names[1] do
-        local ok, result = pcall(load, self:last())
+        local ok, result = pcall(Checkpoints.load, self:last())
         if ok then
             local version = result.training.version
             check.that(

@@ -16,13 +16,14 @@ local RESULT_FORMATS =
 
 ---@param kind nerv.ConfigKind
 ---@param settings table
+---@param checkpoint? nerv.Checkpoint
 ---@return nerv.Job
-local function make_job(kind, settings)
+local function make_job(kind, settings, checkpoint)
     random.seed(settings.seed)
     local device = core.device_info("compute")
     local threads = device.is_gpu and "" or (", %d threads"):format(device.threads)
     log.info("nerv %s on %s (%s%s), %s", core.version, device.name, device.hardware, threads, device.libraries)
-    local job = kind.job(settings)
+    local job = kind.job(settings, checkpoint)
     if settings.init ~= "" then
         transfer.initialize(job, settings.init)
     end
@@ -44,14 +45,14 @@ local function train(job, claim, record, early)
         log.info("%s has finished already; its model is %s", run.directory, run:path("final.safetensors"))
         return next(results) and results or nil
     end
+    run:start(record, early)
+    checkpoints:start()
     local trainer = Trainer(job, run, checkpoints, claim.request.identity)
     if claim.newest then
         check.context(claim.newest.path, trainer.restore, trainer, claim.newest)
         log.info("going on from %s", claim.newest.path)
         claim.newest = nil
     end
-    run:start(record, early)
-    checkpoints:start()
     results = trainer:train()
     for _, key in ipairs(check.sorted_keys(results or {})) do
         if RESULT_FORMATS[key] then
@@ -74,7 +75,7 @@ return function(path, arguments)
     end
     local ok, results = pcall(function()
         claim:inspect()
-        local job = memory.advising(memory.SMALLER_NETWORK, make_job, kind, settings)
+        local job = memory.advising(memory.SMALLER_NETWORK, make_job, kind, settings, claim.newest)
         local record = config.merge(config.merge(options, { config = path }, "options"), settings, "settings")
         request.identity.job = identity.of_job(job)
         local unfinished = not chosen.out and Claim.find_unfinished(request, record)

@@ -9,6 +9,7 @@ local Loader = require("nerv.loader")
 local Model = require("nerv.model")
 local Newbob = require("nerv.train.newbob")
 local Recognizer = require("nerv.train.recognizer")
+local Surveys = require("nerv.train.surveys")
 local UtteranceLoader = require("nerv.utterance_loader")
 local acoustics = require("nerv.train.acoustics")
 local add_sequences = require("nerv.train.sequences")
@@ -328,8 +329,9 @@ local function test_results(parts, run, evaluate)
 end
 
 ---@param settings table
+---@param checkpoint? nerv.Checkpoint from which it is to go on
 ---@return nerv.Job
-function recipe.job(settings)
+function recipe.job(settings, checkpoint)
     local parts, loss = assemble(settings), { smoothing = settings.label_smoothing }
     local frontend, train, targets = parts.frontend, parts.sets[1], parts.survey.targets
     local decoder = parts.recognizer and parts.recognizer.decoder
@@ -342,9 +344,12 @@ function recipe.job(settings)
         logits = true,
     })
     parts.acoustics = acoustics.open(settings, parts)
-    local data, advice = {}, targets and "lower cache_size" or memory.lower(settings, "buffer_size")
+    local surveys, data = Surveys(checkpoint), {}
+    local advice = targets and "lower cache_size" or memory.lower(settings, "buffer_size")
     for _, set in ipairs(parts.sets) do -- the test set too: its faults should not wait until training has ended
-        memory.advising(advice, set.survey, set, survey_options(parts, set)).flaws:accept(settings.max_skipped)
+        memory
+            .advising(advice, surveys.survey, surveys, set, survey_options(parts, set)).flaws
+            :accept(settings.max_skipped)
         data[set.name] = identity.of_survey(set.found)
         loss.soft, loss.weighted = loss.soft or set.found.soft, loss.weighted or set.weights ~= nil
     end
@@ -355,7 +360,7 @@ function recipe.job(settings)
         model.counts = train.found.counts
     end
 
-    local job = { gconf = parts.body.gconf, model = model, data = data, seeks = true }
+    local job = { gconf = parts.body.gconf, model = model, data = data, seeks = true, parts = { surveys = surveys } }
     function job.finish(run, evaluate)
         return test_results(parts, run, evaluate)
     end

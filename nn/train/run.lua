@@ -130,7 +130,6 @@ function Run:start(settings, early)
     end
     Run.make_folder(self.directory)
     fs.write(self:path("settings.json"), Run.spell_settings(settings))
-    self:write_metrics()
 end
 
 ---Ends the log.
@@ -172,6 +171,7 @@ end
 ---@param saved {metrics: string[]}
 function Run:restore(_, saved)
     self.metrics = saved.metrics
+    self:write_metrics()
 end
 
 return Run

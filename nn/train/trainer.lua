@@ -28,6 +28,7 @@ local random = require("nerv.random")
 ---@field new_step? fun(mode: "train"|"evaluate"): nerv.Step by default of `network`, for `batch_size` frames
 ---@field open nerv.OpenSet
 ---@field seeks? boolean `open` can skip batches; otherwise they are read and dropped
+---@field parts? table<string, nerv.Part> its own
 ---@field key_of? fun(number: integer): string names an utterance of train
 ---@field measure? fun(result: nerv.PassResult, set: string) adds to the result of a pass that has ended
 ---@field memory_advice? fun(): string? what to lower if memory runs out, where that is not batch_size ...
@@ -141,9 +142,13 @@ function Trainer:enter(stage)
     self.stage, self.schedule = stage, Schedule(self.job.gconf, stage.initial)
     self.average = Average(self.training.plan.params)
     self.parts = { state = self.state, schedule = self.schedule, average = self.average, run = self.run }
+    for name, part in pairs(self.job.parts or {}) do
+        self.parts[name] = part
+    end
 end
 
 function Trainer:begin()
+    self.run:write_metrics()
     self:enter({ initial = self:evaluate("valid"), epoch = 0, kept_epoch = 0, gconf = {} })
     log.info("before training: valid %s", summary(self.stage.initial))
     self:keep()

@@ -45,7 +45,7 @@ local CASES = {
         return helpers.config([[
             config.tokens, config.speeds, config.spec_augment, config.noise = "characters", { 0.9, 1.1 }, true, {}
             config.network = { nn.tdnn(8), nn.relu(), nn.batch_norm(), nn.dropout(0.2), nn.affine() }
-            config.batch_size, config.epochs, config.accumulate = 30, 2, 2]]),
+            config.batch_size, config.epochs, config.accumulate, config.cache_size = 30, 2, 2, 0]]),
             9
     end,
     ["streams that carry a state"] = function()
