@@ -131,7 +131,7 @@ NERV_INLINE bool is_dropped(uint32_t threshold, uint32_t seed, int32_t key) {
 /* The gradient at q . k, given the weight before dropout and the gradient there. `mean` is dy . y, which is the mean of
  * the query's d_weight under its weights. */
 NERV_INLINE real score_gradient(real weight, real d_weight, real mean, real scale) {
-    return weight * (d_weight - mean) * scale;
+    return weight * (scale * d_weight - scale * mean);
 }
 
 #endif

@@ -6,6 +6,7 @@
  * STEP of others, with LANES neighbouring threads to a row:
  *
  *   own(i), other(j)           where the thread's frames lie among those
+ *   read_grain(src)            as many elements as are sure to be aligned
  *   prefetch(), start()        come before the steps, with room for other work between them
  *   step(first)                moves to the others from `first` on
  *   dots(scores, which)        scores = task.own[which] . task.others[which]
@@ -92,6 +93,7 @@ __device__ __forceinline__ void clear_blanks(const attention_job &job, const ner
         int64_t own = first + lane * warps;
         for (unsigned blank = __ballot_sync(~0U, own < m.nrow && is_blank(&job, own)); blank; blank &= blank - 1) {
             elem *row = row_of(&m, first + (__ffs(blank) - 1) * warps);
+#pragma unroll 1
             for (int64_t col = lane; col < m.ncol; col += WARP) row[col] = 0;
         }
     }
@@ -186,16 +188,31 @@ struct Worker : Tiles {
         return task.job.threshold ? query_seed(&task.job, &task.head, frames[i]) : 0;
     }
 
-    __device__ __forceinline__ real mean_gradient(int i) const {
-        const elem *dy = task.row(&task.job.dy, frames[i]), *y = task.row(&task.job.y, frames[i]);
-        real sum = 0;
-#pragma unroll 2
-        for (int col = threadIdx.x % Tiles::LANES * PACK; col < task.job.width; col += Tiles::LANES * PACK) {
-            Pack<elem> a = load(dy + col, task.job.width - col), b = load(y + col, task.job.width - col);
+    /* For own frames that are queries. */
+    __device__ __forceinline__ void take_notes(Note (&notes)[ROWS]) const {
+        constexpr int GRAIN = Tiles::GRAIN;
+        const attention_job &job = task.job;
+        each_row([&](int i) { notes[i] = {*log_sum_of(&job, &task.head, frames[i]), 0, seed_of(i)}; });
+#pragma unroll 1
+        for (int strip = 0; strip < job.width; strip += Tiles::COLUMNS) {
 #pragma unroll
-            for (int k = 0; k < PACK; k++) sum += widen(a.at[k]) * widen(b.at[k]);
+            for (int offset = 0; offset < Tiles::COLUMNS; offset += Tiles::LANES * GRAIN) {
+                int col = strip + offset + threadIdx.x % Tiles::LANES * GRAIN;
+                bool inside = col < job.width; /* reading all the same lets the reads start together */
+                each_row([&](int i) {
+                    auto dy = Tiles::read_grain(task.row(&job.dy, frames[i]) + (inside ? col : 0));
+                    auto y = Tiles::read_grain(task.row(&job.y, frames[i]) + (inside ? col : 0));
+                    real sum = 0;
+#pragma unroll
+                    for (int k = 0; k < GRAIN; k++) sum += widen(dy.at[k]) * widen(y.at[k]);
+                    notes[i].mean += inside ? sum : 0;
+                });
+            }
         }
-        return sum_across(sum);
+        each_row([&](int i) {
+            notes[i].mean = sum_across(notes[i].mean);
+            if (writes_for_row(i)) task.notes[frames[i]] = notes[i];
+        });
     }
 };
 
@@ -271,12 +288,7 @@ __device__ __forceinline__ void to_queries(const Task &task) {
     real behind[Tiles::ROWS] = {}, ahead[Tiles::ROWS] = {}; /* the gradients of the two terms for clipped distances */
     auto d_terms = [&](int i) { return terms_of(&job, &task.head, &job.d_relative, w.frames[i]); };
     typename Tiles::Sums dq = {};
-    w.each_row([&](int i) {
-        notes[i] = {*log_sum_of(&job, &task.head, w.frames[i]), w.mean_gradient(i), w.seed_of(i)};
-    });
-    w.each_row([&](int i) {
-        if (w.writes_for_row(i)) task.notes[w.frames[i]] = notes[i];
-    });
+    w.take_notes(notes);
     w.start();
     for (int first = task.met.begin; first < task.met.end; first += Tiles::STEP) {
         typename Tiles::Scores weights, gradients;

@@ -8,19 +8,19 @@ using Square = Reals[SIDE][SIDE / PER_THREAD + 1]; /* the spare pack spreads a c
 /* Reads a square of a head from that frame and column on. What lies outside the head, or from `end` on, is zero. */
 __device__ __forceinline__ void read_square(Square &square, const Task &task, const nerv_matrix *m, int first, int end,
                                             int first_col) {
-    int pack = threadIdx.x % 16, col = first_col + pack * PER_THREAD;
+    constexpr int HEIGHT = BLOCK / SIDE;
+    int row = threadIdx.x / SIDE, col = threadIdx.x % SIDE;
+    int rows = first_col + col < task.job.width ? end - first - row : 0;
+    const elem *src = task.row(m, first + row) + first_col + col;
 #pragma unroll
-    for (int i = 0; i < PER_THREAD; i++) {
-        int row = threadIdx.x / 16 + 16 * i;
-        auto stored = load<PER_THREAD>(task.row(m, first + row) + col, first + row < end ? task.job.width - col : 0);
-        square[row][pack] = pack_of<real, PER_THREAD>([&](int k) { return widen(stored.at[k]); });
-    }
+    for (int i = 0; i < SIDE; i += HEIGHT, src += HEIGHT * m->stride)
+        reinterpret_cast<real *>(square[row + i])[col] = i < rows ? widen(*src) : 0;
 }
 
 template <Pass>
 struct PlainTiles {
     static constexpr bool EXISTS = true;
-    static constexpr int THREADS = 256, LANES = 16, ROWS = PER_THREAD, COLS = PER_THREAD;
+    static constexpr int THREADS = BLOCK, GRAIN = 1, LANES = 16, ROWS = PER_THREAD, COLS = PER_THREAD;
     static constexpr int OWN = SIDE, STEP = SIDE, COLUMNS = SIDE, SHARED_BYTES = 2 * sizeof(Square);
     using Scores = real[ROWS][COLS];
     using Sums = real[ROWS][PER_THREAD];
@@ -36,6 +36,8 @@ struct PlainTiles {
 
     static __device__ __forceinline__ int own(int i) { return threadIdx.x / LANES * ROWS + i; }
     static __device__ __forceinline__ int other(int j) { return threadIdx.x % LANES + j * LANES; }
+
+    static __device__ __forceinline__ Pack<elem, GRAIN> read_grain(const elem *src) { return {*src}; }
 
     __device__ __forceinline__ void prefetch() {}
     __device__ __forceinline__ void start() {}
@@ -87,8 +89,10 @@ struct PlainTiles {
 #pragma unroll
         for (int i = 0; i < ROWS; i++) {
             int frame = task.owned.begin + own(i);
-            ::store(task.row(m, frame) + col, pack_of<elem, PER_THREAD>([&](int j) { return narrow(sums[i][j]); }),
-                    frame < task.owned.end ? task.job.width - col : 0);
+            elem *row = task.row(m, frame) + col;
+#pragma unroll
+            for (int j = 0; j < PER_THREAD; j++)
+                if (frame < task.owned.end && col + j < task.job.width) row[j] = narrow(sums[i][j]);
         }
     }
 };

@@ -15,15 +15,21 @@ bool suits_tensor_tiles(const attention_job &job) {
            has_grain(8, job, job.q, job.k, job.v, job.y, job.dy, job.dq, job.dk, job.dv);
 }
 
-/* Starts a copy to an address in shared memory. Without `reads` it writes zeros. */
+/* Starts a copy to an address in shared memory. Without `reads` it writes zeros, and `src` may be anything. */
 template <int BYTES>
 __device__ __forceinline__ void copy_piece(uint32_t dst, const void *src, bool reads) {
     if constexpr (BYTES == 16)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(dst), "l"(src), "r"(reads ? 16 : 0)
-                     : "memory");
+        asm volatile(
+            "{ .reg .pred skips; setp.eq.u32 skips, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, skips; }" ::"r"(
+                dst),
+            "l"(src), "r"(int(reads))
+            : "memory");
     else
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(dst), "l"(src), "r"(reads ? 8 : 0)
-                     : "memory");
+        asm volatile(
+            "{ .reg .pred skips; setp.eq.u32 skips, %2, 0; cp.async.ca.shared.global [%0], [%1], 8, skips; }" ::"r"(
+                dst),
+            "l"(src), "r"(int(reads))
+            : "memory");
 }
 
 __device__ __forceinline__ void await_copies() {
@@ -49,6 +55,14 @@ __device__ __forceinline__ uint4 read_blocks(uint32_t address) {
     return x;
 }
 
+/* As `rounded`, in half the instructions: it adds half of tf32's last place on average, and never a whole one. */
+__device__ __forceinline__ uint4 nudged(uint4 x) {
+    if constexpr (ELEM_TYPE == NERV_FLOAT)
+        for (uint32_t *word : {&x.x, &x.y, &x.z, &x.w})
+            *word = __float_as_uint(__uint_as_float(*word) * float(1 + M_LN2 * 0x1p-11));
+    return x;
+}
+
 __device__ __forceinline__ uint32_t bf16_pair(float first, float second) {
     uint32_t pair;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
@@ -65,7 +79,7 @@ struct TensorTiles {
 #endif
     static constexpr int ROW_BYTES = WIDTH * sizeof(elem), SLICES = ROW_BYTES / 32;
     static constexpr int THREADS = 128, OWN = 64, STEP = 8192 / ROW_BYTES, COLUMNS = WIDTH;
-    static constexpr int LANES = 4, ROWS = 2, COLS = STEP / LANES;
+    static constexpr int LANES = 4, ROWS = 2, COLS = STEP / LANES, GRAIN = PACK / 2;
     using Scores = real[ROWS][COLS];
     using Sums = real[ROWS][WIDTH / LANES];
 
@@ -92,6 +106,10 @@ struct TensorTiles {
     static __device__ __forceinline__ int own(int i) { return threadIdx.x / WARP * 16 + lane() / LANES + 8 * i; }
     static __device__ __forceinline__ int other(int j) { return j / 2 * 8 + lane() % LANES * 2 + j % 2; }
 
+    static __device__ __forceinline__ Pack<elem, GRAIN> read_grain(const elem *src) {
+        return load<GRAIN, Rows::padded>(src, GRAIN);
+    }
+
     /* Offsets in shared memory. The last is that of the lane's row for read_blocks, in 16 rows x 32 bytes. */
     static __device__ __forceinline__ int own_tile(int which) { return which * OWN * PITCH; }
     static __device__ __forceinline__ int other_tile(int stage, int which) {
@@ -101,20 +119,26 @@ struct TensorTiles {
 
     /* ---- Copies ---- */
 
-    template <int COUNT, int BYTES>
-    __device__ __forceinline__ void copy_pieces(int tile, const nerv_matrix *m, int first, int end) const {
-        constexpr int PIECES = ROW_BYTES / BYTES, HEIGHT = THREADS / PIECES;
-        int row = threadIdx.x / PIECES, offset = threadIdx.x % PIECES * BYTES, col = offset / sizeof(elem);
-        int left = col < task.job.width ? end - first - row : 0;
-        const elem *src = task.row(m, first + row) + col;
-#pragma unroll 4
-        for (int i = 0; i < COUNT; i += HEIGHT, src += HEIGHT * m->stride)
-            copy_piece<BYTES>(base + tile + (row + i) * PITCH + offset, i < left ? src : m->data, i < left);
-    }
+    /* A thread copies one pack of every HEIGHT-th row. */
+    static constexpr int HEIGHT = THREADS / (WIDTH / PACK);
 
     template <int COUNT>
     __device__ __forceinline__ void copy_rows(int tile, const nerv_matrix *m, int first, int end) const {
-        in_packs ? copy_pieces<COUNT, 16>(tile, m, first, end) : copy_pieces<COUNT, 8>(tile, m, first, end);
+        int row = threadIdx.x / (WIDTH / PACK), col = threadIdx.x % (WIDTH / PACK) * PACK;
+        int rows = col < task.job.width ? end - first - row : 0;
+        uint32_t dst = base + tile + row * PITCH + col * sizeof(elem);
+        const elem *src = task.row(m, first + row) + col;
+        if (in_packs) {
+#pragma unroll
+            for (int i = 0; i < COUNT; i += HEIGHT, src += HEIGHT * m->stride)
+                copy_piece<16>(dst + i * PITCH, src, i < rows);
+            return;
+        }
+#pragma unroll 1
+        for (int i = 0; i < COUNT; i += HEIGHT, src += HEIGHT * m->stride) {
+            copy_piece<8>(dst + i * PITCH, src, i < rows);
+            copy_piece<8>(dst + i * PITCH + 8, src + GRAIN, i < rows && col + GRAIN < task.job.width);
+        }
     }
 
     __device__ __forceinline__ void copy_next_step(int first) const {
@@ -133,7 +157,7 @@ struct TensorTiles {
     }
 
     __device__ __forceinline__ uint4 read_own(int which, int slice) const {
-        return rounded(
+        return nudged(
             read_blocks(base + own_tile(which) + threadIdx.x / WARP * 16 * PITCH + down_then_across() + 32 * slice));
     }
 
@@ -178,7 +202,7 @@ struct TensorTiles {
             uint4 rows = HOLDS ? held[which][HOLDS ? slice : 0] : read_own(which, slice);
 #pragma unroll
             for (int j = 0; j < COLS; j += 4)
-                add_16(scores, j, rows, rounded(read_blocks(address + j * LANES * PITCH + 32 * slice)));
+                add_16(scores, j, rows, nudged(read_blocks(address + j * LANES * PITCH + 32 * slice)));
         }
     }
 
@@ -201,13 +225,13 @@ struct TensorTiles {
 #pragma unroll
         for (int j = 0; j < COLS; j += 2) {
             auto word = [&](int i, int k) { return __float_as_uint(scores[i][k]); };
-            uint4 rows = rounded({word(0, j), word(1, j), word(0, j + 1), word(1, j + 1)});
+            uint4 rows = nudged({word(0, j), word(1, j), word(0, j + 1), word(1, j + 1)});
             auto *even = reinterpret_cast<const uint32_t *>(memory + other_tile(stage, which) + other(j) * PITCH) +
                          lane() / LANES;
             auto *odd = even + PITCH / sizeof *even;
 #pragma unroll
             for (int col = 0; col < WIDTH; col += 16)
-                add_16(sums, col / LANES, rows, rounded({even[col], odd[col], even[col + 8], odd[col + 8]}));
+                add_16(sums, col / LANES, rows, nudged({even[col], odd[col], even[col + 8], odd[col + 8]}));
         }
     }
 #endif
