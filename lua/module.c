@@ -55,6 +55,7 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_layouts(L);
     nerv_lua_open_attention(L);
     nerv_lua_open_ctc(L);
+    nerv_lua_open_depthwise(L);
     nerv_lua_open_frames(L);
     nerv_lua_open_norms(L);
     nerv_lua_open_recurrent(L);

@@ -61,6 +61,7 @@ void nerv_lua_open_training(lua_State *L);
 void nerv_lua_open_layouts(lua_State *L);
 void nerv_lua_open_attention(lua_State *L);
 void nerv_lua_open_ctc(lua_State *L);
+void nerv_lua_open_depthwise(lua_State *L);
 void nerv_lua_open_frames(lua_State *L);
 void nerv_lua_open_norms(lua_State *L);
 void nerv_lua_open_recurrent(lua_State *L);

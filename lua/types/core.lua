@@ -41,6 +41,17 @@
 ---@field result? nerv.Matrix
 ---@field dy? nerv.Matrix
 
+---@class nerv.DepthwiseArgs
+---@field layout userdata
+---@field x nerv.Matrix
+---@field weight nerv.Matrix
+---@field bias? nerv.Matrix
+---@field left number
+---@field gated? boolean
+---@field result? nerv.Matrix
+---@field dy? nerv.Matrix
+---@field weight_gradient? nerv.Matrix
+
 ---@class nerv.LayerNormArgs: nerv.NormArgs
 ---@field gain_terms? nerv.Matrix
 
@@ -180,6 +191,9 @@
 ---attention.c
 ---@field attend fun(args: nerv.AttentionArgs)
 ---@field mark_positions fun(args: nerv.PositionArgs)
+---depthwise.c
+---@field glu fun(args: {x: nerv.Matrix, result: nerv.Matrix, dy?: nerv.Matrix})
+---@field depthwise fun(args: nerv.DepthwiseArgs)
 ---frames.c
 ---@field stack fun(args: nerv.StackArgs)
 ---@field unfold fun(args: table)

@@ -4,6 +4,7 @@
 
 #include "matrix/generic/attention.h"
 #include "matrix/generic/ctc.h"
+#include "matrix/generic/depthwise.h"
 #include "matrix/generic/device.h"
 #include "matrix/generic/filterbank.h"
 #include "matrix/generic/frames.h"
@@ -50,6 +51,7 @@ typedef struct {
 
     const nerv_attention_kernels *attention;
     const nerv_ctc_kernels *ctc;
+    const nerv_depthwise_kernels *depthwise;
     const nerv_frames_kernels *frames;
     const nerv_norm_kernels *norm;
     const nerv_position_kernels *positions;

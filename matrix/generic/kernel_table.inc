@@ -2,6 +2,7 @@
 #ifndef NERV_ELEMENT_int
 extern const nerv_attention_kernels NERV_FAMILY(attention);
 extern const nerv_ctc_kernels NERV_FAMILY(ctc);
+extern const nerv_depthwise_kernels NERV_FAMILY(depthwise);
 extern const nerv_frames_kernels NERV_FAMILY(frames);
 extern const nerv_norm_kernels NERV_FAMILY(norm);
 extern const nerv_position_kernels NERV_FAMILY(positions);
@@ -35,6 +36,7 @@ const nerv_kernels NERV_KERNELS = {
     .product = product,
     .attention = &NERV_FAMILY(attention),
     .ctc = &NERV_FAMILY(ctc),
+    .depthwise = &NERV_FAMILY(depthwise),
     .frames = &NERV_FAMILY(frames),
     .norm = &NERV_FAMILY(norm),
     .positions = &NERV_FAMILY(positions),

@@ -12,6 +12,7 @@ local CORE_OPS = [[
     ctc
     stack unfold pool_frames look_up sum_by_index batch_norm track_moments layer_norm orthogonal_step
     recur_forward recur_backward
+    glu depthwise
 ]]
 
 -- Returns a function that undoes it.
