@@ -8,6 +8,7 @@ local NAMED = {
     tdnn = "tdnn:512:64x150",
     lstmp = "80-lstm1024p512x3-3001:64x20",
     ["blstm-ctc"] = "120-blstm320x4-72:32x400:ctc60",
+    ["conformer-ctc"] = "conformer:256x12:16x1000:ctc40",
 }
 
 -- PyTorch's SGD at 0.01 with momentum 0.9 and weight decay 1e-6.
@@ -37,6 +38,13 @@ local function random_labels(rows, classes)
     local labels = nerv.CuMatrixFloat(rows, 1)
     labels:fill_uniform(0, classes - 0.5)
     return labels:to(nil, "int")
+end
+
+-- Label 0 is the blank.
+local function with_ctc(body, lengths, labels)
+    local targets = nerv.CuMatrixFloat(#lengths, labels)
+    targets:fill_uniform(1, body.dim_out[1] - 0.5)
+    return nerv.with_loss(body, { ctc = labels }), lengths, targets:to(nil, "int")
 end
 
 -- Returns lengths that fall evenly from `longest` to `shortest`, and their sum.
@@ -96,9 +104,22 @@ local FAMILIES = {
             if not labels then
                 return nerv.with_loss(body), lengths, random_labels(rows, classes)
             end
-            local targets = nerv.CuMatrixFloat(utterances, labels)
-            targets:fill_uniform(1, classes - 0.5)
-            return nerv.with_loss(body, { ctc = labels }), lengths, targets:to(nil, "int")
+            return with_ctc(body, lengths, labels)
+        end,
+    },
+    {
+        usage = "conformer:WIDTHxDEPTH:UTTERANCESx[SHORTEST-]LONGEST:ctcLABELS",
+        pattern = "^conformer:(%d+)x(%d+):(%d+)x(%d+)%-?(%d*):ctc(%d+)$",
+        build = function(precision, width, depth, utterances, shortest, longest, labels)
+            local blocks = {}
+            for i = 1, depth do
+                blocks[i] = nn.conformer()
+            end
+            local body = nerv.network(adamw(precision), 80, { nn.stack(4), nn.affine(width), blocks, nn.affine(500) })
+            for _, param in ipairs(initialize_as_pytorch(body):get_params():sorted()) do
+                param.decays = true -- as PyTorch's biases and gains do
+            end
+            return with_ctc(body, spread_lengths(utterances, shortest, tonumber(longest) or shortest), labels)
         end,
     },
 }

@@ -58,6 +58,7 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_depthwise(L);
     nerv_lua_open_frames(L);
     nerv_lua_open_norms(L);
+    nerv_lua_open_layer_norm(L);
     nerv_lua_open_recurrent(L);
     nerv_lua_open_files(L);
     nerv_lua_open_writer(L);

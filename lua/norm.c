@@ -38,20 +38,6 @@ static int l_track_moments(lua_State *L) {
     return 0;
 }
 
-static int l_layer_norm(lua_State *L) {
-    nerv_lua_check_table(L, 1, "the argument");
-    nerv_layer_norm_args args;
-    args.x = nerv_lua_matrix_field(L, 1, "x");
-    args.gain = nerv_lua_matrix_field(L, 1, "gain");
-    args.bias = nerv_lua_matrix_field(L, 1, "bias");
-    args.epsilon = nerv_lua_number(L, nerv_lua_field(L, 1, "epsilon"), "epsilon");
-    args.result = nerv_lua_opt_matrix_field(L, 1, "result");
-    args.dy = nerv_lua_opt_matrix_field(L, 1, "dy");
-    args.gain_terms = nerv_lua_opt_matrix_field(L, 1, "gain_terms");
-    NERV_TRY(L, nerv_layer_norm(&args, &err));
-    return 0;
-}
-
 /* orthogonal_step(square [, guard]) */
 static int l_orthogonal_step(lua_State *L) {
     const nerv_matrix *square = nerv_lua_matrix(L, 1, "the matrix");
@@ -63,7 +49,6 @@ void nerv_lua_open_norms(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"batch_norm", l_batch_norm},
         {"track_moments", l_track_moments},
-        {"layer_norm", l_layer_norm},
         {"orthogonal_step", l_orthogonal_step},
         {NULL, NULL},
     };

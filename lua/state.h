@@ -64,6 +64,7 @@ void nerv_lua_open_ctc(lua_State *L);
 void nerv_lua_open_depthwise(lua_State *L);
 void nerv_lua_open_frames(lua_State *L);
 void nerv_lua_open_norms(lua_State *L);
+void nerv_lua_open_layer_norm(lua_State *L);
 void nerv_lua_open_recurrent(lua_State *L);
 void nerv_lua_open_files(lua_State *L);
 void nerv_lua_open_writer(lua_State *L);

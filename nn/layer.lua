@@ -18,6 +18,7 @@ local matrix = require("nerv.matrix")
 ---@field masked? boolean its first input comes from a layer that `masks`
 ---@field first_frame? integer in streaming, the frames of the utterance that came before the first row ...
 ---@field skipped_outputs? integer ... and how many of the first output rows nobody reads
+---@field neighbours? nerv.NormNeighbours
 ---@field layouts? table<number, nerv.Layout> the plan's own, by stride
 
 ---Gives the operands of a parameter's `learn`: the error, and unless it is a bias the input and any taps.
@@ -28,6 +29,7 @@ local matrix = require("nerv.matrix")
 ---@field width integer
 ---@field rows? integer a fixed height, which also makes it real; by default it has a row for each of the input's
 ---@field output? boolean it has a row for each of the output's instead
+---@field one_in? integer that height need not be more than a row for so many of the plan's
 ---@field real? boolean even where the input is bf16
 ---@field backward? boolean propagate does not use it
 
@@ -45,6 +47,7 @@ local matrix = require("nerv.matrix")
 ---@field fuses_gradient? boolean a loss whose propagate takes, after `batch`, a matrix for its first input's gradient
 ---@field loss? boolean its output is optional, and an absent `bp_err[1]` stands for ones
 ---@field trains? table<string, integer|false|nerv.Lesson> parameter fields, each with the input that `learn` takes
+---@field learns_from_kept? boolean its lessons read no more than the `backward` buffers of its `keeps`
 ---@field sequence? boolean it needs `batch.layout`. Padding holds finite values, and its gradient must stay zero
 ---@field graph? boolean
 ---@field own_update? function as the class defined it

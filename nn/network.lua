@@ -9,6 +9,7 @@ local nn = Block.makers
 require("nerv.blocks.attention")
 require("nerv.blocks.conv2d")
 require("nerv.blocks.ctc")
+require("nerv.blocks.conformer")
 require("nerv.blocks.frames")
 require("nerv.blocks.sequence")
 require("nerv.blocks.recurrent")

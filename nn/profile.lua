@@ -30,6 +30,8 @@ local CORE_OPS = {
     "batch_norm",
     "track_moments",
     "layer_norm",
+    "glu",
+    "depthwise",
     "orthogonal_step",
     "stack",
     "pool_frames",

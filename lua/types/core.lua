@@ -54,6 +54,15 @@
 
 ---@class nerv.LayerNormArgs: nerv.NormArgs
 ---@field gain_terms? nerv.Matrix
+---@field bias_terms? nerv.Matrix
+---@field silu? boolean
+---@field bypass? nerv.Matrix
+---@field sum? nerv.Matrix
+---@field scale? number
+---@field bypass_scale? number
+---@field rate? number
+---@field key? integer
+---@field counter? nerv.Matrix
 
 ---@class nerv.BatchNormArgs: nerv.NormArgs
 ---@field layout userdata
@@ -201,10 +210,11 @@
 ---@field pool_frames fun(args: nerv.PoolArgs)
 ---@field look_up fun(args: {layout: userdata, y: nerv.Matrix, table: nerv.Matrix, tokens: nerv.Matrix, site?: string})
 ---@field sum_by_index fun(dst: nerv.Matrix, src: nerv.Matrix, index: nerv.Matrix)
+---layer_norm.c
+---@field layer_norm fun(args: nerv.LayerNormArgs)
 ---norm.c
 ---@field batch_norm fun(args: nerv.BatchNormArgs)
 ---@field track_moments fun(args: nerv.TrackMomentsArgs)
----@field layer_norm fun(args: nerv.LayerNormArgs)
 ---@field orthogonal_step fun(square: nerv.Matrix, guard?: nerv.Matrix)
 ---sparse.c
 ---@field sparse_metatable table

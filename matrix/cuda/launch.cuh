@@ -110,6 +110,14 @@ __device__ __forceinline__ Pack<T, N> pack_of(F f) {
     return pack;
 }
 
+[[maybe_unused]] __device__ __forceinline__ Pack<real> widened(const Pack<elem> &x) {
+    return pack_of<real>([&](int k) { return widen(x.at[k]); });
+}
+
+[[maybe_unused]] __device__ __forceinline__ Pack<elem> narrowed(const Pack<real> &x) {
+    return pack_of([&](int k) { return narrow(x.at[k]); });
+}
+
 /* ---- Element-wise launches ---- */
 
 template <int N, class F>

@@ -9,6 +9,7 @@
 #include "matrix/generic/filterbank.h"
 #include "matrix/generic/frames.h"
 #include "matrix/generic/gradients.h"
+#include "matrix/generic/layer_norm.h"
 #include "matrix/generic/layout.h"
 #include "matrix/generic/norm.h"
 #include "matrix/generic/ops.h"
@@ -53,6 +54,7 @@ typedef struct {
     const nerv_ctc_kernels *ctc;
     const nerv_depthwise_kernels *depthwise;
     const nerv_frames_kernels *frames;
+    const nerv_layer_norm_kernels *layer_norm;
     const nerv_norm_kernels *norm;
     const nerv_position_kernels *positions;
     const nerv_recurrent_kernels *recurrent;

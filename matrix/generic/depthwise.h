@@ -1,4 +1,5 @@
-/* The Conformer's convolution: a gated linear unit, and a filter for each column. The conventions are those of ops.h. */
+/* The Conformer's convolution: a gated linear unit, and a filter for each column. The conventions are those of ops.h.
+ */
 #ifndef NERV_DEPTHWISE_H
 #define NERV_DEPTHWISE_H
 

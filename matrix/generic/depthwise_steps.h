@@ -51,8 +51,6 @@ NERV_INLINE frame_run run_from(const nerv_layout *layout, int64_t row, int64_t e
 }
 
 /* The weights' gradient is summed over chunks of rows, whose number depends on the layout alone. */
-NERV_INLINE int64_t gradient_chunks(const nerv_layout *layout) {
-    return nerv_max(1, nerv_min(32, layout->rows / 128));
-}
+NERV_INLINE int64_t gradient_chunks(const nerv_layout *layout) { return nerv_max(1, nerv_min(32, layout->rows / 128)); }
 
 #endif

@@ -4,6 +4,7 @@ extern const nerv_attention_kernels NERV_FAMILY(attention);
 extern const nerv_ctc_kernels NERV_FAMILY(ctc);
 extern const nerv_depthwise_kernels NERV_FAMILY(depthwise);
 extern const nerv_frames_kernels NERV_FAMILY(frames);
+extern const nerv_layer_norm_kernels NERV_FAMILY(layer_norm);
 extern const nerv_norm_kernels NERV_FAMILY(norm);
 extern const nerv_position_kernels NERV_FAMILY(positions);
 extern const nerv_recurrent_kernels NERV_FAMILY(recurrent);
@@ -38,6 +39,7 @@ const nerv_kernels NERV_KERNELS = {
     .ctc = &NERV_FAMILY(ctc),
     .depthwise = &NERV_FAMILY(depthwise),
     .frames = &NERV_FAMILY(frames),
+    .layer_norm = &NERV_FAMILY(layer_norm),
     .norm = &NERV_FAMILY(norm),
     .positions = &NERV_FAMILY(positions),
     .recurrent = &NERV_FAMILY(recurrent),

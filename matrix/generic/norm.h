@@ -1,4 +1,4 @@
-/* Normalisation: of columns over a batch, of rows, and of a factorised layer's weights. The conventions are those of
+/* Normalisation: of columns over a batch, and of a factorised layer's weights. The conventions are those of
  * ops.h. Every matrix that is not shaped like x is real, and all but the square one have a value per column of x. */
 #ifndef NERV_NORM_H
 #define NERV_NORM_H
@@ -33,15 +33,6 @@ typedef struct {
 } nerv_track_moments_args;
 bool nerv_track_moments(const nerv_track_moments_args *args, nerv_error *err);
 
-/* As nerv_batch_norm, with the moments of each row. The bias's gradient is the column sums of dy. */
-typedef struct {
-    const nerv_matrix *x, *gain, *bias;
-    double epsilon;
-    const nerv_matrix *result;          /* y, or the optional dx */
-    const nerv_matrix *dy, *gain_terms; /* like x; the column sums of the terms are the gain's gradient */
-} nerv_layer_norm_args;
-bool nerv_layer_norm(const nerv_layer_norm_args *args, nerv_error *err);
-
 /* Replaces the square P = W' W by the D for which W + W D is a step towards orthogonal columns of equal length, at
  * W's own scale. D is zero behind a tripped guard, which is optional. */
 bool nerv_orthogonal_step(const nerv_matrix *square, const nerv_matrix *guard, nerv_error *err);
@@ -49,7 +40,6 @@ bool nerv_orthogonal_step(const nerv_matrix *square, const nerv_matrix *guard, n
 typedef struct {
     void (*batch_norm)(const nerv_batch_norm_args *args);
     void (*track_moments)(const nerv_track_moments_args *args);
-    void (*layer_norm)(const nerv_layer_norm_args *args);
     void (*orthogonal_step)(const nerv_matrix *square, const nerv_matrix *guard);
 } nerv_norm_kernels;
 

@@ -86,13 +86,6 @@ NERV_INLINE void track_column(real *running_mean, real *running_variance, real m
     if (frames > 1) *running_variance += momentum * (variance * (real)frames / (real)(frames - 1) - *running_variance);
 }
 
-/* ---- Layer norm ---- */
-
-/* `normal` is x at mean 0 and deviation 1, and u = gain dy; the two means are over the row. */
-NERV_INLINE real layer_norm_gradient(real normal, real u, real inverse, real mean_u, real mean_u_normal) {
-    return inverse * (u - mean_u - normal * mean_u_normal);
-}
-
 /* ---- The semi-orthogonal constraint, as in Kaldi's factorised TDNN ---- */
 
 typedef struct {

@@ -22,8 +22,7 @@ bool nerv_depthwise(const nerv_depthwise_args *args, nerv_error *err) {
     if (!args->dy && (!args->result || args->weight_gradient))
         return nerv_fail(err, "without dy it needs an output, and gives no gradient");
     if (weight->nrow > MAX_TAPS || args->left < 0 || args->left >= weight->nrow)
-        return nerv_fail(err,
-                         "%" PRId64 " of %" PRId64 " taps are to the left; it needs fewer than all, of at most %d",
+        return nerv_fail(err, "%" PRId64 " of %" PRId64 " taps are to the left; it needs fewer than all, of at most %d",
                          args->left, weight->nrow, MAX_TAPS);
     const nerv_operand operands[] = {
         NERV_PADDED("the input", x, NERV_READ, NERV_FLOATING, args->layout, inputs),

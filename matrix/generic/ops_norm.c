@@ -43,23 +43,6 @@ bool nerv_track_moments(const nerv_track_moments_args *args, nerv_error *err) {
     return nerv_finish(mean->device, err);
 }
 
-bool nerv_layer_norm(const nerv_layer_norm_args *args, nerv_error *err) {
-    const nerv_matrix *x = args->x;
-    if (args->dy ? !args->gain_terms : !args->result)
-        return nerv_fail(err, "it needs either an output, or dy and room for the terms of the gain's gradient");
-    const nerv_operand operands[] = {
-        NERV_LEADER("the input", x, NERV_READ, NERV_FLOATING),
-        NERV_LIKE("the result", args->result, NERV_WRITE, x, "the input"),
-        NERV_LIKE("the output's gradient", args->dy, NERV_READ, x, "the input"),
-        NERV_LIKE("the matrix of terms", args->gain_terms, NERV_WRITE, x, "the input"),
-        per_column("the gain", args->gain, false, x),
-        per_column("the bias", args->bias, false, x),
-    };
-    if (!NERV_ADMIT(err, operands)) return false;
-    if (!nerv_is_empty(x)) nerv_kernels_for(x)->norm->layer_norm(args);
-    return nerv_finish(x->device, err);
-}
-
 bool nerv_orthogonal_step(const nerv_matrix *square, const nerv_matrix *guard, nerv_error *err) {
     const nerv_operand operands[] = {
         {"the matrix", square, NERV_WRITE, NERV_REALS, square->nrow, square->nrow, "a square"},

@@ -15,6 +15,7 @@ local class = require("nerv.class")
 ---@field gradient? nerv.Wire absent where nobody would read it
 ---@field external? boolean the caller supplies its matrix, or nobody does
 ---@field reserved? boolean it needs a buffer of its own
+---@field backward? boolean see nerv.Kept
 
 ---@class nerv.Node
 ---@field name string
@@ -28,6 +29,8 @@ local class = require("nerv.class")
 ---@field sees_lengths? boolean it is a user's layer in a padded plan, so its matrices differ from batch to batch
 ---@field inherited? boolean it runs its class's built-in methods, which the layer's own have called
 ---@field masked? boolean see nerv.Batch
+---@field neighbours? nerv.NormNeighbours likewise
+---@field members? nerv.Node[] that have left the graph, since it does their work
 ---@field params? nerv.MatrixParam[]
 ---@field goes_back? boolean its back_propagate has to run
 
@@ -163,8 +166,9 @@ end
 ---Gives each wire the storage that its layers work in, and puts a cast where the two ends differ.
 ---@param flat nerv.Graph
 ---@param low boolean whether layers that can should work in bf16
----@param labels? "int"|"real" if the graph's inputs can come in any type, that of its labels
-function graph.assign_storage(flat, low, labels)
+---@param labels "int"|"real"|nil if the graph's inputs can come in any type, that of its labels
+---@param capacity integer the plan's
+function graph.assign_storage(flat, low, labels, capacity)
     local nodes = {}
     ---@return nerv.Wire
     local function cast(wire, storage, consumer)
@@ -193,7 +197,8 @@ function graph.assign_storage(flat, low, labels)
             node.kept = node.kept or {}
             local stride = kept.output and node.output_stride or node.stride
             node.kept[name] = { width = kept.width, storage = storage, stride = stride, padded = true }
-            node.kept[name].height, node.kept[name].reserved = kept.rows, kept.rows ~= nil
+            node.kept[name].height = kept.one_in and math.min(kept.rows, math.ceil(capacity / kept.one_in)) or kept.rows
+            node.kept[name].reserved, node.kept[name].backward = kept.rows ~= nil, kept.backward
         end
     end
     for port, wire in ipairs(flat.outputs) do

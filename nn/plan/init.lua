@@ -10,6 +10,7 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
 local graphs = require("nerv.plan.graph")
+local match_patterns = require("nerv.plan.patterns")
 local matrix = require("nerv.matrix")
 local optimizer = require("nerv.optimizer")
 local padding = require("nerv.plan.padding")
@@ -142,10 +143,14 @@ function Plan:__init(network, mode, real, capacity)
 
     self.graph = graphs.flatten(network, script)
     local labels = network.gconf.float_labels and "real" or "int"
-    graphs.assign_storage(self.graph, precision.resolve(self.precision, real) == "bf16", not script and labels or nil)
+    local low = precision.resolve(self.precision, real) == "bf16"
+    graphs.assign_storage(self.graph, low, not script and labels or nil, capacity)
     self.gaps, self.loss_stride = padding.gaps(self.graph), loss_stride(self.graph)
     if self.gaps then
         padding.insert(self.graph, script)
+    end
+    if self.enabled then
+        match_patterns(self.graph)
     end
     if trains then
         graphs.add_gradients(self.graph, script or not self.enabled)

@@ -54,7 +54,7 @@ local function batch_at(node, values, batch)
     local own = { rows = layouts[node.stride].frames, lengths = layouts[node.stride].lengths }
     if node.traits then
         own.layout, own.output_layout, own.kept = layouts[node.stride], layouts[node.output_stride], {}
-        own.masked = node.masked or false
+        own.masked, own.neighbours = node.masked or false, node.neighbours or false
         for name, wire in pairs(node.kept or {}) do
             own.kept[name] = values[wire]
         end
@@ -77,7 +77,12 @@ local function instruction(nodes, phase, lists, action)
         end
     end
     for _, name in ipairs(check.sorted_keys(node.kept or {})) do
-        uses[#uses + 1] = not (phase == "propagate" and node.layer.keeps[name].backward) and node.kept[name] or nil
+        local unused = phase == "propagate" and node.kept[name].backward
+            or phase == "update" and node.traits.learns_from_kept and not node.kept[name].backward
+        uses[#uses + 1] = not unused and node.kept[name] or nil
+    end
+    for _, member in ipairs(node.members or {}) do
+        nodes[#nodes + 1] = member
     end
     local function run(values, batch)
         action(values, batch.layouts and batch_at(node, values, batch) or batch)
@@ -191,7 +196,8 @@ local function updates(node)
     if not trains then
         return { plain(node, "update", { gradients_of(node.outputs), node.inputs, node.outputs }) }
     end
-    local list, dy = {}, gradients_of(node.outputs)
+    local from_kept = has(node, "learns_from_kept")
+    local list, dy = {}, from_kept and {} or gradients_of(node.outputs)
     local fields = {}
     for _, field in ipairs(check.sorted_keys(trains)) do
         local param = node.layer[field] -- some are optional
@@ -200,7 +206,7 @@ local function updates(node)
     for i, field in ipairs(fields) do
         local param, source = node.layer[field], trains[field]
         local lesson = type(source) == "function" and source
-        local inputs = lesson and node.inputs or { node.inputs[source] }
+        local inputs = from_kept and {} or lesson and node.inputs or { node.inputs[source] }
         list[i] = instruction({ node }, "update", { dy, inputs }, function(values, batch)
             if node.layer[field] ~= param then
                 check.fail("%s has been replaced; that needs init or, for a nerv.Step, a new one", field)

@@ -45,6 +45,22 @@ support.each_device(function(device)
         })
     end)
 
+    it("the depthwise convolution and the gated linear unit check their operands", function()
+        local layout, rows = layout_of({ 2, 3 }, 3, 0)
+        local args = { layout = layout, x = Float(rows, 2), result = Float(rows, 2), weight = Float(3, 2), left = 1 }
+        assert_refuses("depthwise", args, {
+            ["3 of 3 taps are to the left"] = { left = 3 },
+            ["the input is 6x2; it needs to be 6x4"] = { gated = true },
+            ["the bias is 1x3; it needs to be 1x2"] = { bias = Float(1, 3) },
+            ["gives no gradient"] = { weight_gradient = Float(3, 2) },
+            ["overlaps"] = { result = args.x },
+        })
+        assert_refuses("glu", { x = Float(3, 4), result = Float(3, 2) }, {
+            ["an even width"] = { x = Float(3, 5) },
+            ["the result is 3x2; it needs to be 3x4"] = { dy = Float(3, 2) },
+        })
+    end)
+
     it("the norms check their operands", function()
         local layout, rows = layout_of({ 2, 3 }, 3, 1)
         local args =
@@ -55,6 +71,10 @@ support.each_device(function(device)
             ["or dy and room for"] = { dy = Float(rows, 2) },
         }
         assert_refuses("layer_norm", args, refusals)
+        assert_refuses("layer_norm", args, {
+            ["room for the sum"] = { bypass = Float(rows, 2) },
+            ["the rate is 1"] = { rate = 1, sum = Float(rows, 2) },
+        })
         args = with(args, { layout = layout, mean = Float(1, 2), variance = Float(1, 2), of_batch = true })
         assert_refuses("batch_norm", args, with(refusals, { ["to fit the layout"] = { x = Float(5, 2) } }))
         args = with(args, { running_mean = Float(1, 2), running_variance = Float(1, 2), momentum = 0.1 })

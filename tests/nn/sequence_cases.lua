@@ -174,6 +174,41 @@ local function conv_subsampling(channels)
     }
 end
 
+local function gated(batch)
+    return map(batch, function(frames)
+        return map(frames, function(frame)
+            return map({ unpack(frame, 1, #frame / 2) }, function(value, j)
+                return value / (1 + math.exp(-frame[#frame / 2 + j]))
+            end)
+        end)
+    end)
+end
+
+local function filtered(batch, params, left)
+    return each_value(batch, function(_, j, t, u)
+        local sum = params["depthwise1.bias"][1][j]
+        for k, weights in ipairs(params["depthwise1.weight"]) do
+            local frame = batch[u][t + k - 1 - left]
+            sum = sum + (frame and weights[j] * frame[j] or 0)
+        end
+        return sum
+    end)
+end
+
+local function depthwise(kernel, causal)
+    local left = causal and kernel - 1 or (kernel - 1) / 2
+    return {
+        name = ("%s depthwise %d"):format(causal and "causal" or "centred", kernel),
+        block = function()
+            return nn.depthwise(kernel, { causal = causal })
+        end,
+        oracle = function(batch, params)
+            return filtered(batch, params, left)
+        end,
+        torch = { "depthwise", left },
+    }
+end
+
 local TOKENS = 11
 
 return {
@@ -196,6 +231,29 @@ return {
     conv_subsampling(8),
     strided("subsample", 3, { 0 }),
     strided("stack", 3, { 0, 1, 2 }),
+    depthwise(1),
+    depthwise(31),
+    depthwise(40, true),
+    {
+        name = "glu",
+        block = function(width)
+            return { nn.tdnn(2 * width, { 0 }), nn.glu() }
+        end,
+        oracle = function(batch, params)
+            return gated(convolved(batch, { 0 }, params["tdnn1.weight"], params["tdnn1.bias"]))
+        end,
+        torch = { "glu" },
+    },
+    {
+        name = "glu and depthwise, between guard rows",
+        block = function(width)
+            return { nn.tdnn(2 * width, { -2, 0 }), nn.glu(), nn.depthwise(5) }
+        end,
+        oracle = function(batch, params)
+            return filtered(gated(convolved(batch, { -2, 0 }, params["tdnn1.weight"], params["tdnn1.bias"])), params, 2)
+        end,
+        torch = { "gated_depthwise" },
+    },
     {
         name = "batch_norm",
         block = function()

@@ -46,6 +46,20 @@ def tdnnf(batch, params, dilation, bypass):
     return [bypass * x + y for x, y in zip(batch, batch_norm([y.relu() for y in wide], params))]
 
 
+def depthwise(batch, params, left):
+    weight, bias = params["depthwise1.weight"], params["depthwise1.bias"][0]
+    padding = (left, len(weight) - 1 - left)
+    return [F.conv1d(F.pad(x.T, padding), weight.T[:, None], bias, groups=len(bias)).T for x in batch]
+
+
+def glu(batch, params, offsets=(0,)):
+    return [F.glu(x) for x in tdnn(batch, params, offsets)]
+
+
+def gated_depthwise(batch, params):
+    return depthwise(glu(batch, params, (-2, 0)), params, 2)
+
+
 def subsample(batch, _, stride):
     return [x[::stride] for x in batch]
 

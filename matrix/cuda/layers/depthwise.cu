@@ -9,14 +9,6 @@ namespace {
 
 /* ---- The gated linear unit ---- */
 
-__device__ __forceinline__ Pack<real> widened(const Pack<elem> &x) {
-    return pack_of<real>([&](int k) { return widen(x.at[k]); });
-}
-
-__device__ __forceinline__ Pack<elem> narrowed(const Pack<real> &x) {
-    return pack_of([&](int k) { return narrow(x.at[k]); });
-}
-
 /* A pack of values and, unless `width` is 0, their gates, which lie that much further on. */
 struct Gated {
     Pack<elem> value, gate;
@@ -45,7 +37,8 @@ void glu(const nerv_glu_args *args) {
         Gated input;
         input.read(row_of(&x, row) + col, width, count);
         if (dy.data)
-            input.write_gradient(row_of(&result, row) + col, width, widened(load(row_of(&dy, row) + col, count)), count);
+            input.write_gradient(row_of(&result, row) + col, width, widened(load(row_of(&dy, row) + col, count)),
+                                 count);
         else
             store(row_of(&result, row) + col, narrowed(input.output()), count);
     });
@@ -150,7 +143,8 @@ __device__ __forceinline__ void filter_run(const depthwise_job &job, const frame
     for (int i = 0, row = own.row; i < PASSES; i++, row += PASS_ROWS) {
         elem *result = row_of(&job.result, run.begin + row) + own.col;
         Pack<real> y = window.pack(row, own.offset);
-        ungates ? inputs[i].write_gradient(result, job.width, y, count_at(row)) : store(result, narrowed(y), count_at(row));
+        ungates ? inputs[i].write_gradient(result, job.width, y, count_at(row))
+                : store(result, narrowed(y), count_at(row));
     }
 }
 

@@ -1,4 +1,4 @@
-/* Batch norm, layer norm and the semi-orthogonal step on the GPU. No sum uses atomics, so results repeat. */
+/* Batch norm and the semi-orthogonal step on the GPU. No sum uses atomics, so results repeat. */
 #include "matrix/cuda/template.h"
 
 namespace {
@@ -166,74 +166,6 @@ void track_moments(const nerv_track_moments_args *args) {
     });
 }
 
-/* ---- Layer norm ---- */
-
-struct RowMoments {
-    real mean, inverse;
-
-    __device__ __forceinline__ RowMoments(Row &row, real epsilon) {
-        real share = 1 / real(row.team.ncol), squares = 0, centre = share * row.sum([](real x) { return x; });
-        row.each_pack([&](auto, int count, const Pack<elem> &x) {
-#pragma unroll
-            for (int k = 0; k < PACK; k++) {
-                real centred = k < count ? widen(x.at[k]) - centre : 0;
-                squares += centred * centred;
-            }
-        });
-        mean = centre, inverse = inverse_deviation(share * row.team.sum(squares), epsilon);
-    }
-
-    __device__ real normal(elem x) const { return (widen(x) - mean) * inverse; }
-};
-
-void layer_norm_forward(const nerv_layer_norm_args *args) {
-    nerv_matrix input = *args->x, output = *args->result;
-    const real *gains = real_row_of(args->gain, 0), *biases = real_row_of(args->bias, 0), epsilon = args->epsilon;
-    for_each_row(&input, [=] __device__(const Team &team) {
-        Row row(team, input, 0);
-        RowMoments moments(row, epsilon);
-        row.each_pack([&](auto col, int count, const Pack<elem> &x) {
-            Pack<real> gain = load(gains + col, count), bias = load(biases + col, count);
-            Pack<elem> y = pack_of([&](int k) { return narrow(gain.at[k] * moments.normal(x.at[k]) + bias.at[k]); });
-            store(row_of(&output, team.row) + col, y, count);
-        });
-    });
-}
-
-/* The gain and dy read as zero past the end of a row, so those places add nothing. */
-void layer_norm_backward(const nerv_layer_norm_args *args) {
-    nerv_matrix input = *args->x, errors = *args->dy, terms = *args->gain_terms, result = optional(args->result);
-    const real *gains = real_row_of(args->gain, 0), epsilon = args->epsilon;
-    for_each_row(&input, [=] __device__(const Team &team) {
-        Row row(team, input, 0);
-        RowMoments moments(row, epsilon);
-        real sum = 0, cross_sum = 0;
-        row.each_pack([&](auto col, int count, const Pack<elem> &x) {
-            Pack<real> gain = load(gains + col, count);
-            Pack<elem> dy = load(row_of(&errors, team.row) + col, count);
-            Pack<elem> products = pack_of([&](int k) {
-                real term = widen(dy.at[k]) * moments.normal(x.at[k]);
-                sum += gain.at[k] * widen(dy.at[k]), cross_sum += gain.at[k] * term;
-                return narrow(term);
-            });
-            store(row_of(&terms, team.row) + col, products, count);
-        });
-        real mean_u = team.sum(sum) / real(team.ncol), mean_u_normal = team.sum(cross_sum) / real(team.ncol);
-        if (!result.data) return;
-        row.each_pack([&](auto col, int count, const Pack<elem> &x) {
-            Pack<real> gain = load(gains + col, count);
-            Pack<elem> dy = load(row_of(&errors, team.row) + col, count);
-            Pack<elem> dx = pack_of([&](int k) {
-                real u = gain.at[k] * widen(dy.at[k]);
-                return narrow(layer_norm_gradient(moments.normal(x.at[k]), u, moments.inverse, mean_u, mean_u_normal));
-            });
-            store(row_of(&result, team.row) + col, dx, count);
-        });
-    });
-}
-
-void layer_norm(const nerv_layer_norm_args *args) { args->dy ? layer_norm_backward(args) : layer_norm_forward(args); }
-
 /* ---- The semi-orthogonal constraint ---- */
 
 /* One block, with a warp to a row. */
@@ -259,4 +191,4 @@ void orthogonal_step(const nerv_matrix *square, const nerv_matrix *guard) {
 
 } // namespace
 
-extern const nerv_norm_kernels NERV_FAMILY(norm) = {batch_norm, track_moments, layer_norm, orthogonal_step};
+extern const nerv_norm_kernels NERV_FAMILY(norm) = {batch_norm, track_moments, orthogonal_step};

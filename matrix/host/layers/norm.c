@@ -1,4 +1,4 @@
-/* Batch norm, layer norm and the semi-orthogonal step on the host. */
+/* Batch norm and the semi-orthogonal step on the host. */
 #include "matrix/generic/element.h"
 #include "matrix/host/host.h"
 #include "matrix/host/vector_math.h"
@@ -99,57 +99,6 @@ static void track_moments(const nerv_track_moments_args *args) {
                      *args->layout->frames);
 }
 
-/* ---- Layer norm ---- */
-
-static void layer_norm_backward(const nerv_layer_norm_args *args, int64_t row, real mean, real inverse) {
-    const elem *x = row_of(args->x, row), *dy = row_of(args->dy, row);
-    const real *gain = real_row_of(args->gain, 0);
-    elem *terms = row_of(args->gain_terms, row);
-    int64_t ncol = args->x->ncol;
-    real sum = 0, cross_sum = 0;
-#pragma omp simd reduction(+ : sum, cross_sum)
-    for (int64_t j = 0; j < ncol; j++) {
-        real term = widen(dy[j]) * (widen(x[j]) - mean) * inverse;
-        terms[j] = narrow(term);
-        sum += gain[j] * widen(dy[j]), cross_sum += gain[j] * term;
-    }
-    if (!args->result) return;
-    elem *dx = row_of(args->result, row);
-    sum /= (real)ncol, cross_sum /= (real)ncol;
-#pragma omp simd
-    for (int64_t j = 0; j < ncol; j++)
-        dx[j] = narrow(
-            layer_norm_gradient((widen(x[j]) - mean) * inverse, gain[j] * widen(dy[j]), inverse, sum, cross_sum));
-}
-
-static void layer_norm_rows(const void *job, int64_t begin, int64_t end, int thread) {
-    (void)thread;
-    const nerv_layer_norm_args *args = job;
-    const real *gain = real_row_of(args->gain, 0), *bias = real_row_of(args->bias, 0);
-    int64_t ncol = args->x->ncol;
-    for (int64_t row = begin; row < end; row++) {
-        const elem *x = row_of(args->x, row);
-        real mean = 0, squares = 0;
-#pragma omp simd reduction(+ : mean)
-        for (int64_t j = 0; j < ncol; j++) mean += widen(x[j]);
-        mean /= (real)ncol;
-#pragma omp simd reduction(+ : squares)
-        for (int64_t j = 0; j < ncol; j++) squares += (widen(x[j]) - mean) * (widen(x[j]) - mean);
-        real inverse = inverse_deviation(squares / (real)ncol, (real)args->epsilon);
-        if (args->dy) {
-            layer_norm_backward(args, row, mean, inverse);
-            continue;
-        }
-        elem *y = row_of(args->result, row);
-#pragma omp simd
-        for (int64_t j = 0; j < ncol; j++) y[j] = narrow(gain[j] * (widen(x[j]) - mean) * inverse + bias[j]);
-    }
-}
-
-static void layer_norm(const nerv_layer_norm_args *args) {
-    nerv_parallel(args->x->device, layer_norm_rows, args, args->x->nrow, 4 * args->x->ncol);
-}
-
 /* ---- The semi-orthogonal constraint ---- */
 
 static void orthogonal_step(const nerv_matrix *square, const nerv_matrix *guard) {
@@ -169,4 +118,4 @@ static void orthogonal_step(const nerv_matrix *square, const nerv_matrix *guard)
     }
 }
 
-const nerv_norm_kernels NERV_FAMILY(norm) = {batch_norm, track_moments, layer_norm, orthogonal_step};
+const nerv_norm_kernels NERV_FAMILY(norm) = {batch_norm, track_moments, orthogonal_step};
