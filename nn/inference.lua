@@ -134,7 +134,7 @@ end
 
 -- ---- Pieces ----
 
----A network that carries state cannot go over any frame twice, so its layers each keep their own context.
+---A network that carries state or attends goes over no frame twice, so its layers each keep their own context.
 ---@private
 ---@param finish? nerv.Finisher
 ---@return nerv.Stage

@@ -15,7 +15,22 @@ local function reach_of(layer)
         return { left = 0, right = 0, stride = 1 }
     end
     local left, right = layer.left_context or layer.context, layer.right_context or layer.context
-    return left and right and { left = layer.state_width and 0 or left, right = right, stride = layer.stride or 1 }
+    left = layer.state_width and 0 or left
+    return left and right and { left = left, right = right, stride = layer.stride or 1, chunk = layer.chunk }
+end
+
+---Whether a layer's outputs depend on where in the utterance its rows lie.
+---@param layer nerv.Layer
+---@return boolean
+local function counts_frames(layer)
+    return Layer.is_sequential(layer) and (layer.chunk ~= nil or layer.positional == true)
+end
+
+---@param layer nerv.Layer
+---@return boolean
+local function needs_window(layer)
+    local reach = assert(reach_of(layer))
+    return reach.left + reach.right > 0 or reach.stride > 1 or counts_frames(layer)
 end
 
 ---@param node nerv.Node
@@ -27,16 +42,16 @@ local function obstacle(node)
     elseif not reach then
         return "works on sequences, and does not set left_context and right_context"
     elseif reach.right == math.huge or node.layer.state_width and reach.right > 0 then
-        return "looks ahead to the end of the utterance, as a bidirectional layer does"
+        return "looks ahead to the end of the utterance, as bidirectional layers and attention without a chunk do"
     elseif reach.left == math.huge then
-        return "looks back without bound, and carries no state"
-    elseif (reach.left + reach.right > 0 or reach.stride > 1) and #node.inputs + #node.outputs > 2 then
+        return "looks back without bound, " .. (reach.chunk and "since it has no left_chunks" or "and carries no state")
+    elseif needs_window(node.layer) and #node.inputs + #node.outputs > 2 then
         return "has both context and several inputs or outputs"
     end
 end
 
 ---@class nerv.NetworkReach: nerv.Reach
----@field carries boolean whether any layer carries state, so that `left` is not the whole past
+---@field carries boolean whether any layer carries state or counts frames, so that `left` and `right` do not tell all
 
 ---@param network nerv.Layer with one input and one output
 ---@return nerv.NetworkReach? reach in frames
@@ -57,7 +72,7 @@ function streaming.reach(network)
         for _, wire in ipairs(node.outputs) do
             reaches[wire] = total
         end
-        carries = carries or node.layer.state_width ~= nil
+        carries = carries or node.layer.state_width ~= nil or counts_frames(node.layer)
     end
     local output = graph.outputs[1]
     return { left = reaches[output].left, right = reaches[output].right, stride = output.stride, carries = carries }
@@ -69,22 +84,26 @@ end
 local function runner(node, real)
     local layer, reach = node.layer, assert(reach_of(node.layer))
     local state = layer.state_width and State(layer, 1) or nil
-    local function run(inputs)
+    local function run(inputs, first_frame, skipped_outputs)
         local rows, outputs = inputs[1]:nrow(), {}
         for port, wire in ipairs(node.outputs) do
             outputs[port] = matrix.blank(real, math.ceil(rows / reach.stride), wire.width)
         end
         if rows > 0 then
+            local batch = { rows = rows, lengths = { rows }, training = false, state = state }
+            batch.first_frame, batch.skipped_outputs = first_frame, skipped_outputs
             Layer.fit(layer, rows)
-            layer:propagate(inputs, outputs, { rows = rows, lengths = { rows }, training = false, state = state })
+            layer:propagate(inputs, outputs, batch)
         end
         return outputs
     end
-    if reach.left + reach.right == 0 and reach.stride == 1 then
-        return run
+    if not needs_window(layer) then
+        return function(inputs)
+            return run(inputs)
+        end
     end
-    local window = Window(reach, node.outputs[1].width, function(input)
-        return run({ input })[1]
+    local window = Window(reach, node.outputs[1].width, function(input, skipped, given)
+        return run({ input }, skipped * reach.stride, given)[1]
     end)
     return function(inputs, last)
         return { window(inputs[1], last) }

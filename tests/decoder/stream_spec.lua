@@ -28,6 +28,22 @@ local STREAMING = {
     ["recurrence between contexts, and beside a bypass"] = function()
         return { helpers.tdnn(), nn.residual({ nn.lstm(8), nn.tdnn(8, { 0, 2 }) }), nn.layer_norm(), nn.subsample(2) }
     end,
+    ["a 2-D front end"] = function()
+        return { nn.conv_subsampling(6, { channels = 2 }), nn.tanh() }
+    end,
+    ["a chunked Conformer"] = function()
+        local rotary = { positions = "rotary", chunk = 4, left_chunks = 2 }
+        local relative = { positions = "relative", reach = 3, chunk = 3, left_chunks = 0 }
+        return {
+            nn.conv_subsampling(8, { channels = 2 }),
+            nn.conformer({ heads = 2, kernel = 5, causal = true, attention = rotary }),
+            nn.conformer({ heads = 1, kernel = 3, norm = "batch", attention = relative }),
+        }
+    end,
+    ["a causal Transformer with sinusoids"] = function()
+        local block = nn.transformer({ heads = 2, attention = { chunk = 1, left_chunks = 5 } })
+        return { nn.stack(2), nn.affine(8), nn.tanh(), nn.positions(), block, block, nn.layer_norm() }
+    end,
 }
 
 local WHOLE = {
@@ -154,6 +170,25 @@ describe("a stream", function()
         for frames = 1, 40 do -- output i needs the frames up to 3 * i + 1 + 3 * 3
             given = given + stream:accept(row_of(helpers.samples(80, frames))):nrow()
             assert.equal(math.max(0, math.ceil((frames - 10) / 3)), given)
+        end
+    end)
+
+    it("gives each chunk of attention as soon as it is whole, from windows that do not grow", function()
+        local attention = { chunk = 4, left_chunks = 2 }
+        local blocks = { nn.affine(8), nn.conformer({ kernel = 3, causal = true, attention = attention }) }
+        local model = helpers.model(blocks, { features = false, dim = 3 })
+        local stream, given = model:stream(), 0
+        for frames = 1, 100 do
+            given = given + stream:accept(helpers.random_scores(1, 3, frames)):nrow()
+            assert.equal(frames - frames % 4, given)
+        end
+        assert.equal(12, model.network:get_layer("attention1").plan.capacity)
+        assert.equal(6, model.network:get_layer("depthwise1").plan.capacity)
+    end)
+
+    it("is refused for attention that sees all of the past, or the future", function()
+        for reason, options in pairs({ ["has no left_chunks"] = { chunk = 2 }, ["attention without a chunk"] = {} }) do
+            assert.matches(reason, nerv.Stream.obstacle(helpers.model({ nn.self_attention(1, options) })))
         end
     end)
 
