@@ -108,7 +108,7 @@ static void *fill(void *argument) {
 #pragma omp for schedule(dynamic)
         for (int64_t i = 0; i < nerv_placement_count(schedule); i++) {
             if (loader->cancelled) continue;
-            const nerv_placement *at = nerv_placement_at(schedule, i);
+            const nerv_placement *at = (const nerv_placement *)loader->queue.data + i;
             const nerv_example *example = fetch(&spare, loader, &at->turn, &err);
             if (example)
                 place(loader, at, example);
@@ -163,11 +163,26 @@ bool nerv_loader_open(nerv_loader *loader, nerv_survey *survey, const nerv_batch
     return true;
 }
 
+static int longer_first(const void *left, const void *right) {
+    const nerv_placement *a = left, *b = right;
+    return b->turn.frames - a->turn.frames;
+}
+
+static bool queue_placements(nerv_loader *loader, nerv_error *err) {
+    const nerv_buffer *placements = &loader->schedule.placements;
+    loader->queue.size = 0;
+    if (!nerv_buffer_append(&loader->queue, placements->data, placements->size, err)) return false;
+    if (loader->schedule.batching.cutting == NERV_CUT_UTTERANCES)
+        qsort(loader->queue.data, nerv_placement_count(&loader->schedule), sizeof(nerv_placement), longer_first);
+    return true;
+}
+
 bool nerv_loader_advance(nerv_loader *loader, nerv_error *err) {
     if (loader->stage != NERV_LOADER_IDLE) return nerv_fail(err, "the last buffer has not been received");
     const nerv_schedule *schedule = &loader->schedule;
     if (!nerv_schedule_advance(&loader->schedule, err)) return false;
     if (schedule->rows == 0) return true;
+    if (!queue_placements(loader, err)) return false;
     for (int i = 0; i < NERV_PART_COUNT; i++)
         loader->rows[i] = has_target_rows(i) ? schedule->target_rows : schedule->rows;
     loader->filled = loader->cancelled = false;
@@ -217,6 +232,7 @@ void nerv_loader_close(nerv_loader *loader) {
     stop_filling(loader);
     for (int i = 0; i < NERV_PART_COUNT; i++) nerv_transfer_close(&loader->parts[i]);
     nerv_schedule_close(&loader->schedule);
+    nerv_buffer_free(&loader->queue);
     free(loader->means);
     *loader = (nerv_loader){0};
 }

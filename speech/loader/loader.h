@@ -50,6 +50,7 @@ typedef struct {
     /* The buffer that is on its way. */
     enum { NERV_LOADER_IDLE, NERV_LOADER_FILLING, NERV_LOADER_SENT } stage;
     int64_t rows[NERV_PART_COUNT];
+    nerv_buffer queue; /* its placements; whole utterances go longest first, so that the threads end together */
     pthread_t thread;
     atomic_bool filled, cancelled;
     int64_t failed_row; /* of the first utterance that could not be read, or -1 */
