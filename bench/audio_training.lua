@@ -43,10 +43,12 @@ local function workload_speed()
     local step = nerv.Step(network, "train", frames:nrow())
     frames:fill_normal()
     step:inputs(lengths)[2]:convert(targets)
-    return 1e3 * frames:nrow() / median_ms(function()
-        step:inputs(lengths)[1]:convert(frames)
-        step:run(lengths)
-    end, 0.3)
+    return 1e3
+        * frames:nrow()
+        / median_ms(function()
+            step:inputs(lengths)[1]:convert(frames)
+            step:run(lengths)
+        end, 0.3)
 end
 
 local result, record = { workload = workload_speed(), graphs = 0, frames_per_second = {} }, core.record
