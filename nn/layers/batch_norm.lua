@@ -1,13 +1,16 @@
 local Layer = require("nerv.layer")
 local Norm = require("nerv.layers.norm")
+local Pending = require("nerv.layers.pending_moments")
 local class = require("nerv.class")
 local core = require("nerv.core")
+local optimizer = require("nerv.optimizer")
 
 ---Normalises each column: in training over the batch's frames, and otherwise by running averages of those moments.
 ---@class nerv.BatchNormLayer: nerv.NormLayer
 ---@field momentum number the weight of each batch in the averages
 ---@field running_mean nerv.MatrixParam
 ---@field running_variance nerv.MatrixParam
+---@field pending? nerv.PendingMoments
 local BatchNorm = class("nerv.BatchNormLayer", "nerv.NormLayer")
 
 ---@param id string
@@ -70,6 +73,7 @@ function BatchNorm:backward(dx, dy, derivative, x, batch)
     args.dy, args.through_relu = dy, derivative ~= nil
     args.gain_gradient, args.bias_gradient = batch.kept.gain_gradient, batch.kept.bias_gradient
     core.batch_norm(args)
+    self:hold_moments(batch)
 end
 
 ---@param bp_err nerv.Matrix[]
@@ -80,18 +84,38 @@ function BatchNorm:back_propagate(bp_err, next_bp_err, input, _, batch)
     self:backward(next_bp_err[1], bp_err[1], nil, input[1], batch)
 end
 
+---Moves two averages towards the batch's moments.
+---@param mean nerv.Matrix
+---@param variance nerv.Matrix
+---@param batch nerv.Batch
+function BatchNorm:track(mean, variance, batch)
+    core.track_moments({
+        layout = batch.layout.handle,
+        running_mean = mean,
+        running_variance = variance,
+        mean = batch.kept.mean,
+        variance = batch.kept.variance,
+        momentum = self.momentum,
+        guard = batch.guard,
+    })
+end
+
+---An update of several batches settles only once, so each has to leave its moments.
+---@param batch nerv.Batch
+function BatchNorm:hold_moments(batch)
+    if optimizer.scope and optimizer.scope.accumulates and self:measures(batch) then
+        self.pending = self.pending or Pending(self.running_mean.trans)
+        self:track(self.pending.mean, self.pending.variance, batch)
+        self.pending:count(self.momentum)
+    end
+end
+
 ---@param batch nerv.Batch
 function BatchNorm:settle(batch)
-    if self:measures(batch) then
-        core.track_moments({
-            layout = batch.layout.handle,
-            running_mean = self.running_mean.trans,
-            running_variance = self.running_variance.trans,
-            mean = batch.kept.mean,
-            variance = batch.kept.variance,
-            momentum = self.momentum,
-            guard = batch.guard,
-        })
+    if self.pending and optimizer.scope.accumulates then
+        self.pending:apply(self.running_mean.trans, self.running_variance.trans, batch.guard)
+    elseif self:measures(batch) then
+        self:track(self.running_mean.trans, self.running_variance.trans, batch)
     end
 end
 
