@@ -347,9 +347,8 @@ function recipe.job(settings, checkpoint)
     local surveys, data = Surveys(checkpoint), {}
     local advice = targets and "lower cache_size" or memory.lower(settings, "buffer_size")
     for _, set in ipairs(parts.sets) do -- the test set too: its faults should not wait until training has ended
-        memory
-            .advising(advice, surveys.survey, surveys, set, survey_options(parts, set)).flaws
-            :accept(settings.max_skipped)
+        memory.advising(advice, surveys.survey, surveys, set, survey_options(parts, set))
+        set.found.flaws:accept(settings.max_skipped)
         data[set.name] = identity.of_survey(set.found)
         loss.soft, loss.weighted = loss.soft or set.found.soft, loss.weighted or set.weights ~= nil
     end

@@ -48,6 +48,10 @@ local CASES = {
             config.batch_size, config.epochs, config.accumulate, config.cache_size = 30, 2, 2, 0]]),
             9
     end,
+    ["a Conformer, whose dropout is fused"] = function()
+        local block = "nn.conformer({ heads = 2, kernel = 3, dropout = 0.2, attention = { dropout = 0.2 } })"
+        return archives(("network = { nn.affine(8), %s, nn.affine(7) }, batch_size = 60"):format(block)), 7
+    end,
     ["streams that carry a state"] = function()
         return archives("network = { nn.lstm(6), nn.affine(7) }, bptt = 5, streams = 4, buffer_size = 200"), 16
     end,

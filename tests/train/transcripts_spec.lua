@@ -86,6 +86,8 @@ describe("nerv train with transcripts", function()
             local decoder = nerv.Model.load(run.out .. "/final.safetensors").decoder
             assert.matches(("lm_weight %g and word_bonus 0.25 do best"):format(decoder.lm_weight), run.stderr, 1, true)
             assert.equal(0.25, decoder.word_bonus)
+            local interim = nerv.Model.load(run.out .. "/checkpoint.safetensors").decoder
+            assert.same({ true, false, true }, { decoder.lm ~= nil, interim.lm ~= nil, interim.lexicon ~= nil })
         end)
 
         it("repeats for a seed with augmentation, and learns the same with --no-plan", function()
