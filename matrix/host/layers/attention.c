@@ -19,8 +19,8 @@ enum {
 /* A thread's work in progress. */
 typedef struct {
     const attention_job *job;
-    attention_head own;
-    int64_t pitch; /* of rows as wide as a head */
+    attention_head own, next; /* the second is a guess */
+    int64_t pitch;            /* of rows as wide as a head */
 
     /* Rows from the key `base`, which is even. */
     int32_t base;
@@ -32,6 +32,8 @@ typedef struct {
     real *q_lanes, *dy_lanes, *q_across, *dy_across, *sum_lanes, *spare;
     int32_t begin[QUERIES], end[QUERIES]; /* of the keys that each sees */
     uint32_t seed[QUERIES];
+    head_frames wanted[8]; /* in the cache, after these queries */
+    int64_t wants, fetched;
 
     /* The block's keys, each with a row of QUERIES. */
     int32_t key, keys;
@@ -70,6 +72,36 @@ static void store_rows(const worker *w, const nerv_matrix *m, int32_t first, int
     }
 }
 
+/* ---- Fetching ahead: a head's frames lie too far apart for the CPU to foresee them ---- */
+
+static void want(worker *w, const attention_head *head, const nerv_matrix *m, int32_t first) {
+    if (!m->data || first >= head->length) return;
+    w->wanted[w->wants++] = (head_frames){head_row(w->job, head, m, first), nerv_min(QUERIES, head->length - first),
+                                          w->job->width, m->stride};
+}
+
+static void plan_fetches(worker *w) {
+    const attention_job *job = w->job;
+    bool last = w->query + QUERIES >= w->own.length, back = job->dy.data;
+    const nerv_matrix *read[] = {&job->q, &job->dy, &job->y},
+                      *written[] = {back ? &job->dq : &job->y, &job->dk, &job->dv};
+    w->wants = w->fetched = 0;
+    for (int i = 0; i < (back ? 3 : 1); i++) {
+        want(w, last ? &w->next : &w->own, read[i], last ? 0 : w->query + QUERIES);
+        want(w, &w->own, written[i], w->query);
+    }
+    want(w, &w->next, &job->k, w->query);
+    want(w, &w->next, &job->v, w->query);
+}
+
+/* Called between pieces of arithmetic, which hide the wait. */
+NERV_INLINE void fetch_frame(worker *w) {
+    if (w->fetched == w->wants * QUERIES) return;
+    const head_frames *frames = &w->wanted[w->fetched / QUERIES];
+    const elem *row = frames->data + nerv_min(w->fetched++ % QUERIES, frames->count - 1) * frames->stride;
+    for (int64_t j = 0; j < frames->width; j += 64 / sizeof(elem)) __builtin_prefetch(row + j, 0, 2);
+}
+
 /* ---- Blocks ---- */
 
 static void take_queries(worker *w, int32_t query, int32_t end) {
@@ -83,6 +115,7 @@ static void take_queries(worker *w, int32_t query, int32_t end) {
     pack_lanes(w->q_lanes, w->spare, w->pitch, frames_in(w, &job->q, query, w->queries));
     memset(w->sum_lanes, 0, (size_t)(QUERIES * w->pitch) * sizeof(real));
     w->key = w->begin[0] / 2 * 2, w->keys = 0;
+    plan_fetches(w);
 }
 
 /* Moves on to the next keys that any of the queries sees. */
@@ -152,7 +185,7 @@ static void scale_sums(const worker *w, const real *factors) {
 }
 
 /* Turns scores into weights relative to each query's `peak` so far, and brings what has been summed to that level. */
-static void advance_softmax(const worker *w, real *restrict peak, real *restrict total) {
+static void advance_softmax(worker *w, real *restrict peak, real *restrict total) {
     const real scale = w->job->scale, *end = w->weights + (int64_t)w->keys * QUERIES;
     real fade[QUERIES];
     memcpy(fade, peak, sizeof fade);
@@ -163,6 +196,7 @@ static void advance_softmax(const worker *w, real *restrict peak, real *restrict
 #pragma omp simd
     for (int i = 0; i < QUERIES; i++) fade[i] = MATH(exp)(scale * (fade[i] - peak[i])), total[i] *= fade[i];
     for (real *row = w->weights; row < end; row += QUERIES) {
+        fetch_frame(w);
 #pragma omp simd
         for (int i = 0; i < QUERIES; i++) row[i] = MATH(exp)(scale * (row[i] - peak[i])), total[i] += row[i];
     }
@@ -204,10 +238,11 @@ static real mean_gradient(const worker *w, int32_t query) {
 }
 
 /* Turns scores into weights, and the gradients at those into the gradients at the scores. */
-static void differentiate_softmax(const worker *w, const real *log_sum, const real *mean) {
+static void differentiate_softmax(worker *w, const real *log_sum, const real *mean) {
     const real scale = w->job->scale;
     for (int64_t s = 0; s < w->keys; s++) {
         real *weights = w->weights + s * QUERIES, *gradients = w->gradients + s * QUERIES;
+        fetch_frame(w);
 #pragma omp simd
         for (int i = 0; i < QUERIES; i++) {
             weights[i] = MATH(exp)(scale * weights[i] - log_sum[i]);
@@ -270,11 +305,16 @@ static void backward(worker *w) {
 /* Threads take tasks as they come free, the longest utterances first. No result depends on who took it. */
 typedef struct {
     attention_job job;
-    int64_t stretches, tasks;
+    int64_t stretches, tasks, threads;
     atomic_llong *taken;
     real *memory;
     int64_t size; /* of each thread's */
 } task_list;
+
+static attention_head head_for(const task_list *list, int64_t task) {
+    int32_t heads = list->job.heads;
+    return head_of(&list->job, list->job.layout.by_length[task / heads / list->stretches], (int32_t)(task % heads));
+}
 
 static void work(const void *context, int64_t begin, int64_t end, int thread) {
     (void)begin, (void)end;
@@ -283,8 +323,8 @@ static void work(const void *context, int64_t begin, int64_t end, int thread) {
     worker w = {.job = job};
     lay_out(&w, list->memory + thread * list->size);
     for (int64_t task; (task = atomic_fetch_add(list->taken, 1)) < list->tasks;) {
-        int64_t stretch = task / job->heads, query = job->skipped + stretch % list->stretches * STRETCH;
-        w.own = head_of(job, job->layout.by_length[stretch / list->stretches], (int32_t)(task % job->heads));
+        int64_t query = job->skipped + task / job->heads % list->stretches * STRETCH;
+        w.own = head_for(list, task), w.next = head_for(list, nerv_min(task + list->threads, list->tasks - 1));
         if (query >= w.own.length) continue;
         job->dy.data ? backward(&w) : forward(&w, (int32_t)query, (int32_t)nerv_min(query + STRETCH, w.own.length));
     }
@@ -303,13 +343,13 @@ static void attend(const nerv_attention_args *args) {
     list.stretches = args->dy ? 1 : nerv_ceil_div(queries, STRETCH);
     list.tasks = list.stretches * job->layout.slots * job->heads;
     list.size = lay_out(&(worker){.job = job}, NULL);
-    int64_t threads = nerv_min(list.tasks, device->info.threads);
-    list.memory = nerv_scratch(device, nerv_max(1, threads) * list.size * (int64_t)sizeof(real));
+    list.threads = nerv_max(1, nerv_min(list.tasks, device->info.threads));
+    list.memory = nerv_scratch(device, list.threads * list.size * (int64_t)sizeof(real));
     if (!list.memory) return;
     const nerv_matrix *results[] = {args->dy ? args->dq : args->y, args->dk, args->dv};
     for (int i = 0; i < 3 && results[i]; i++) clear_blanks(job, results[i]);
     int64_t cost = args->q->nrow * args->q->ncol * (1 + nerv_min(queries, STRETCH) / 4);
-    nerv_parallel(device, work, &list, threads, cost / nerv_max(1, threads));
+    nerv_parallel(device, work, &list, list.threads, cost / list.threads);
 }
 
 const nerv_attention_kernels NERV_FAMILY(attention) = {attend};
