@@ -9,8 +9,9 @@ static bool check_count(int64_t count, const char *name, int least, nerv_error *
 }
 
 static bool check_settings(const nerv_attention_args *args, nerv_error *err) {
-    if (!check_count(args->heads, "heads", 1, err) || !check_count(args->chunk, "chunk", 1, err) ||
-        !check_count(args->left_chunks, "left_chunks", 0, err) || !check_count(args->skipped, "skipped", 0, err) ||
+    if (!check_count(args->q->ncol, "the width", 0, err) || !check_count(args->heads, "heads", 1, err) ||
+        !check_count(args->chunk, "chunk", 1, err) || !check_count(args->left_chunks, "left_chunks", 0, err) ||
+        !check_count(args->skipped, "skipped", 0, err) ||
         !check_count(args->reach, "reach", args->relative != NULL, err) || !nerv_check_rate(args->rate, err))
         return false;
     if (args->q->ncol % args->heads != 0)

@@ -162,7 +162,8 @@ static void find_scores(const worker *w) {
     for (int32_t key = w->key; key < w->key + w->keys; key++) {
         real *scores = w->weights + (int64_t)(key - w->key) * QUERIES;
 #pragma omp simd
-        for (int i = 0; i < QUERIES; i++) scores[i] = (key < w->begin[i]) | (key >= w->end[i]) ? -INFINITY : scores[i];
+        for (int i = 0; i < QUERIES; i++)
+            scores[i] = ((key < w->begin[i]) | (key >= w->end[i])) ? -INFINITY : scores[i];
     }
 }
 
@@ -337,7 +338,8 @@ static void clear_blanks(const attention_job *job, const nerv_matrix *m) {
 
 static void attend(const nerv_attention_args *args) {
     nerv_device *device = args->q->device;
-    task_list list = {.job = attention_job_of(args), .taken = &(atomic_llong){0}};
+    atomic_llong taken = 0;
+    task_list list = {.job = attention_job_of(args), .taken = &taken};
     const attention_job *job = &list.job;
     int64_t queries = nerv_max(1, job->layout.longest - job->skipped);
     list.stretches = args->dy ? 1 : nerv_ceil_div(queries, STRETCH);
