@@ -195,8 +195,17 @@ end
 function ChunkFile:index_chunk(offset, remaining)
     local path, input = self.path, assert(self.input)
     input:seek("set", offset)
-    local length = tonumber((input:read(HEADER_SIZE) or ""):match(HEADER_PATTERN))
-    if not length then
+    local header = input:read(HEADER_SIZE) or ""
+    local length = tonumber(header:match(HEADER_PATTERN))
+    if offset > 0 and remaining <= LINE_STEP and not length and not (header .. input:read("*a")):find("%S") then
+        return remaining -- blank lines at the end
+    elseif header:find("^%[%d+%]\r$") then
+        refuse(
+            path,
+            offset,
+            "its line ends were changed to CRLF or CR; chunks count their bytes, so they need LF again"
+        )
+    elseif not length then
         refuse(path, offset, "no chunk starts here; one needs its length as 13 digits in brackets")
     elseif length == 0 then
         refuse(path, offset, "the chunk's length is 0: its writer was stopped before it finished")

@@ -32,8 +32,8 @@ local function optional(record, field, needed)
     local value = record[field]
     if value == nil or value == json.null then
         return nil
-    elseif type(value) ~= needed or (needed == "number" and value < 0) then
-        local wanted = needed == "number" and "a number of seconds" or "a string"
+    elseif type(value) ~= needed or (needed == "number" and value < 0) or tostring(value):find("%z") then
+        local wanted = needed == "number" and "a number of seconds" or "a string without zero bytes"
         error(("%s is %s; it needs to be %s"):format(field, json.encode(value), wanted), 0)
     end
     return value

@@ -28,8 +28,12 @@ end
 ---@param line string a path, perhaps after options, as in Kaldi's rir_list and noise_list
 ---@return string
 local function path_in(line)
-    local rest = line:match("^%-%-[%w-]+[%s=]+%S+%s+(.*)$")
-    return rest and path_in(rest) or line
+    local start
+    local after = 1 ---@type integer?
+    while after do
+        start, after = after, line:match("^%-%-[%w-]+[%s=]+%S+%s+()", after)
+    end
+    return line:sub(start)
 end
 
 ---@param path string of a wav.scp, or of a list with a path on each line

@@ -62,7 +62,7 @@ local LAYOUTS = {
 
 local WHOLE_OPTIONS = { CellDim = true }
 
-local BINARY_MARK, END_OF_COMPONENT = "\0B", "<!EndOfComponent>"
+local BINARY_MARK, BYTE_ORDER_MARK, END_OF_COMPONENT = "\0B", "\239\187\191", "<!EndOfComponent>"
 
 -- ---- Reading ----
 
@@ -239,7 +239,8 @@ end
 ---@return nerv.Component[]
 local function parse(text)
     local binary = text:sub(1, #BINARY_MARK) == BINARY_MARK
-    local reader = setmetatable({ text = text, binary = binary, offset = binary and #BINARY_MARK or 0 }, Reader)
+    local offset = binary and #BINARY_MARK or #(text:match("^" .. BYTE_ORDER_MARK) or "")
+    local reader = setmetatable({ text = text, binary = binary, offset = offset }, Reader)
     if not reader:accept("<Nnet>") then
         reader:fail_found('the "<Nnet>" of an nnet1 model (one of ours is named .safetensors or .nerv)')
     end

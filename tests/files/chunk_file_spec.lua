@@ -170,10 +170,16 @@ describe("chunk files", function()
         end, 'no chunk "bais"; did you mean "bias"?')
     end)
 
+    it("may end in blank lines", function()
+        local path = support.temp_file("a.nerv", chunk_text('{id="first",type="x"}', "") .. "\n \n")
+        assert.same({ "first" }, nerv.ChunkFile(path, "r").ids)
+    end)
+
     it("are refused by name and offset when damaged, and never run as code", function()
         local good = chunk_text('{id="first",type="x"}', "") -- 38 bytes
         for _, case in ipairs({
             { "junk", 38, "no chunk starts here" },
+            { (good:gsub("\n", "\r\n")), 38, "changed to CRLF" },
             { "[0000000000000]\n" .. METADATA .. "\n", 38, "length is 0" },
             { "[0000000000020]\n" .. METADATA .. "\n", 38, "metadata alone needs 43" },
             { chunk_text(METADATA, "1 1\n1 \n"):sub(1, -3), 38, "needs 50 bytes and the file has only 48" },

@@ -199,6 +199,12 @@ describe("a file is refused that claims", function()
             "a" .. spaces .. "b",
             "--name=value",
         },
+        ["endless options in a list of sounds"] = {
+            'nerv.read_audio(select(2, require("nerv.sounds").listed({ path })()))',
+            "a",
+            ("--a b "):rep(1e5) .. "x |",
+            "a command needs a key",
+        },
         ["an endlessly nested manifest"] = { "nerv.Corpus(path)", "a", ("["):rep(1e6), "too many nested" },
         ["a huge header"] = { MODEL, "a.safetensors", ("\255"):rep(7) .. "\0{}", "not a whole safetensors file" },
         ["an endlessly nested header"] = { MODEL, "a.safetensors", safetensors(('{"a":'):rep(1e5)), "too many nested" },

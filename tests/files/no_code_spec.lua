@@ -56,6 +56,14 @@ describe("no code runs from", function()
         end, "a.jsonl:1", "a file's path")
     end)
 
+    it("a list of noises", function()
+        for _, line in ipairs({ "k " .. command, "--id 1 " .. command, "/dev/null\n" .. command }) do
+            support.assert_error(function()
+                nerv.Acoustics(8000, { noise = write("noises", line) })
+            end, "noises", "a command")
+        end
+    end)
+
     it("the names of a folder's files, or the keys of an archive", function()
         local name = "x;touch${IFS}mark;|"
         fs.make_dirs(folder .. "/audio/" .. name)

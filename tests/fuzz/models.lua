@@ -33,6 +33,15 @@ function models.with_decoder()
     })
 end
 
+-- Its words have been cut already, so it needs no SentencePiece model.
+local function with_subwords()
+    local start = "\226\150\129"
+    local pieces = nerv.Subwords("", "none", ("ab %sa b\n"):format(start))
+    local tokens = nerv.Tokens({ unit = "subwords", sentencepiece = pieces, symbols = { "-", start .. "a", "b" } })
+    local decoder = nerv.Decoder({ tokens = tokens, lexicon = inputs.file("seed.lexicon", "ab\n") })
+    return model_of({ nn.affine(3) }, { decoder = decoder })
+end
+
 -- Between them these have every built-in layer that a block makes.
 function models.all()
     local all = models.plain()
@@ -40,7 +49,10 @@ function models.all()
         { nn.tdnn(2, { -1, 1 }), nn.batch_norm(), nn.subsample(2) },
         { nn.tdnnf(2, 1) },
         { nn.residual({ nn.layer_norm() }), nn.stack(2), nn.stats_pool() },
-        { nn.gru(1) },
+        { nn.gru(1), nn.silu(), nn.gelu() },
+        { nn.conv2d(1, 2, { kernel = { 3, 1 }, stride = 2 }) },
+        { nn.positions({ scale = 2 }), nn.self_attention(1, { positions = "rotary", dropout = 0.1 }) },
+        { nn.self_attention(2, { positions = "relative", reach = 1, chunk = 2, left_chunks = 1 }) },
         {
             nn.recurrent(2, function(x, h)
                 return nn.product()(x, h)
@@ -51,7 +63,9 @@ function models.all()
     end
     all[#all + 1] = model_of({ nn.embedding(7, 2) }, { width = 1, frontend = nerv.Frontend({ dim = 1 }) })
     all[#all + 1] = models.with_decoder()
-    local network = nerv.with_loss(nerv.network({}, 2, { nn.affine(2) }))
+    all[#all + 1] = model_of({ nn.tanh() }, { tokens = { "a", "b" }, detector = nerv.Detector({ words = { "b" } }) })
+    all[#all + 1] = with_subwords()
+    local network = nerv.with_loss(nerv.network({}, 2, { nn.affine(2) }), { smoothing = 0.1 })
     all[#all + 1] = nerv.Model({ network = network })
     return all
 end
@@ -79,6 +93,9 @@ local function run(model)
         or model.tokens and model:classify(prepared)
         or model:inference():each(prepared)
     assert(results() == "a")
+    if model.detector then
+        model.detector:search(model.tokens, model:period())
+    end
 end
 
 -- Opens a model and runs it on an utterance; true if both succeed.

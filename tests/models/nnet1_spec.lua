@@ -187,6 +187,13 @@ describe("nnet1 models", function()
         end
     end)
 
+    it("are read as text however that is saved", function()
+        for _, save in pairs(helpers.savings) do
+            local path = support.temp_file("a.nnet", save("<Nnet>\n<AddShift> 2 2\n[ 1 2 ]\n</Nnet>\n"))
+            assert.same({ { 1, 2 } }, nerv.Model.load(path).network:get_params():sorted()[1].trans:to_table())
+        end
+    end)
+
     it("are refused wherever they are cut short", function()
         local whole, path = fs.read(helpers.path("nnet1/transform.nnet")), support.temp_dir() .. "/cut.nnet"
         for length = 0, #whole - 1, 7 do

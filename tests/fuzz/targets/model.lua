@@ -6,7 +6,7 @@ local json = require("nerv.json")
 local models = require("tests.fuzz.models")
 local mutate = require("tests.fuzz.mutate")
 
-local PARTS = { "graph", "graph", "graph", "graph", "graph", "frontend", "decoder", "tokens", "htk" }
+local PARTS = { "graph", "graph", "graph", "graph", "graph", "frontend", "decoder", "tokens", "htk", "detector" }
 
 -- Classes, and the keys and values that layers' constructors look for.
 local words = { "$param", "$layer", "$repo", "$matrix", "F32", "F64", "BF16", "I64", "nerv.model.Splice" }

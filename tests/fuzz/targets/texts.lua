@@ -1,4 +1,5 @@
--- The text formats that Lua reads: manifests, data directories, lexicons, tokens, configs and specifiers.
+-- The text formats that Lua reads: manifests, data directories, lexicons, tokens, configs, specifiers, lists of
+-- sounds and CTM.
 local fs = require("nerv.fs")
 local inputs = require("tests.fuzz.inputs")
 local json = require("nerv.json")
@@ -84,6 +85,16 @@ local function read_kaldi_config(input)
     parse_options({ "--config=" .. inputs.file("input", input) }, "", options, 0)
 end
 
+local function read_sounds(input)
+    for _, source in require("nerv.sounds").listed({ inputs.file("input", input) }) do
+        assert(not (type(source) == "table" and source.name or source):find("|[ \t]*$"))
+    end
+end
+
+local function read_ctm(input)
+    require("nerv.ctm").read(inputs.file("input", input))
+end
+
 local function read_specifier(input)
     nerv.kaldi.is_specifier(input)
     if not inputs.try("cannot write", nerv.kaldi.parse_specifier, input, "write") then
@@ -98,5 +109,7 @@ return {
     reader("", read_transcripts, "u one two\nv été 日本\nw\n"),
     reader("", read_htk_config, "HPARM: TARGETKIND = 'MFCC_E_D_A_T_Z' # note\nDELTAWINDOW=3\nSOURCEKIND=MFCC_E\n"),
     reader("input", read_kaldi_config, "--dither=1.5 # note\n--use-energy\n--window_type = povey\n--verbose=2\n"),
+    reader("input", read_sounds, "--rir-id 1 --room-id=a rooms/a.wav\n/b.wav\n", "a a.wav\nb b.ark:2\n"),
+    reader("input", read_ctm, ";; note\na 1 0.50 0.25 seven 0.9\na A 0 1e-1 six\n"),
     reader("cannot", read_specifier, "ark,s,cs:a.ark", "scp,p: b ", "htk:c", "ark,scp,t:a,b"),
 }
