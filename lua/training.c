@@ -98,6 +98,20 @@ static int l_apply_gradients(lua_State *L) {
     return 0;
 }
 
+/* column_sums(list), of tables with the fields `dst` and `src` */
+static int l_column_sums(lua_State *L) {
+    int64_t count;
+    nerv_pending_sum *list = push_array(L, &count, 1, "the sums", sizeof *list);
+    for (int i = 0, top = lua_gettop(L); i < count; i++, lua_settop(L, top)) {
+        lua_rawgeti(L, 1, i + 1);
+        nerv_lua_check_table(L, top + 1, "a sum");
+        list[i].dst = nerv_lua_matrix_field(L, top + 1, "dst");
+        list[i].src = nerv_lua_matrix_field(L, top + 1, "src");
+    }
+    NERV_TRY(L, nerv_column_sums(list, count, &err));
+    return 0;
+}
+
 /* clip_gradients{clipped, gradients, guard, scale, limit, ...} */
 static int l_clip_gradients(lua_State *L) {
     nerv_lua_check_table(L, 1, "the argument");
@@ -179,6 +193,7 @@ void nerv_lua_open_training(lua_State *L) {
         {"tally", l_tally},
         {"row_sum", l_row_sum},
         {"column_sum", l_column_sum},
+        {"column_sums", l_column_sums},
         {"guard_advance", l_guard_advance},
         {NULL, NULL},
     };

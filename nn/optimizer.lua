@@ -69,6 +69,7 @@ end
 ---@field direct table<nerv.Param, true> those with a single gradient, which need not be summed
 ---@field clip? {limit: number, clipped: nerv.Matrix} the second is a double 1 x 1 to work in; it takes a guard
 ---@field accumulates? boolean the sums outlast the scope, and grow with the next one's
+---@field sums? {dst: nerv.Matrix, src: nerv.Matrix}[] see optimizer.summing_together
 ---@field gathered table the parameters that have gradients to apply, as a list and a set
 
 ---@type nerv.UpdateScope?
@@ -152,6 +153,16 @@ function optimizer.gathered_during(action)
         error(message, 0)
     end
     return during
+end
+
+---Calls `action`. The gradients that it gives biases are then summed together, and applied at the scope's end.
+---@param action fun()
+function optimizer.summing_together(action)
+    local scope, sums = optimizer.scope or {}, {}
+    scope.sums = sums
+    action()
+    scope.sums = nil
+    core.column_sums(sums)
 end
 
 ---The columns of a guard, and that which counts the steps applied; see ops.h.

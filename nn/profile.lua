@@ -21,6 +21,7 @@ local CORE_OPS = {
     "tally",
     "row_sum",
     "column_sum",
+    "column_sums",
     "softmax",
     "random",
     "dropout",

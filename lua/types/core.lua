@@ -194,6 +194,7 @@
 ---@field tally fun(tally: nerv.Matrix, losses: nerv.Matrix, guard?: nerv.Matrix, weights?: nerv.Matrix)
 ---@field row_sum nerv.UnaryOp
 ---@field column_sum nerv.UnaryOp
+---@field column_sums fun(list: {dst: nerv.Matrix, src: nerv.Matrix}[])
 ---@field apply_gradients fun(updates: nerv.UpdateArgs[])
 ---@field clip_gradients fun(args: table)
 ---@field guard_advance fun(guard: nerv.Matrix)

@@ -17,12 +17,12 @@ namespace {
 #include "matrix/cuda/reduce.cuh"
 #include "matrix/cuda/softmax.cuh"
 
+#include "matrix/cuda/gradients.cuh"
 #include "matrix/cuda/loss.cuh"
 #include "matrix/cuda/product.cuh"
 #endif
 
 #ifdef ELEM_IS_REAL
-#include "matrix/cuda/gradients.cuh"
 #include "matrix/cuda/sparse.cuh"
 #endif
 

@@ -21,34 +21,42 @@ void row_max(const nerv_matrix *dst, const nerv_matrix *index, const nerv_matrix
     (index ? row_maxima<true> : row_maxima<false>)(*dst, optional(index), *src);
 }
 
+/* The sums of PACKS packs of columns from `strip`, over rows [begin, end), for the block's first threads. */
+template <int PACKS, int AHEAD>
+__device__ __forceinline__ real strip_sum(const nerv_matrix &src, int64_t strip, int64_t begin, int64_t end) {
+    constexpr int ROWS = BLOCK / PACKS;
+    __shared__ real partial[ROWS][PACKS * PACK + 1];
+    int x = threadIdx.x % PACKS * PACK, y = threadIdx.x / PACKS, count = nerv_min(PACK, src.ncol - strip - x);
+    real sums[PACK] = {}, sum = 0;
+    await_inputs();
+    for (int64_t row = begin + y; row < end && count > 0; row += AHEAD * ROWS) {
+        Pack<elem> packs[AHEAD];
+#pragma unroll
+        for (int p = 0; p < AHEAD; p++)
+            packs[p] = load(row_of(&src, row + p * ROWS) + strip + x, row + p * ROWS < end ? count : 0);
+#pragma unroll
+        for (int p = 0; p < AHEAD; p += 4)
+#pragma unroll
+            for (int k = 0; k < PACK; k++)
+                sums[k] += widen(packs[p].at[k]) + widen(packs[p + 1].at[k]) +
+                           (widen(packs[p + 2].at[k]) + widen(packs[p + 3].at[k]));
+    }
+#pragma unroll
+    for (int k = 0; k < PACK; k++) partial[y][x + k] = sums[k];
+    __syncthreads();
+    for (int i = 0; i < ROWS && threadIdx.x < PACKS * PACK; i++) sum += partial[i][threadIdx.x];
+    return sum;
+}
+
 /* A block sums a strip of columns, one cache line wide, over a chunk of the rows. */
 constexpr int STRIP_PACKS = 8, STRIP = STRIP_PACKS * PACK, STRIP_ROWS = BLOCK / STRIP_PACKS, MAX_CHUNKS = 512;
 
 /* Chunk y goes to row y of `dst` or, if that is absent, into the update. */
 __global__ void __launch_bounds__(BLOCK)
     column_sum_kernel(nerv_matrix dst, update_target target, nerv_matrix src, int64_t chunk_rows) {
-    __shared__ real partial[STRIP_ROWS][STRIP + 1];
-    int x = threadIdx.x % STRIP_PACKS * PACK, y = threadIdx.x / STRIP_PACKS;
-    int64_t strip = int64_t(blockIdx.x) * STRIP, end = nerv_min(src.nrow, (blockIdx.y + 1) * chunk_rows);
-    int count = nerv_min(PACK, src.ncol - strip - x);
-    real sums[PACK] = {};
-    await_inputs();
-    for (int64_t row = blockIdx.y * chunk_rows + y; row < end && count > 0; row += 4 * STRIP_ROWS) {
-        Pack<elem> packs[4];
-#pragma unroll
-        for (int p = 0; p < 4; p++)
-            packs[p] = load(row_of(&src, row + p * STRIP_ROWS) + strip + x, row + p * STRIP_ROWS < end ? count : 0);
-#pragma unroll
-        for (int k = 0; k < PACK; k++)
-            sums[k] += widen(packs[0].at[k]) + widen(packs[1].at[k]) + (widen(packs[2].at[k]) + widen(packs[3].at[k]));
-    }
-#pragma unroll
-    for (int k = 0; k < PACK; k++) partial[y][x + k] = sums[k];
-    __syncthreads();
-    int64_t col = strip + threadIdx.x;
+    int64_t strip = int64_t(blockIdx.x) * STRIP, col = strip + threadIdx.x, begin = blockIdx.y * chunk_rows;
+    Pack<real, 1> sum = {strip_sum<STRIP_PACKS, 4>(src, strip, begin, nerv_min(src.nrow, begin + chunk_rows))};
     if (threadIdx.x >= STRIP || col >= src.ncol) return;
-    Pack<real, 1> sum = {};
-    for (int i = 0; i < STRIP_ROWS; i++) sum.at[0] += partial[i][threadIdx.x];
     if (dst.data)
         real_row_of(&dst, blockIdx.y)[col] = sum.at[0];
     else

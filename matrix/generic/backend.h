@@ -39,6 +39,7 @@ typedef struct {
     void (*row_sum)(const nerv_matrix *dst, const nerv_matrix *src);
     void (*row_max)(const nerv_matrix *dst, const nerv_matrix *index, const nerv_matrix *src);
     void (*column_sum)(const nerv_matrix *dst, const nerv_matrix *src);
+    void (*column_sums)(const nerv_pending_sum *list, int64_t count); /* those of its type; some may be empty */
     void (*total)(const nerv_matrix *dst, const nerv_matrix *src, bool squares);
     void (*softmax)(const nerv_softmax_args *args);
     void (*softmax_grad)(const nerv_matrix *dx, const nerv_matrix *dy, const nerv_matrix *y);

@@ -8,6 +8,12 @@
 extern "C" {
 #endif
 
+/* nerv_column_sum for the gradients of many biases, on one device. The outputs must be distinct. */
+typedef struct {
+    const nerv_matrix *dst, *src;
+} nerv_pending_sum;
+bool nerv_column_sums(const nerv_pending_sum *list, int64_t count, nerv_error *err);
+
 /* Clipping by global norm. With g = scale * factor * gradient, as in nerv_update, and n the norm of all the g together,
  * `clipped` receives factor * min(1, limit / n). A norm that is not finite trips the guard. */
 typedef struct {

@@ -26,6 +26,7 @@ const nerv_kernels NERV_KERNELS = {
     .row_sum = row_sum,
     .row_max = row_max,
     .column_sum = column_sum,
+    .column_sums = column_sums,
     .total = total,
     .softmax = softmax,
     .softmax_grad = softmax_grad,

@@ -3,6 +3,22 @@
 
 #include <inttypes.h>
 
+bool nerv_column_sums(const nerv_pending_sum *list, int64_t count, nerv_error *err) {
+    if (count == 0) return true;
+    for (const nerv_pending_sum *sum = list; sum < list + count; sum++) {
+        const nerv_operand operands[] = {
+            NERV_LEADER("the first matrix", list->src, NERV_READ, NERV_FLOATING),
+            NERV_LEADER("another matrix", sum->src, NERV_READ, NERV_FLOATING),
+            {"its output", sum->dst, NERV_WRITE, NERV_REAL_OF(sum->src), 1, sum->src->ncol, "a value per column"},
+        };
+        if (!NERV_ADMIT(err, operands)) return false;
+    }
+    nerv_device *device = list->src->device;
+    for (int type = 0; type < NERV_TYPE_COUNT; type++)
+        if (NERV_FLOATING & NERV_ONLY(type)) device->kernels[type]->column_sums(list, count);
+    return nerv_finish(device, err);
+}
+
 bool nerv_clip_gradients(const nerv_clip_args *args, nerv_error *err) {
     const nerv_matrix *first = args->gradients;
     if (args->count < 1) return nerv_fail(err, "there are %" PRId64 " gradients; it needs at least 1", args->count);

@@ -17,11 +17,11 @@
 #include "matrix/host/softmax.inc"
 #include "matrix/host/update.inc"
 
+#include "matrix/host/gradients.inc"
 #include "matrix/host/product.inc"
 #endif
 
 #ifdef ELEM_IS_REAL
-#include "matrix/host/gradients.inc"
 #include "matrix/host/sparse.inc"
 #endif
 

@@ -6,6 +6,7 @@ local Layer = require("nerv.layer")
 local Memory = require("nerv.plan.memory")
 local assign_buffers = require("nerv.plan.buffers")
 local assign_lanes = require("nerv.plan.lanes")
+local bundle_updates = require("nerv.plan.bundles")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
@@ -166,8 +167,8 @@ function Plan:__init(network, mode, real, capacity)
     end
     local last = script and "update" or "step"
     if core.device_info(real.place).is_gpu then
-        self.phases[last] =
-            assign_lanes(self.phases[last], self.direct, real.place, not script and capacity > LARGE_BATCH)
+        local bundled = bundle_updates(self.phases[last], self.direct)
+        self.phases[last] = assign_lanes(bundled, self.direct, real.place, not script and capacity > LARGE_BATCH)
     end
     if trains then
         self:append_finish(self.phases[last])

@@ -48,7 +48,7 @@ return function(instructions, direct, place, bounded)
     for i, instruction in ipairs(bounded and weights_first(instructions, direct) or instructions) do
         if not instruction.capturable then
             join_all()
-        elseif direct[instruction.param] and i < #instructions then -- the last has lane 0 to itself
+        elseif (direct[instruction.param] or instruction.bundle) and i < #instructions then -- lane 0 takes the last
             if instruction.name ~= owner then
                 lane, owner = lane % SIDE_LANES + 1, instruction.name
                 if bounded then

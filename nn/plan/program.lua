@@ -12,6 +12,7 @@ local graphs = require("nerv.plan.graph")
 ---@field capturable boolean
 ---@field nodes? nerv.Node[] whose layers it calls
 ---@field param? nerv.MatrixParam the only one that it trains
+---@field bundle? boolean it is made of several such, none of which any other instruction depends on
 ---@field lane? integer
 ---@field joins? integer a lane that it waits for
 

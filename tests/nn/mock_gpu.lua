@@ -7,7 +7,7 @@ local VIEWS = { nrow = 1, ncol = 1, dim = 1, rows = 1, cols = 1, get_dataref_val
 local READS = { get_elem = 1, to_table = 1, sum = 1, norm = 1 }
 local CORE_OPS = [[
     mul apply_gradient cross_entropy tally row_sum column_sum softmax dropout guard_advance repack
-    apply_gradients clip_gradients
+    apply_gradients clip_gradients column_sums
     attend mark_positions
     ctc
     stack unfold pool_frames look_up sum_by_index batch_norm track_moments layer_norm orthogonal_step
