@@ -198,7 +198,8 @@ function Checkpoints:save(place, model, tensors, training)
         training = spell_numbers(training)
         training.version = VERSION
         metadata.training = json.encode(training)
-        safetensors.save_in_background(self.writer, paths, obsolete, all, metadata)
+        self:wait()
+        check.context(paths[1], safetensors.save_in_background, self.writer, paths, obsolete, all, metadata)
     end
     self:postpone()
 end

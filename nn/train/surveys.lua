@@ -1,6 +1,8 @@
 ---What the first reading of each set has found, as a part of checkpoints. A set that fits in memory is left out, since
 ---it has to be read anyway.
+local check = require("nerv.check")
 local class = require("nerv.class")
+local memory = require("nerv.train.memory")
 
 ---@class nerv.Surveys
 ---@field earlier? nerv.Checkpoint
@@ -22,6 +24,11 @@ function Surveys:survey(set, options)
     local flaws = earlier and (earlier.training.parts.surveys or {})[set.name]
     options.recorded = true
     options.earlier = earlier and flaws and { words = earlier.tensors["$survey." .. set.name], flaws = flaws }
+    function options.report(flaw)
+        if memory.is_lack(flaw.message) then -- it says nothing of the utterance, so that must not be skipped
+            check.fail('%s: "%s": %s', set.name, flaw.key, flaw.message)
+        end
+    end
     local found = set:survey(options)
     self.records[set.name] = found.record
     return found

@@ -74,8 +74,8 @@ static void add_sounds(stamper *s, const nerv_sounds *sounds) {
 
 uint32_t nerv_survey_stamp(const nerv_survey *survey, int threads) {
     const nerv_sources *from = &survey->sources;
-    const nerv_table *of_files[] = {&from->features, &from->recordings, &from->targets, &from->weights};
-    const nerv_table *of_text[] = {&from->segments, &from->words, &from->refusals, &from->speakers};
+    const nerv_table of_files[] = {from->features, from->recordings, from->targets, from->weights};
+    const nerv_table of_text[] = {from->segments, from->words, from->refusals, from->speakers};
     const int64_t sizes[] = {from->raw_dim, from->classes, from->stride, survey->room.frames, survey->room.bytes};
     stamper s = {.threads = threads};
     add_bytes(&s, sizes, sizeof sizes);
@@ -83,8 +83,8 @@ uint32_t nerv_survey_stamp(const nerv_survey *survey, int threads) {
     if (from->tokens) add_buffer(&s, &from->tokens->text);
     add_buffer(&s, &from->transcripts.labels);
     add_buffer(&s, &from->transcripts.ends);
-    for (size_t i = 0; i < sizeof of_files / sizeof *of_files; i++) add_table(&s, of_files[i], true);
-    for (size_t i = 0; i < sizeof of_text / sizeof *of_text; i++) add_table(&s, of_text[i], false);
+    for (size_t i = 0; i < sizeof of_files / sizeof *of_files; i++) add_table(&s, &of_files[i], true);
+    for (size_t i = 0; i < sizeof of_text / sizeof *of_text; i++) add_table(&s, &of_text[i], false);
     add_sounds(&s, from->neighbours);
     if (from->acoustics) {
         add_sounds(&s, from->acoustics->rooms);

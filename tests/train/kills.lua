@@ -4,6 +4,7 @@
 local core = require("nerv.core")
 local ffi = require("ffi")
 local fs = require("nerv.fs")
+local wav = require("nerv.wav")
 
 ffi.cdef("int kill(int, int); int usleep(unsigned); int getpid(void);")
 
@@ -27,22 +28,15 @@ local MODELS = {
         network = { nn.stack(2), nn.tdnn(24), nn.relu(), nn.batch_norm(), nn.dropout(0.1), nn.lstm(8), nn.affine() },]],
 }
 
-local function little_endian(ctype, ...)
-    return ffi.string(ffi.new(ctype .. "[?]", select("#", ...), ...), select("#", ...) * ffi.sizeof(ctype))
-end
-
 -- A tone for each letter, in noise.
 local function recording(word, length)
     local samples = {}
     for i = 0, length - 1 do
         local letter = 1 + math.floor(i * #word / length)
         local tone = math.sin(2 * math.pi * HERTZ[word:sub(letter, letter)] * i / RATE)
-        samples[i + 1] = little_endian("int16_t", math.floor(3000 * tone) + math.random(-3000, 3000))
+        samples[i + 1] = 3000 * tone + math.random(-3000, 3000)
     end
-    local format = little_endian("uint16_t", 1, 1) .. little_endian("uint32_t", RATE, 2 * RATE)
-    local body = "WAVEfmt " .. little_endian("uint32_t", 16) .. format .. little_endian("uint16_t", 2, 16)
-    body = body .. "data" .. little_endian("uint32_t", 2 * length) .. table.concat(samples)
-    return "RIFF" .. little_endian("uint32_t", #body) .. body
+    return wav.encode(wav.to_pcm(nerv.MMatrixFloat.from_table({ samples })), RATE)
 end
 
 local function make_corpus(folder)
