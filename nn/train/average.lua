@@ -1,7 +1,7 @@
 ---The running mean of a network's weights.
 local class = require("nerv.class")
 
----@class nerv.Average
+---@class nerv.Average: nerv.Part
 ---@field params nerv.MatrixParam[]
 ---@field means nerv.Matrix[] beside the weights, and of their type
 ---@field count integer

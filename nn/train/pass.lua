@@ -97,17 +97,17 @@ end
 ---@return fun(number: integer): nerv.BatchSize?, nerv.BatchInfo?
 ---@return integer? frames in the set
 local function open(job, step, plan, at)
-    local next_batch, total
-    local function fetch(number)
+    local function branch(number)
         if plan.key then
             random.branch(plan.key, number)
         end
-        if number > 0 then
-            return next_batch()
-        end
-        return job.open(plan.set, step, plan.key, job.seeks and at.batches or 0)
     end
-    next_batch, total = fetch(0)
+    branch(0)
+    local next_batch, total = job.open(plan.set, step, plan.key, job.seeks and at.batches or 0)
+    local function fetch(number)
+        branch(number)
+        return next_batch()
+    end
     if not job.seeks then
         local frames = 0
         for number = 1, at.batches do

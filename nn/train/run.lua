@@ -6,7 +6,7 @@ local fs = require("nerv.fs")
 local json = require("nerv.json")
 local log = require("nerv.log")
 
----@class nerv.Run
+---@class nerv.Run: nerv.Part
 ---@field directory string
 ---@field writes boolean whether this process is the one that keeps the directory
 ---@field metrics string[]

@@ -4,7 +4,7 @@ local Newbob = require("nerv.train.newbob")
 local check = require("nerv.check")
 local class = require("nerv.class")
 
----@class nerv.Schedule
+---@class nerv.Schedule: nerv.Part
 ---@field gconf table
 ---@field newbob? nerv.Newbob
 ---@field updates integer so far, in all epochs

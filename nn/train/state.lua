@@ -4,7 +4,7 @@ local class = require("nerv.class")
 local graphs = require("nerv.plan.graph")
 local optimizer = require("nerv.optimizer")
 
----@class nerv.TrainingState
+---@class nerv.TrainingState: nerv.Part
 ---@field step nerv.Step
 ---@field kept table<string, nerv.Matrix> host copies from the last `keep`
 ---@overload fun(step: nerv.Step): nerv.TrainingState

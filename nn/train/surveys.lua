@@ -4,7 +4,7 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 local memory = require("nerv.train.memory")
 
----@class nerv.Surveys
+---@class nerv.Surveys: nerv.Part
 ---@field earlier? nerv.Checkpoint
 ---@field records table<string, nerv.SurveyRecord> by set
 ---@overload fun(earlier?: nerv.Checkpoint): nerv.Surveys
