@@ -1,6 +1,7 @@
 -- What the network specs share: users' layers, repeatable data, and ways to train on it.
 local busted = require("busted")
 local mock_gpu = require("tests.nn.mock_gpu")
+local optimizer = require("nerv.optimizer")
 local precision = require("nerv.precision")
 local support = require("tests.support")
 
@@ -109,6 +110,33 @@ function helpers.run_calls(network, batch, lengths)
     network:propagate(batch, {}, about)
     network:back_propagate({}, {}, batch, {}, about)
     network:update({}, batch, {}, about)
+end
+
+-- Makes every parameter random, and the same in each type.
+function helpers.randomize(network)
+    for i, param in ipairs(network:get_params():sorted()) do
+        local values = nerv.MMatrixFloat(param.trans:nrow(), param.trans:ncol())
+        if values:nrow() == 1 then
+            values:fill_uniform(param.id:match("bias$") and -0.5 or 0.25, 0.75, i)
+        else
+            values:fill_normal(0, values:nrow() ^ -0.5, i)
+        end
+        param.trans:convert(values)
+    end
+    return network
+end
+
+-- Follows a propagate from x to y. Returns `output`, the gradient at the `input`, and that of each parameter by id.
+function helpers.differentiate(network, x, y, dy, batch)
+    local results, scope = { output = y, input = x:create() }, { rows = 1, direct = {}, gathered = {} }
+    network:back_propagate({ dy }, { results.input }, { x }, { y }, batch)
+    optimizer.within(scope, function()
+        network:update({ dy }, { x }, { y }, batch)
+        for _, param in ipairs(scope.gathered) do
+            results[param.id] = param.gradient
+        end
+    end)
+    return results
 end
 
 -- Every parameter as a list of rows, by id.

@@ -4,28 +4,16 @@ local Shape = require("nerv.plan.shape")
 local graphs = require("nerv.plan.graph")
 local helpers = require("tests.nn.helpers")
 local json = require("nerv.json")
-local optimizer = require("nerv.optimizer")
 local support = require("tests.support")
 
 local nn = nerv.nn
 
 local WIDTH, LENGTHS = 5, { 7, 1, 0, 12, 2 }
 
--- Every parameter is random, and the same in each type. With `led`, a layer comes first that works in bf16 where
--- asked to, and leaves other values than zero on the padding.
+-- With `led`, a layer comes first that works in bf16 where asked to, and leaves other values than zero on the padding.
 local function build(case, gconf, width, led)
     local lead = led and not case.tokens and { nn.affine(width), nn.tanh() } or {}
-    local network = nerv.network(gconf, case.tokens and 1 or width, { lead, case.block(width) })
-    for i, param in ipairs(network:get_params():sorted()) do
-        local values = nerv.MMatrixFloat(param.trans:nrow(), param.trans:ncol())
-        if values:nrow() == 1 then
-            values:fill_uniform(param.id:match("bias$") and -0.5 or 0.25, 0.75, i)
-        else
-            values:fill_normal(0, values:nrow() ^ -0.5, i)
-        end
-        param.trans:convert(values)
-    end
-    return network
+    return helpers.randomize(nerv.network(gconf, case.tokens and 1 or width, { lead, case.block(width) }))
 end
 
 local function sample(network, rows, width, tokens)
@@ -54,17 +42,9 @@ end
 
 -- The output, and the gradients of the input and of each parameter, by name.
 local function differentiate(network, x, lengths)
-    local y, batch = propagate(network, x, lengths, true), { lengths = lengths }
-    local results, dy = { output = y, input = x:create() }, sample(network, y:nrow(), y:ncol())
-    network:back_propagate({ dy }, { results.input }, { x }, { y }, batch)
-    local scope = { rows = 1, direct = {}, gathered = {} }
-    optimizer.within(scope, function()
-        network:update({ dy }, { x }, { y }, batch)
-        for _, param in ipairs(scope.gathered) do
-            results[param.id] = param.gradient
-        end
-    end)
-    return results, dy
+    local y = propagate(network, x, lengths, true)
+    local dy = sample(network, y:nrow(), y:ncol())
+    return helpers.differentiate(network, x, y, dy, { lengths = lengths }), dy
 end
 
 local function split(rows, lengths)
