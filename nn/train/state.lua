@@ -62,7 +62,7 @@ end
 
 ---Within an epoch, it also takes what that would return to, and what the streams carry.
 ---@param tensors table<string, nerv.Matrix> is added to
----@param stage nerv.Stage
+---@param stage nerv.RunStage
 function State:save(tensors, stage)
     for name, tensor in pairs(self:tensors()) do
         tensors[name], tensors["$kept." .. name] = tensor, stage.position and self.kept[name]

@@ -38,7 +38,7 @@ local random = require("nerv.random")
 ---@field finish? fun(run: nerv.Run, evaluate: fun(set: string): nerv.PassResult): table<string, number>? test results
 
 ---How far a run has come.
----@class nerv.Stage
+---@class nerv.RunStage
 ---@field initial nerv.PassResult of validation before training
 ---@field epoch integer the last that has been judged, or 0
 ---@field kept_epoch integer
@@ -51,8 +51,8 @@ local random = require("nerv.random")
 
 ---Something that changes in training, and so goes into checkpoints. `save` adds to the tensors, and gives all else.
 ---@class nerv.Part
----@field save fun(self: any, tensors: table<string, nerv.Matrix>, stage: nerv.Stage): table?
----@field restore fun(self: any, tensors: table<string, nerv.Matrix>, saved: any, stage: nerv.Stage)
+---@field save fun(self: any, tensors: table<string, nerv.Matrix>, stage: nerv.RunStage): table?
+---@field restore fun(self: any, tensors: table<string, nerv.Matrix>, saved: any, stage: nerv.RunStage)
 
 ---@class nerv.Trainer
 ---@field job nerv.Job
@@ -64,7 +64,7 @@ local random = require("nerv.random")
 ---@field key_of_epoch fun(epoch: integer): integer
 ---@field first_gconf table<string, number|boolean>
 ---@field set_frames table<string, integer>
----@field stage nerv.Stage
+---@field stage nerv.RunStage
 ---@field state nerv.TrainingState
 ---@field schedule nerv.Schedule
 ---@field average nerv.Average
@@ -137,7 +137,7 @@ end
 
 -- ---- Checkpoints ----
 
----@param stage nerv.Stage
+---@param stage nerv.RunStage
 function Trainer:enter(stage)
     self.stage, self.schedule = stage, Schedule(self.job.gconf, stage.initial)
     self.average = Average(self.training.plan.params)
