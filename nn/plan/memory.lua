@@ -1,7 +1,11 @@
 ---A plan's matrices: its buffers, and views of them for each shape of batch.
 local Shape = require("nerv.plan.shape")
 local class = require("nerv.class")
+local core = require("nerv.core")
 local matrix = require("nerv.matrix")
+
+---Rare shapes go on turning up for hours. On the host they hold no captured step, and are cheap to make again.
+local MOST_HOST_SHAPES = 128
 
 ---@class nerv.PlanMemory
 ---@field plan nerv.Plan
@@ -56,6 +60,15 @@ function Memory:frame_shape(rows)
     return self.shapes[rows]
 end
 
+---@return boolean
+function Memory:has_room_for_shape()
+    local count = 0
+    for _ in pairs(self.shapes) do
+        count = count + 1
+    end
+    return not self.exact and (count < MOST_HOST_SHAPES or core.device_info(self.plan.real.place).is_gpu)
+end
+
 ---@param lengths integer[]
 ---@return nerv.Shape
 function Memory:padded_shape(lengths)
@@ -67,7 +80,7 @@ function Memory:padded_shape(lengths)
         for stride, layout in pairs(shape.layouts) do
             self:reserve(stride, layout.rows)
         end
-        self.shapes = self.exact and {} or self.shapes
+        self.shapes = self:has_room_for_shape() and self.shapes or {}
         self.shapes[key] = shape
     end
     shape:set(lengths)

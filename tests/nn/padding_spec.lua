@@ -203,3 +203,22 @@ describe("padded plans", function()
         end)
     end)
 end)
+
+describe("a plan on the host", function()
+    it("lets go of old shapes as ever new ones come", function()
+        local network = nerv.network(helpers.gconf("cpu"), 1, { nn.layer("spec.PaddedDelay") })
+        local step, seen, alive = nerv.Step(network, "evaluate", 4096), 0, setmetatable({}, { __mode = "k" })
+        local lengths = {}
+        for slots = 1, 12 do
+            lengths[slots] = 1
+            for longest = 1, 200 do
+                lengths[1] = longest
+                local shape = step:bind(lengths)
+                seen, alive[shape] = seen + (alive[shape] and 0 or 1), true
+            end
+        end
+        collectgarbage()
+        assert.is_true(seen > 256, "only " .. seen .. " shapes came")
+        assert.is_true(#require("nerv.check").sorted_keys(alive) <= 128)
+    end)
+end)
