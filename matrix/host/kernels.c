@@ -8,6 +8,7 @@
 #include "matrix/host/move.inc"
 
 #ifndef NERV_ELEMENT_int
+#include "matrix/host/lanes.h"
 #include "matrix/host/vector_math.h"
 
 #include "matrix/generic/formulas.h"

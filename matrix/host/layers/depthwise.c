@@ -6,12 +6,19 @@
 
 #include "matrix/generic/depthwise_steps.h"
 
+enum { STRIP = 256 / sizeof(real), RUN_ROWS = 96 };
+
+typedef real strip[STRIP];
+
 /* ---- The gated linear unit ---- */
 
 /* `x` and `dx` point at values, whose gates lie `width` further on. */
-NERV_INLINE void ungate(elem *dx, real dy, const elem *x, int64_t width) {
-    real value = widen(x[0]), gate = widen(x[width]);
-    dx[0] = narrow(glu_formula(dy, gate)), dx[width] = narrow(gate_gradient(dy, value, gate));
+static void ungate(elem *restrict dx, const real *restrict dy, const elem *restrict x, int64_t width, int64_t count) {
+    const elem *gate = x + width;
+#pragma omp simd
+    for (int64_t j = 0; j < count; j++) dx[j] = narrow(glu_formula(dy[j], widen(gate[j])));
+#pragma omp simd
+    for (int64_t j = 0; j < count; j++) dx[width + j] = narrow(gate_gradient(dy[j], widen(x[j]), widen(gate[j])));
 }
 
 static void glu_rows(const void *job, int64_t begin, int64_t end, int thread) {
@@ -22,8 +29,12 @@ static void glu_rows(const void *job, int64_t begin, int64_t end, int thread) {
         const elem *x = row_of(args->x, row), *dy = args->dy ? row_of(args->dy, row) : NULL;
         elem *result = row_of(args->result, row);
         if (dy) {
-#pragma omp simd
-            for (int64_t j = 0; j < width; j++) ungate(result + j, widen(dy[j]), x + j, width);
+            for (int64_t col = 0; col < width; col += STRIP) {
+                strip errors;
+                int64_t count = nerv_min(STRIP, width - col);
+                for (int64_t j = 0; j < count; j++) errors[j] = widen(dy[col + j]);
+                ungate(result + col, errors, x + col, width, count);
+            }
         } else {
 #pragma omp simd
             for (int64_t j = 0; j < width; j++) result[j] = narrow(glu_formula(widen(x[j]), widen(x[width + j])));
@@ -36,10 +47,6 @@ static void glu(const nerv_glu_args *args) {
 }
 
 /* ---- Windows ---- */
-
-enum { STRIP = 256 / sizeof(real), RUN_ROWS = 96 };
-
-typedef real strip[STRIP];
 
 typedef struct {
     depthwise_job job;
@@ -105,9 +112,7 @@ static void filter_strip(const depthwise_work *work, strip *window, const frame_
         add_products(sums, window[i], work->filters[col / STRIP * job->taps], job->taps);
         elem *result = row_of(&job->result, run->begin + i) + col;
         if (job->gated && job->dy.data) {
-            const elem *x = row_of(&job->x, run->begin + i) + col;
-#pragma omp simd
-            for (int64_t j = 0; j < count; j++) ungate(result + j, sums[j], x + j, width);
+            ungate(result, sums, row_of(&job->x, run->begin + i) + col, width, count);
         } else {
 #pragma omp simd
             for (int64_t j = 0; j < count; j++) result[j] = narrow(sums[j]);

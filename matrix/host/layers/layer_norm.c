@@ -1,6 +1,7 @@
 /* Layer norm on the host. Each thread has two real rows to work in. */
 #include "matrix/generic/element.h"
 #include "matrix/host/host.h"
+#include "matrix/host/lanes.h"
 #include "matrix/host/vector_math.h"
 
 #include "matrix/generic/layer_norm_steps.h"
@@ -36,13 +37,11 @@ NERV_INLINE void write_row(elem *restrict to, const real *restrict values, real 
 
 /* Returns the inverse of the deviation. */
 static real normalise(real *restrict normal, const elem *restrict s, int64_t ncol, real epsilon) {
-    real mean = 0, squares = 0;
-#pragma omp simd reduction(+ : mean)
-    for (int64_t j = 0; j < ncol; j++) mean += widen(s[j]);
-    mean /= (real)ncol;
-#pragma omp simd reduction(+ : squares)
-    for (int64_t j = 0; j < ncol; j++) squares += (widen(s[j]) - mean) * (widen(s[j]) - mean);
-    real inverse = inverse_deviation(squares / (real)ncol, epsilon);
+    double sum, squares, share = 1 / (double)ncol;
+    BLOCKED_SUM(sum, ncol, widen(s[j]));
+    real mean = (real)(share * sum);
+    BLOCKED_SUM(squares, ncol, (widen(s[j]) - mean) * (widen(s[j]) - mean));
+    real inverse = inverse_deviation((real)(share * squares), epsilon);
     for (int64_t j = 0; j < ncol; j++) normal[j] = (widen(s[j]) - mean) * inverse;
     return inverse;
 }
@@ -81,16 +80,19 @@ NERV_INLINE void differentiate(const layer_norm_job *job, real *values, real *no
     const elem *dy = row_of(&job->dy, row);
     const real *gain = job->gain, *bias = job->bias;
     real *gain_terms = real_row_of(&job->gain_terms, share), *bias_terms = real_row_of(&job->bias_terms, share);
-    real inverse = normalise(normal, row_of(&job->x, row), ncol, job->epsilon), sum = 0, cross_sum = 0;
-#pragma omp simd reduction(+ : sum, cross_sum)
-    for (int64_t j = 0; j < ncol; j++) {
-        real error = layer_norm_error(widen(dy[j]), normal[j], gain[j], bias[j], silu), u = gain[j] * error;
-        gain_terms[j] += error * normal[j], bias_terms[j] += error;
-        values[j] = u, sum += u, cross_sum += u * normal[j];
-    }
-    sum /= (real)ncol, cross_sum /= (real)ncol;
+    real inverse = normalise(normal, row_of(&job->x, row), ncol, job->epsilon);
 #pragma omp simd
-    for (int64_t j = 0; j < ncol; j++) values[j] = layer_norm_gradient(normal[j], values[j], inverse, sum, cross_sum);
+    for (int64_t j = 0; j < ncol; j++) {
+        real error = layer_norm_error(widen(dy[j]), normal[j], gain[j], bias[j], silu);
+        gain_terms[j] += error * normal[j], bias_terms[j] += error, values[j] = gain[j] * error;
+    }
+    double sum, cross_sum, per_column = 1 / (double)ncol;
+    BLOCKED_SUM(sum, ncol, values[j]);
+    BLOCKED_SUM(cross_sum, ncol, values[j] * normal[j]);
+    real mean_u = (real)(per_column * sum), mean_u_normal = (real)(per_column * cross_sum);
+#pragma omp simd
+    for (int64_t j = 0; j < ncol; j++)
+        values[j] = layer_norm_gradient(normal[j], values[j], inverse, mean_u, mean_u_normal);
 }
 
 static void backward_shares(const void *context, int64_t begin, int64_t end, int thread) {
