@@ -1,4 +1,5 @@
 -- Small language models with an oracle of their own, and CTC by brute force.
+local bytes = require("tests.speech.helpers").bytes
 local support = require("tests.support")
 
 local helpers = {}
@@ -45,6 +46,37 @@ function helpers.random_lm(words, order, seed)
             end
             return sum * math.log(10)
         end
+end
+
+local NORMAL, UNKNOWN, CONTROL, BYTE = 1, 2, 3, 6
+-- Options, as sentencepiece_model.proto encodes them.
+helpers.BYTE_FALLBACK, helpers.NO_DUMMY_PREFIX = "\18\3\152\2\1", "\26\2\24\0"
+
+-- The path of a unigram model whose pieces are all as likely, so that the fewest win.
+function helpers.sentencepiece(pieces, options)
+    if not pcall(require, "nerv.sentencepiece") then
+        support.skip("needs SentencePiece")
+    end
+    local fields = {}
+    local function add(piece, kind)
+        local message = "\10"
+            .. string.char(#piece)
+            .. piece
+            .. "\21"
+            .. bytes("float", -1)
+            .. "\24"
+            .. string.char(kind)
+        fields[#fields + 1] = "\10" .. string.char(#message) .. message
+    end
+    add("<unk>", UNKNOWN)
+    add("<s>", CONTROL)
+    for piece in pieces:gmatch("%S+") do
+        add(piece, NORMAL)
+    end
+    for byte = 0, options == helpers.BYTE_FALLBACK and 255 or -1 do
+        add(("<0x%02X>"):format(byte), BYTE)
+    end
+    return support.temp_file("pieces.model", table.concat(fields) .. (options or ""))
 end
 
 function helpers.random_scores(frames, classes, seed, spread)

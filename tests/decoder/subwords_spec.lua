@@ -1,39 +1,10 @@
 -- Subword tokens: SentencePiece's cuts, the search through pieces, and models that decode without the library.
-local bytes = require("tests.speech.helpers").bytes
 local helpers = require("tests.decoder.helpers")
 local support = require("tests.support")
 
-local NORMAL, UNKNOWN, CONTROL, BYTE = 1, 2, 3, 6
-local BYTE_FALLBACK, NO_DUMMY_PREFIX = "\18\3\152\2\1", "\26\2\24\0" -- as sentencepiece_model.proto encodes them
-
--- A unigram model whose pieces are all as likely, so that the fewest win.
-local function model_file(pieces, options)
-    local fields = {}
-    local function add(piece, kind)
-        local message = "\10"
-            .. string.char(#piece)
-            .. piece
-            .. "\21"
-            .. bytes("float", -1)
-            .. "\24"
-            .. string.char(kind)
-        fields[#fields + 1] = "\10" .. string.char(#message) .. message
-    end
-    add("<unk>", UNKNOWN)
-    add("<s>", CONTROL)
-    for piece in pieces:gmatch("%S+") do
-        add(piece, NORMAL)
-    end
-    for byte = 0, options == BYTE_FALLBACK and 255 or -1 do
-        add(("<0x%02X>"):format(byte), BYTE)
-    end
-    return support.temp_file("pieces.model", table.concat(fields) .. (options or ""))
-end
+local model_file, BYTE_FALLBACK, NO_DUMMY_PREFIX = helpers.sentencepiece, helpers.BYTE_FALLBACK, helpers.NO_DUMMY_PREFIX
 
 local function tokens_of(pieces, options)
-    if not pcall(require, "nerv.sentencepiece") then
-        support.skip("needs SentencePiece")
-    end
     return nerv.Tokens({ unit = "subwords", sentencepiece = model_file(pieces, options) })
 end
 
@@ -74,7 +45,7 @@ describe("subword tokens", function()
     end)
 
     it("refuse what cannot serve", function()
-        tokens_of(PIECES)
+        model_file(PIECES) -- or skips
         local function tokens_from(unit, path)
             return function()
                 nerv.Tokens({ unit = unit, sentencepiece = path, transcripts = { "a" } })

@@ -44,6 +44,27 @@ describe("the recipe", function()
             end)
         end
 
+        it("of a streaming Conformer on AN4 gives the same words chunk by chunk as offline #slow", function()
+            local data = support.data("an4")
+            local options =
+                { "streaming=true", "width=32", "depth=1", "epochs=3", "speeds=1", "lrate=0.01", "warmup=20" }
+            options[#options + 1] = "features.num_mel_bins=16"
+            local run = helpers.trained(device, "examples/an4/conformer.lua", "data=" .. data, unpack(options))
+            local path, words = run.out .. "/final.safetensors", 0
+            local model, corpus = nerv.Model.load(path), nerv.Corpus(data .. "/dev", { root = data })
+            local offline = support.nerv("--device", device, "decode", path, data .. "/dev").stdout
+            for key, text in offline:gmatch("(%S+%-cen[12]) ?([^\n]*)") do
+                local stream, samples = model:stream(), nerv.read_audio(corpus:audio(key))
+                for first = 0, samples:ncol() - 1, 1600 do
+                    stream:accept(samples:cols(first, math.min(first + 1600, samples:ncol())))
+                end
+                local best = stream:finish()[1]
+                assert.equal(text, best.text)
+                words = words + #best.words
+            end
+            assert.is_true(words > 20, offline)
+        end)
+
         it("of pooling tells the speakers of the Free Spoken Digit Dataset apart #slow", function()
             local options = { "label=speaker", "width=32", "epochs=3" }
             local run = helpers.trained(device, "examples/digits/pooling.lua", "data=" .. fsdd(), unpack(options))

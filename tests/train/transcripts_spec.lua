@@ -78,6 +78,18 @@ describe("nerv train with transcripts", function()
             assert.equal("new é aéb bé ab\n", decoded.stdout, decoded.stderr)
         end)
 
+        it("learns subwords behind a 2-D front end, with label smoothing", function()
+            local pieces = require("tests.decoder.helpers").sentencepiece("▁a ▁b ▁é b é")
+            local network = "config.network[1] = nn.conv_subsampling(24, { channels = 4 })"
+            local options = { "tokens=subwords", "sentencepiece=" .. pieces, "label_smoothing=0.1", "lrate=0.02" }
+            local run = helpers.trained(device, config(network), unpack(options))
+            assert.equal("test_wer 0.00\n", run.stdout, run.stderr)
+            assert.is_true(run.metrics[20].train_loss > 0.3) -- which a plain loss would be far below
+            os.remove(pieces)
+            local audio = support.temp_file("new.wav", speak("é aéb bé ab", 7))
+            assert.equal("new é aéb bé ab\n", support.nerv("decode", run.out .. "/final.safetensors", audio).stdout)
+        end)
+
         it("learns phones with a BLSTM in bf16, and stores the decoder's weights that validation chose", function()
             local network = "config.network = { nn.stack(2), nn.lstm(16, { bidirectional = true }), nn.affine() }"
             local options = { "tokens=phones", "lexicon=" .. lexicon, "decoder.lm=" .. lm, "decoder.word_bonus=0.25" }
