@@ -12,11 +12,17 @@ parser:option("--bins", nil, "40"):convert(tonumber)
 parser:option("--batch-size", "in frames", "4000"):convert(tonumber)
 parser:option("--epochs", nil, "45"):convert(tonumber)
 parser:option("--cache-size", "in MB", "1024"):convert(tonumber)
+parser:option("--noise", "files to add to every utterance")
+parser:option("--rooms", "responses to convolve every utterance with")
 local options = parser:parse(arg)
 
 local function seconds_since(start)
     nerv.synchronize()
     return math.floor(1e3 * (nerv.now() - start) + 0.5) / 1e3
+end
+
+local function always(files)
+    return files and { files = files, probability = 1, cache_size = options.cache_size }
 end
 
 local started = nerv.now()
@@ -32,6 +38,8 @@ local found = set:survey({
     end,
     speeds = { 0.9, 1, 1.1 },
     cache_size = options.cache_size,
+    acoustics = (options.noise or options.rooms)
+        and nerv.Acoustics(16000, { noise = always(options.noise), rooms = always(options.rooms) }),
 })
 local result = { frames = found.frames, survey = seconds_since(started) }
 

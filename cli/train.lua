@@ -25,6 +25,7 @@ return function(arguments)
     end
     results = results or {}
     for _, key in ipairs(check.sorted_keys(results)) do
-        print(("%s %.2f"):format(key, results[key]))
+        local is_exact = key == "threshold" or key:find("_misses$") or key:find("_false_accepts$")
+        print((is_exact and "%s %g" or "%s %.2f"):format(key, results[key]))
     end
 end

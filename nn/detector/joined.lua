@@ -20,7 +20,7 @@ local joined = {}
 
 ---Each clip is brought to this power, 30 dB below full scale, so that one steady noise has one ratio to them all.
 local POWER = 1e6
-local LEAST_PAUSE, MOST_PAUSE, MOST_SECONDS = 0.1, 0.5, 600
+local LEAST_PAUSE, MOST_PAUSE, LEAD_IN, MOST_SECONDS = 0.1, 0.5, 2, 600
 
 ---@param samples nerv.Matrix
 ---@return nerv.Matrix
@@ -40,7 +40,7 @@ function joined.each(clips, features, acoustics, seed)
     local Float, rate, key = matrix.class("host", "float"), acoustics.rate, random.key(seed)
     local order, done, recordings = matrix.class("host", "int").perm_gen(#clips, key), 0, 0
     local function pause()
-        local share = core.derive_key(key, done + recordings) / 2 ^ 53
+        local share = core.derive_key(key, done) / 2 ^ 53
         return Float(1, math.floor(rate * (LEAST_PAUSE + share * (MOST_PAUSE - LEAST_PAUSE))))
     end
     return function()
@@ -48,7 +48,7 @@ function joined.each(clips, features, acoustics, seed)
             return nil
         end
         recordings = recordings + 1
-        local parts, words = { pause() }, {}
+        local parts, words = { Float(1, math.floor(LEAD_IN * rate)) }, {}
         local count = parts[1]:ncol()
         while done < #clips and count < MOST_SECONDS * rate do
             local clip = clips[order:get_elem(done) + 1]

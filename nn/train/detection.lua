@@ -19,15 +19,17 @@ local streaming = require("nerv.stream.network")
 ---@field detector nerv.Detector
 ---@field private given table the config's `detector`
 ---@field private is_word table<string, true>
+---@field private margin integer frames
 ---@field private acoustics nerv.Acoustics
 ---@field private conditions nerv.AcousticsOptions of validation and the test
 ---@overload fun(settings: table, sets: nerv.Dataset[]): nerv.Detection
 local Detection = class("nerv.train.Detection")
 
-local OWN_DEFAULTS = { threshold = "auto", false_accepts = "any", margin = 0.4, noise = "", snr = 10 }
+local OWN_DEFAULTS = { threshold = "auto", false_accepts = "any", margin = "auto", repeats = 1, noise = "", snr = 10 }
 Detection.DEFAULTS = config.merge(Detector.DEFAULTS, OWN_DEFAULTS, "detector")
 
 local OTHER, CACHE_SIZE = "<other>", 256
+local SPARE_MARGIN, CARRYING_MARGIN = 0.2, 1 -- seconds
 ---Every run is measured on the same recordings, whatever its own seed.
 local SEEDS = { valid = 1, test = 2 }
 
@@ -58,11 +60,12 @@ function Detection:__init(settings, sets)
         words[key] = (type(word) == "string" or type(word) == "number") and token_of(tostring(word)) or word
     end
     self.given = config.merge(given, nil, "detector")
-    for _, name in ipairs({ "threshold", "false_accepts" }) do
+    for _, name in ipairs({ "threshold", "false_accepts", "margin" }) do
         self.given[name] = given[name] ~= OWN_DEFAULTS[name] and (tonumber(given[name]) or given[name]) or nil
     end
     check.within(self.given.false_accepts or 0, "detector.false_accepts", 0, 1e6)
-    check.within(given.margin, "detector.margin", 0, 10)
+    check.within(self.given.margin or 0, "detector.margin", 0, 10)
+    check.within(check.integer(given.repeats, "detector.repeats", 1), "detector.repeats", 1, 100)
     check.within(given.snr, "detector.snr", -100, 100)
     local options = { words = words, threshold = self.given.threshold }
     options.smoothing, options.refractory = given.smoothing, given.refractory
@@ -108,16 +111,20 @@ function Detection:class_of(text)
     return OTHER
 end
 
----Checks that the network can stream, and opens the noise of validation and the test.
+---Checks that the network can stream, settles the margin, and opens the noise of validation and the test.
 ---@param parts nerv.RecipeParts
 ---@param report? fun(set: string, flaw: nerv.Flaw)
 function Detection:open(parts, report)
-    local _, obstacle = streaming.reach(parts.body)
-    if obstacle then
-        check.fail("a detector has to stream, but %s", obstacle)
+    local frontend, reach, obstacle = parts.frontend, streaming.reach(parts.body)
+    if not reach then
+        return check.fail("a detector has to stream, but %s", obstacle)
     end
+    -- Some frames have to see neither the clip nor the margin's end, or the network never learns what a quiet room is.
+    local sight = (reach.left + reach.right + 2 * (frontend.context + frontend:delta_reach())) * frontend:period()
+    local margin = self.given.margin or math.max(sight + SPARE_MARGIN, reach.carries and CARRYING_MARGIN or 0)
+    self.margin = math.floor(margin / frontend:period() + 0.5)
     self.conditions.report = report
-    self.acoustics = Acoustics(parts.frontend.features.options.sample_frequency, self.conditions)
+    self.acoustics = Acoustics(frontend.features.options.sample_frequency, self.conditions)
 end
 
 ---Gives a set its classes. Unless it is the test set, it also gets margins, in which its other words may be heard.
@@ -136,7 +143,7 @@ function Detection:prepare(options, set)
         end
     end
     options.words, options.acoustics = classes, set.name == "valid" and self.acoustics or options.acoustics
-    options.margin = set.name ~= "test" and math.floor(self.given.margin / options.frontend:period() + 0.5) or nil
+    options.margin = set.name ~= "test" and self.margin or nil
     if (options.margin or 0) > 0 then
         local keys = others:each()
         local handle, flaws = sounds.open(function()
@@ -158,7 +165,9 @@ function Detection:recordings(model, set)
         local clip = { word = token_of(set:text(number) or "") }
         clip.word = clip.word ~= "" and clip.word or OTHER
         clip.audio = set.handle:length(number) > 0 and set.corpus:audio(set.keys:key(number))
-        table.insert(clip.audio and clips or skipped, clip)
+        for _ = 1, set.name == "valid" and self.given.repeats or 1 do
+            table.insert(clip.audio and clips or skipped, clip)
+        end
     end
     return joined.each(clips, model.frontend.features, self.acoustics, SEEDS[set.name]), skipped
 end

@@ -71,6 +71,14 @@ describe("the recipe", function()
             assert.is_true(run.metrics[4].test_accuracy >= 90, run.stdout)
         end)
 
+        it('of a wake word learns "seven" in under 100,000 weights #slow', function()
+            local options = { "data=" .. fsdd(), "epochs=2", "detector.repeats=1" }
+            local run = helpers.trained(device, "examples/wakeword/train.lua", unpack(options))
+            assert.is_true(run.metrics[3].test_misses + run.metrics[3].test_false_accepts <= 15, run.stdout)
+            local info = support.nerv("info", run.out .. "/final.safetensors").stdout
+            assert.is_true(tonumber(info:match("(%d+) weights in the network")) < 100000)
+        end)
+
         it("of digits reaches 97% on the Free Spoken Digit Dataset #slow", function()
             local data = fsdd()
             local run = helpers.trained(device, "examples/digits/dnn.lua", "data=" .. data)
