@@ -4,6 +4,7 @@ local nn = nerv.nn
 local NAMED = {
     ["dnn-small"] = "429-512x3-256:sigmoid:256",
     dnn = "429-2048x7-3001:sigmoid:256",
+    ["dnn-expression"] = "429-2048x7-3001:expression:256",
     ["dnn-4096"] = "429-2048x7-3001:sigmoid:4096",
     tdnn = "tdnn:512:64x150",
     lstmp = "80-lstm1024p512x3-3001:64x20",
@@ -32,6 +33,14 @@ local function initialize_as_pytorch(network)
         end
     end
     return network
+end
+
+-- A block of nerv.nn or, for "expression", the sigmoid as a user would write it.
+local function activation_named(name)
+    local function logistic(x)
+        return 1 / (1 + (-x):exp())
+    end
+    return name == "expression" and logistic or assert(nn[name], "unknown activation")()
 end
 
 local function random_labels(rows, classes)
@@ -66,7 +75,7 @@ local FAMILIES = {
         build = function(precision, inputs, width, depth, classes, activation, rows)
             local blocks = {}
             for i = 1, depth do
-                blocks[i] = { nn.affine(width), assert(nn[activation], "unknown activation")() }
+                blocks[i] = { nn.affine(width), activation_named(activation) }
             end
             local body = nerv.network(sgd(precision), inputs, { blocks, nn.affine(classes) })
             return nerv.with_loss(initialize_as_pytorch(body)), rows, random_labels(rows, classes)

@@ -1,5 +1,7 @@
 #include "lua/fields.h"
 
+#include <string.h>
+
 void nerv_lua_check_table(lua_State *L, int index, const char *name) {
     if (!lua_istable(L, index)) nerv_lua_reject(L, index, name, "a table");
 }
@@ -26,4 +28,12 @@ const nerv_matrix *nerv_lua_opt_matrix_field(lua_State *L, int table, const char
 
 bool nerv_lua_flag_field(lua_State *L, int table, const char *name) {
     return lua_toboolean(L, nerv_lua_field(L, table, name));
+}
+
+nerv_map_op nerv_lua_map_op_field(lua_State *L, int table, const char *name) {
+    int index = nerv_lua_field(L, table, name);
+    if (lua_isnil(L, index)) return NERV_MAP_identity;
+    for (int op = 0; op < NERV_MAP_COUNT && lua_type(L, index) == LUA_TSTRING; op++)
+        if (strcmp(lua_tostring(L, index), nerv_map_signatures[op].name) == 0) return (nerv_map_op)op;
+    nerv_lua_reject(L, index, name, "the name of an element-wise op");
 }

@@ -16,6 +16,9 @@ const nerv_matrix *nerv_lua_matrix_field(lua_State *L, int table, const char *na
 const nerv_matrix *nerv_lua_opt_matrix_field(lua_State *L, int table, const char *name);
 bool nerv_lua_flag_field(lua_State *L, int table, const char *name);
 
+/* An op of map_ops.def, by its name; the identity by default. */
+nerv_map_op nerv_lua_map_op_field(lua_State *L, int table, const char *name);
+
 /* The `handle` of a nerv.Layout. */
 const nerv_layout *nerv_lua_layout_field(lua_State *L, int table, const char *name);
 

@@ -67,6 +67,20 @@ static int l_pool_frames(lua_State *L) {
     return 0;
 }
 
+static int l_reduce_utterances(lua_State *L) {
+    static const char *const reductions[] = {"sum", "mean", "max", NULL};
+    nerv_lua_check_table(L, 1, "the argument");
+    nerv_reduce_args args;
+    args.layout = nerv_lua_layout_field(L, 1, "layout");
+    args.output_layout = nerv_lua_layout_field(L, 1, "output_layout");
+    args.x = nerv_lua_matrix_field(L, 1, "x");
+    args.reduced = nerv_lua_matrix_field(L, 1, "reduced");
+    args.reduction = (nerv_reduction)nerv_lua_choice(L, nerv_lua_field(L, 1, "reduction"), "reduction", reductions, -1);
+    args.backward = nerv_lua_flag_field(L, 1, "backward");
+    NERV_TRY(L, nerv_reduce_utterances(&args, &err));
+    return 0;
+}
+
 static int l_look_up(lua_State *L) {
     nerv_lua_check_table(L, 1, "the argument");
     nerv_look_up_args args;
@@ -92,6 +106,7 @@ void nerv_lua_open_frames(lua_State *L) {
         {"unfold", l_unfold},
         {"split_rows", l_split_rows},
         {"pool_frames", l_pool_frames},
+        {"reduce_utterances", l_reduce_utterances},
         {"look_up", l_look_up},
         {"sum_by_index", l_sum_by_index},
         {NULL, NULL},

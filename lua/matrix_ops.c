@@ -241,13 +241,17 @@ void nerv_lua_open_ops(lua_State *L) {
         {"derive_key", l_derive_key}, {"perm_gen", l_perm_gen}, {NULL, NULL},
     };
     nerv_lua_set_functions(L, functions);
-    lua_newtable(L); /* map_ops[name] = {inputs, scalars} */
+    lua_newtable(L); /* map_ops[name] = {inputs, scalars, and the text of any gradients} */
     for (int op = 0; op < NERV_MAP_COUNT; op++) {
         lua_createtable(L, 0, 2);
         lua_pushinteger(L, nerv_map_signatures[op].inputs);
         lua_setfield(L, -2, "inputs");
         lua_pushinteger(L, nerv_map_signatures[op].scalars);
         lua_setfield(L, -2, "scalars");
+        for (int input = 0; input < nerv_map_signatures[op].inputs; input++) {
+            lua_pushstring(L, nerv_map_gradients[op][input]);
+            lua_rawseti(L, -2, input + 1);
+        }
         lua_setfield(L, -2, nerv_map_signatures[op].name);
     }
     lua_setfield(L, -2, "map_ops");

@@ -56,6 +56,7 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_attention(L);
     nerv_lua_open_ctc(L);
     nerv_lua_open_depthwise(L);
+    nerv_lua_open_expressions(L);
     nerv_lua_open_frames(L);
     nerv_lua_open_norms(L);
     nerv_lua_open_layer_norm(L);

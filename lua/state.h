@@ -62,6 +62,7 @@ void nerv_lua_open_layouts(lua_State *L);
 void nerv_lua_open_attention(lua_State *L);
 void nerv_lua_open_ctc(lua_State *L);
 void nerv_lua_open_depthwise(lua_State *L);
+void nerv_lua_open_expressions(lua_State *L);
 void nerv_lua_open_frames(lua_State *L);
 void nerv_lua_open_norms(lua_State *L);
 void nerv_lua_open_layer_norm(lua_State *L);

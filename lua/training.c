@@ -3,8 +3,6 @@
 #include "lua/state.h"
 #include "matrix/generic/gradients.h"
 
-#include <string.h>
-
 static nerv_update read_update(lua_State *L, int table) {
     nerv_lua_check_table(L, table, "the update");
     nerv_update update;
@@ -19,14 +17,6 @@ static nerv_update read_update(lua_State *L, int table) {
     update.steps = nerv_lua_opt_integer(L, nerv_lua_field(L, table, "steps"), "steps", 0);
     update.decays = nerv_lua_flag_field(L, table, "decays");
     return update;
-}
-
-static nerv_map_op activation_field(lua_State *L, int table) {
-    int index = nerv_lua_field(L, table, "activation");
-    if (lua_isnil(L, index)) return NERV_MAP_identity;
-    for (int op = 0; op < NERV_MAP_COUNT && lua_type(L, index) == LUA_TSTRING; op++)
-        if (strcmp(lua_tostring(L, index), nerv_map_signatures[op].name) == 0) return (nerv_map_op)op;
-    nerv_lua_reject(L, index, "the activation", "the name of an element-wise op");
 }
 
 static nerv_taps taps_field(lua_State *L, int table) {
@@ -60,7 +50,7 @@ static int l_product(lua_State *L) {
     args.alpha = 1;
     args.beta = nerv_lua_opt_number(L, nerv_lua_field(L, 1, "beta"), "beta", 0);
     args.bias = nerv_lua_opt_matrix_field(L, 1, "bias");
-    args.activation = activation_field(L, 1);
+    args.activation = nerv_lua_map_op_field(L, 1, "activation");
     args.aux = nerv_lua_opt_matrix_field(L, 1, "aux");
     args.sums = nerv_lua_opt_matrix_field(L, 1, "sums");
     args.tf32 = nerv_lua_flag_field(L, 1, "tf32");
@@ -177,6 +167,22 @@ static int l_column_sum(lua_State *L) {
     return 0;
 }
 
+/* one_hot(dst, labels), transpose(dst, src) and row_max(dst, src), likewise */
+static int l_one_hot(lua_State *L) {
+    NERV_TRY(L, nerv_one_hot(nerv_lua_matrix(L, 1, "the output"), nerv_lua_matrix(L, 2, "the labels"), &err));
+    return 0;
+}
+
+static int l_transpose(lua_State *L) {
+    NERV_TRY(L, nerv_transpose(nerv_lua_matrix(L, 1, "the output"), nerv_lua_matrix(L, 2, "the matrix"), &err));
+    return 0;
+}
+
+static int l_row_max(lua_State *L) {
+    NERV_TRY(L, nerv_row_max(nerv_lua_matrix(L, 1, "the output"), NULL, nerv_lua_matrix(L, 2, "the matrix"), &err));
+    return 0;
+}
+
 static int l_guard_advance(lua_State *L) {
     NERV_TRY(L, nerv_guard_advance(nerv_lua_matrix(L, 1, "the guard"), &err));
     return 0;
@@ -194,6 +200,9 @@ void nerv_lua_open_training(lua_State *L) {
         {"row_sum", l_row_sum},
         {"column_sum", l_column_sum},
         {"column_sums", l_column_sums},
+        {"one_hot", l_one_hot},
+        {"transpose", l_transpose},
+        {"row_max", l_row_max},
         {"guard_advance", l_guard_advance},
         {NULL, NULL},
     };

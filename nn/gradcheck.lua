@@ -13,16 +13,26 @@ local STEP, MAX_PROBES, ROWS = 1e-6, 64, 5
 ---@field rows? integer 5 by default
 ---@field lengths? integer[] of utterances, in place of `rows`
 ---@field input? table<integer, nerv.Matrix> by port; random by default, with valid labels and targets for losses
----@field constant? table<integer, boolean> ports that have no gradient, besides those of cross-entropy targets
+---@field constant? table<integer, boolean> ports that have no gradient, besides labels and cross-entropy targets
 ---@field tolerance? number 1e-6 by default, relative to the largest gradient in a matrix
 
----Whether a wire goes to a cross-entropy as its targets or weights, which have no gradient.
+---Where a wire goes, perhaps through forks, as labels or as a cross-entropy's targets or weights. Those have no gradient.
 ---@param wire nerv.Wire
----@return boolean
-local function is_constant(wire)
-    return wire.to ~= nil
-        and wire.to.inputs[1] ~= wire
-        and (graphs.carries_labels(wire) or class.is_type(wire.to.layer, "nerv.SoftmaxCELayer"))
+---@return nerv.Wire?
+local function constant_use(wire)
+    local node = wire.to
+    local layer = node and node.layer
+    if not node then
+        return nil
+    elseif class.is_type(layer, "nerv.CombinerLayer") and #node.inputs == 1 then
+        for _, branch in ipairs(node.outputs) do
+            if constant_use(branch) then
+                return constant_use(branch)
+            end
+        end
+    end
+    local is_target = graphs.carries_labels(wire) or class.is_type(layer, "nerv.SoftmaxCELayer")
+    return (class.is_type(layer, "nerv.OneHotLayer") or is_target and node.inputs[1] ~= wire) and wire or nil
 end
 
 ---@param wire nerv.Wire
@@ -31,14 +41,18 @@ end
 ---@param seed integer
 ---@return nerv.Matrix
 local function sample(wire, double, rows, seed)
-    local m = double(rows, wire.width)
+    local m, use = double(rows, wire.width), constant_use(wire)
+    local node = use and use.to
     m:fill_normal(0, 1, seed)
-    if graphs.carries_labels(wire) then
-        m:fill_uniform(class.is_type(wire.to.layer, "nerv.CTCLayer") and 1 or 0, wire.to.inputs[1].width, seed)
+    if not (use and node) then
+        return m
+    elseif node.inputs[1] == use or graphs.carries_labels(use) then
+        local classes = node.inputs[1] == use and node.outputs[1].width or node.inputs[1].width
+        m:fill_uniform(class.is_type(node.layer, "nerv.CTCLayer") and 1 or 0, classes, seed)
         return m:to(nil, "int"):to(nil, "double")
-    elseif is_constant(wire) and wire.to.inputs[2] == wire then
+    elseif node.inputs[2] == use then
         m:softmax(m)
-    elseif is_constant(wire) then
+    else
         m:abs(m)
     end
     return m
@@ -133,7 +147,7 @@ local function run(layer, double, options)
         end
     end)
     for port, wire in ipairs(graph.inputs) do
-        if not (is_constant(wire) or options.constant and options.constant[port]) then
+        if not (constant_use(wire) or options.constant and options.constant[port]) then
             subjects[#subjects + 1] = { "input " .. port, input[port], next_bp_err[port] }
         end
     end

@@ -24,7 +24,7 @@ local matrix = require("nerv.matrix")
 ---Gives the operands of a parameter's `learn`: the error, and unless it is a bias the input and any taps.
 ---@alias nerv.Lesson fun(layer: any, bp_err: nerv.Matrix[], input: nerv.Matrix[], batch: nerv.Batch): any, any, any
 
----A buffer that the plan keeps for a sequence layer until the end of its update.
+---A buffer that the plan keeps for a built-in layer until the end of its update.
 ---@class nerv.Kept
 ---@field width integer
 ---@field rows? integer a fixed height, which also makes it real; by default it has a row for each of the input's
@@ -38,6 +38,8 @@ local matrix = require("nerv.matrix")
 ---@class nerv.Traits
 ---@field backward_reads? "input"|"output"|"both" besides `bp_err`
 ---@field bf16? boolean its first input, and unless it is a loss all of its ports, may be bf16
+---@field mixes? fun(layer: any, port: integer): boolean whether an input may be of either type, where the others are
+---real; with `bf16`, the outputs are bf16 if all of those are
 ---@field activation? string the element-wise op that it is
 ---@field affine? boolean its `forward` and `backward` take on an activation that is next to it ...
 ---@field gives_sums? boolean ... even one whose gradient reads its input
@@ -62,6 +64,8 @@ local matrix = require("nerv.matrix")
 ---@field sequence? boolean set by a user's layer that needs `batch.lengths`, and may then set the next two
 ---@field stride? number it gives ceil(n / stride) rows for an utterance of n, or one for math.huge
 ---@field utterance_ports? table<integer, true> inputs that have a row per utterance
+---@field fixed_ports? table<integer, true> a built-in layer's inputs that have a fixed height of their own
+---@field output_height? integer its outputs' fixed height; by default they have that of its other inputs, if any
 ---@field context? integer the guard rows that a built-in sequence layer needs on each side
 ---@field keeps? table<string, nerv.Kept>
 ---@field left_context? number the input rows that an output reads before row i * stride, in evaluation ...
@@ -146,6 +150,16 @@ function Layer:take_param(conf, name, nrow, ncol)
         check.fail(format, self.id, name, tostring(param.id), weights:nrow(), weights:ncol(), nrow, ncol)
     end
     self[name] = param
+end
+
+---One of the buffers that `keeps` asks for: the plan's or, outside one, a real matrix as high as `like`.
+---@param name string
+---@param like nerv.Matrix
+---@param batch? nerv.Batch
+---@return nerv.Matrix
+function Layer:kept_buffer(name, like, batch)
+    local kept = batch and batch.kept and batch.kept[name]
+    return kept or matrix.blank(matrix.real_class(like), like:nrow(), self.keeps[name].width)
 end
 
 ---Prepares for a pass over the data, and resets statistics.

@@ -11,6 +11,7 @@ require("nerv.blocks.conv2d")
 require("nerv.blocks.ctc")
 require("nerv.blocks.conformer")
 require("nerv.blocks.frames")
+require("nerv.blocks.nodes")
 require("nerv.blocks.sequence")
 require("nerv.blocks.recurrent")
 
@@ -31,6 +32,19 @@ local function connect(builder)
         end
     end
     return connections
+end
+
+---Runs a definition, during which parameters and constants go to this builder.
+---@param builder nerv.Builder
+---@param definition fun(...: nerv.Value): nerv.Value, ...
+---@param inputs nerv.Value[]
+---@return any[] outputs
+local function define(builder, definition, inputs)
+    local outer = Block.builder
+    Block.builder = builder
+    local results = { pcall(definition, unpack(inputs)) }
+    Block.builder = outer
+    return table.remove(results, 1) and results or error(results[1], 0)
 end
 
 ---@param gconf table
@@ -55,11 +69,15 @@ local function network(gconf, dim_in, definition, options)
     }
     local conf, inputs = { dim_in = type(dim_in) == "table" and dim_in or { dim_in }, dim_out = {} }, {}
     for port, width in ipairs(conf.dim_in) do
-        inputs[port] =
-            Block.new_value(builder, ("<input>[%d]"):format(port), check.integer(width, "an input's width", 1))
+        check.integer(width, "an input's width", 1)
+        local rows = port == 1 and { per = "frame", stride = 1 } or {}
+        inputs[port] = Block.new_value(builder, ("<input>[%d]"):format(port), width, rows)
     end
-    for port, value in ipairs({ nn.chain(definition)(unpack(inputs)) }) do
+    for port, value in ipairs(define(builder, nn.chain(definition), inputs)) do
         conf.dim_out[port] = Block.check_value(value, "network: output " .. port).width
+        if value.shape.height then
+            check.fail("network: output %d is %s; it needs a row per frame or utterance", port, value)
+        end
         table.insert(value.readers, ("<output>[%d]"):format(port))
     end
     for _, initialize in ipairs(builder.initializers) do

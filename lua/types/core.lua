@@ -171,7 +171,7 @@
 ---@field replay fun(recording: userdata)
 ---matrix_life.c, matrix_access.c and matrix_ops.c
 ---@field matrix_methods table<string, function>
----@field map_ops table<string, {inputs: integer, scalars: integer}>
+---@field map_ops table<string, {inputs: integer, scalars: integer, [integer]: string}>
 ---@field allocate nerv.Allocator
 ---@field allocate_like fun(m: nerv.Matrix, nrow?: integer, ncol?: integer): nerv.Matrix
 ---@field new_matrix nerv.Allocator
@@ -195,6 +195,9 @@
 ---@field row_sum nerv.UnaryOp
 ---@field column_sum nerv.UnaryOp
 ---@field column_sums fun(list: {dst: nerv.Matrix, src: nerv.Matrix}[])
+---@field one_hot nerv.UnaryOp
+---@field transpose nerv.UnaryOp
+---@field row_max nerv.UnaryOp
 ---@field apply_gradients fun(updates: nerv.UpdateArgs[])
 ---@field clip_gradients fun(args: table)
 ---@field guard_advance fun(guard: nerv.Matrix)
@@ -204,7 +207,11 @@
 ---depthwise.c
 ---@field glu fun(args: {x: nerv.Matrix, result: nerv.Matrix, dy?: nerv.Matrix})
 ---@field depthwise fun(args: nerv.DepthwiseArgs)
+---expression.c
+---@field link_expression fun(steps: nerv.LinkedStep[]): userdata
+---@field evaluate fun(args: table)
 ---frames.c
+---@field reduce_utterances fun(args: table)
 ---@field stack fun(args: nerv.StackArgs)
 ---@field unfold fun(args: table)
 ---@field split_rows fun(m: nerv.Matrix, parts: integer): nerv.Matrix, boolean

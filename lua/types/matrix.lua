@@ -60,6 +60,7 @@
 ---@field sqrt nerv.UnaryOp
 ---@field exp nerv.UnaryOp
 ---@field log_elem nerv.UnaryOp
+---@field softplus nerv.UnaryOp
 ---@field sigmoid nerv.UnaryOp
 ---@field tanh nerv.UnaryOp
 ---@field relu nerv.UnaryOp
@@ -71,6 +72,9 @@
 ---@field max_elem nerv.BinaryOp
 ---@field min_elem nerv.BinaryOp
 ---@field equal_elem nerv.BinaryOp
+---@field greater_elem nerv.BinaryOp
+---@field mask_elem nerv.BinaryOp
+---@field pow_elem nerv.BinaryOp
 ---@field sigmoid_grad nerv.BinaryOp
 ---@field tanh_grad nerv.BinaryOp
 ---@field relu_grad nerv.BinaryOp

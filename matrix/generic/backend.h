@@ -6,6 +6,7 @@
 #include "matrix/generic/ctc.h"
 #include "matrix/generic/depthwise.h"
 #include "matrix/generic/device.h"
+#include "matrix/generic/expression.h"
 #include "matrix/generic/filterbank.h"
 #include "matrix/generic/frames.h"
 #include "matrix/generic/gradients.h"
@@ -54,6 +55,7 @@ typedef struct {
     const nerv_attention_kernels *attention;
     const nerv_ctc_kernels *ctc;
     const nerv_depthwise_kernels *depthwise;
+    const nerv_expression_kernels *expression;
     const nerv_frames_kernels *frames;
     const nerv_layer_norm_kernels *layer_norm;
     const nerv_norm_kernels *norm;

@@ -13,6 +13,25 @@ NERV_INLINE real logistic(real x) { return 1 / (1 + MATH(exp)(-x)); }
 NERV_INLINE real normal_below(real x) { return (1 + MATH(erf)(x * (real)0.7071067811865476)) / 2; }
 NERV_INLINE real normal_density(real x) { return (real)0.3989422804014327 * MATH(exp)(-x * x / 2); }
 
+/* For a base from 0. Unlike pow, it vectorises. */
+NERV_INLINE real power(real base, real exponent) {
+    return exponent == 0 || base == 1 ? 1 : MATH(exp)(exponent * MATH(log)(base));
+}
+
+/* The gradient at one of an op's inputs. */
+NERV_INLINE real map_gradient(nerv_map_op op, bool at_second, real a, real b, real y, real dy, real alpha, real beta) {
+    switch (op) {
+#define MAP_OP(name, inputs, scalars, formula)
+#define MAP_GRADIENTS(name, at_a, at_b)                                                                                \
+    case NERV_MAP_##name:                                                                                              \
+        if (at_second) return at_b;                                                                                    \
+        return at_a;
+#include "matrix/generic/map_ops.def"
+#undef MAP_OP
+    default: return 0;
+    }
+}
+
 /* With a constant `op`, as in a loop that a back end has specialised, only its formula is left. */
 NERV_INLINE real map_formula(nerv_map_op op, real a, real b, real alpha, real beta) {
     switch (op) {

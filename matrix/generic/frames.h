@@ -47,6 +47,18 @@ typedef struct {
 } nerv_pool_args;
 bool nerv_pool_frames(const nerv_pool_args *args, nerv_error *err);
 
+typedef enum { NERV_REDUCE_SUM, NERV_REDUCE_MEAN, NERV_REDUCE_MAX } nerv_reduction;
+
+/* An utterance's row of `reduced` sums up its frames in x, column by column; it is zero if there are none. With
+ * `backward`, x is written, as the gradient of a sum or a mean whose own is `reduced`. Padding is written as zero. */
+typedef struct {
+    const nerv_layout *layout, *output_layout; /* as in nerv_pool_args */
+    const nerv_matrix *x, *reduced;            /* the second is real */
+    nerv_reduction reduction;
+    bool backward;
+} nerv_reduce_args;
+bool nerv_reduce_utterances(const nerv_reduce_args *args, nerv_error *err);
+
 /* Each frame of y becomes the row of the table that its token names, and padding becomes zero. A bad token is reported
  * by its row in the tight matrix. */
 typedef struct {
@@ -67,6 +79,7 @@ typedef struct {
     void (*stack)(const nerv_stack_args *args);
     void (*unfold)(const nerv_unfold_args *args);
     void (*pool)(const nerv_pool_args *args); /* leaves the padding of dx alone */
+    void (*reduce)(const nerv_reduce_args *args); /* likewise */
     void (*look_up)(const nerv_look_up_args *args);
     void (*sum_by_index)(const nerv_matrix *dst, const nerv_matrix *src, const nerv_matrix *index);
 } nerv_frames_kernels;

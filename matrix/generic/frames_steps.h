@@ -3,6 +3,8 @@
 #ifndef NERV_FRAMES_STEPS_H
 #define NERV_FRAMES_STEPS_H
 
+#include "matrix/generic/formulas.h"
+
 /* A nerv_stack_args by value, fit to hand to a kernel. It writes pieces: rows of `frames` or, on the way forward,
  * their places in `stacked`. */
 typedef struct {
@@ -127,6 +129,17 @@ NERV_INLINE pooled_span span_of(const nerv_layout *layout, const nerv_layout *ou
     if (slot >= 0 && layout->length[slot] > 0)
         span.first = layout->first[slot], span.length = layout->length[slot], span.share = 1 / (real)span.length;
     return span;
+}
+
+NERV_INLINE real reduction_start(nerv_reduction reduction) { return reduction == NERV_REDUCE_MAX ? -INFINITY : 0; }
+
+NERV_INLINE real reduction_step(nerv_reduction reduction, real so_far, real x) {
+    return reduction == NERV_REDUCE_MAX ? map_formula(NERV_MAP_max_elem, so_far, x, 0, 0) : so_far + x;
+}
+
+/* The result from the last step and, as it happens, a frame's gradient from the result's. */
+NERV_INLINE real reduction_end(nerv_reduction reduction, const pooled_span *span, real value) {
+    return span->length == 0 ? 0 : reduction == NERV_REDUCE_MEAN ? span->share * value : value;
 }
 
 NERV_INLINE real pooled_deviation(real squares, real share, real epsilon) {

@@ -3,6 +3,7 @@
 extern const nerv_attention_kernels NERV_FAMILY(attention);
 extern const nerv_ctc_kernels NERV_FAMILY(ctc);
 extern const nerv_depthwise_kernels NERV_FAMILY(depthwise);
+extern const nerv_expression_kernels NERV_FAMILY(expression);
 extern const nerv_frames_kernels NERV_FAMILY(frames);
 extern const nerv_layer_norm_kernels NERV_FAMILY(layer_norm);
 extern const nerv_norm_kernels NERV_FAMILY(norm);
@@ -39,6 +40,7 @@ const nerv_kernels NERV_KERNELS = {
     .attention = &NERV_FAMILY(attention),
     .ctc = &NERV_FAMILY(ctc),
     .depthwise = &NERV_FAMILY(depthwise),
+    .expression = &NERV_FAMILY(expression),
     .frames = &NERV_FAMILY(frames),
     .layer_norm = &NERV_FAMILY(layer_norm),
     .norm = &NERV_FAMILY(norm),

@@ -57,6 +57,9 @@ typedef struct {
 } nerv_map_signature;
 extern const nerv_map_signature nerv_map_signatures[NERV_MAP_COUNT];
 
+/* The text of each op's gradients at a and b, which tells what they read; NULL for an op that has none. */
+extern const char *const nerv_map_gradients[NERV_MAP_COUNT][2];
+
 typedef enum { NERV_SAME_SHAPE, NERV_ONE_ROW, NERV_ONE_COLUMN } nerv_broadcast;
 
 /* dst = op(a, b); dst may be a or b. */

@@ -10,6 +10,12 @@ static bool check_slots(const nerv_layout *layout, const nerv_layout *output_lay
                      layout->slots);
 }
 
+static bool check_pooling(const nerv_layout *layout, const nerv_layout *output_layout, nerv_error *err) {
+    if (output_layout->longest <= 1) return check_slots(layout, output_layout, err);
+    return nerv_fail(err, "the output's layout takes %d frames in an utterance; it needs to take 1",
+                     output_layout->longest);
+}
+
 bool nerv_stack(const nerv_stack_args *args, nerv_error *err) {
     const nerv_matrix *frames = args->frames, *stacked = args->stacked;
     if (args->stride < 1 || args->stride > NERV_MAX_LAYOUT_ROWS)
@@ -70,12 +76,26 @@ bool nerv_pool_frames(const nerv_pool_args *args, nerv_error *err) {
         NERV_LAYOUT(args->layout),
         NERV_LAYOUT(args->output_layout),
     };
-    if (!check_slots(args->layout, args->output_layout, err) || !NERV_ADMIT(err, operands)) return false;
-    if (args->output_layout->longest > 1)
-        return nerv_fail(err, "the output's layout takes %d frames in an utterance; it needs to take 1",
-                         args->output_layout->longest);
+    if (!check_pooling(args->layout, args->output_layout, err) || !NERV_ADMIT(err, operands)) return false;
     if (!nerv_is_empty(args->pooled)) nerv_kernels_for(x)->frames->pool(args);
     if (args->dx) return nerv_repack(&(nerv_repack_args){args->layout, NERV_CLEAR_PADDING, args->dx, NULL}, err);
+    return nerv_finish(x->device, err);
+}
+
+bool nerv_reduce_utterances(const nerv_reduce_args *args, nerv_error *err) {
+    const nerv_matrix *x = args->x;
+    if (args->backward && args->reduction == NERV_REDUCE_MAX) return nerv_fail(err, "a maximum has no way back");
+    const nerv_operand operands[] = {
+        NERV_PADDED("the frame matrix", x, args->backward ? NERV_WRITE : NERV_READ, NERV_FLOATING, args->layout,
+                    x->ncol),
+        NERV_PADDED("the reduced matrix", args->reduced, args->backward ? NERV_READ : NERV_WRITE, NERV_REAL_OF(x),
+                    args->output_layout, x->ncol),
+        NERV_LAYOUT(args->layout),
+        NERV_LAYOUT(args->output_layout),
+    };
+    if (!check_pooling(args->layout, args->output_layout, err) || !NERV_ADMIT(err, operands)) return false;
+    if (!nerv_is_empty(args->reduced)) nerv_kernels_for(x)->frames->reduce(args);
+    if (args->backward) return nerv_repack(&(nerv_repack_args){args->layout, NERV_CLEAR_PADDING, x, NULL}, err);
     return nerv_finish(x->device, err);
 }
 

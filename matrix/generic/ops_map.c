@@ -8,6 +8,13 @@ const nerv_map_signature nerv_map_signatures[NERV_MAP_COUNT] = {
 #undef MAP_OP
 };
 
+const char *const nerv_map_gradients[NERV_MAP_COUNT][2] = {
+#define MAP_OP(name, inputs, scalars, formula)
+#define MAP_GRADIENTS(name, at_a, at_b) [NERV_MAP_##name] = {#at_a, #at_b},
+#include "matrix/generic/map_ops.def"
+#undef MAP_OP
+};
+
 bool nerv_map(const nerv_map_args *args, nerv_error *err) {
     static const char *const reasons[] = {"like the output", "a value per column", "a value per row"};
     const nerv_matrix *dst = args->dst;

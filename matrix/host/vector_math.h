@@ -8,8 +8,8 @@
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
 #if __GLIBC_PREREQ(2, 35)
 #define VECTORISED __attribute__((simd("notinbranch"), const))
-VECTORISED double exp(double), log(double), cos(double), tanh(double), erf(double);
-VECTORISED float logf(float), cosf(float), tanhf(float), erff(float);
+VECTORISED double exp(double), log(double), log1p(double), cos(double), tanh(double), erf(double);
+VECTORISED float logf(float), log1pf(float), cosf(float), tanhf(float), erff(float);
 #endif
 #endif
 

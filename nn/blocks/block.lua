@@ -1,22 +1,16 @@
 ---A block describes a layer; applied to the values that feed it, it infers its widths and makes its parameters.
 local Layer = require("nerv.layer")
+local Value = require("nerv.blocks.value")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local matrix = require("nerv.matrix")
 local params = require("nerv.param")
 
----An output port of the graph being built.
----@class nerv.Value
----@field builder nerv.Builder
----@field port string such as "affine1[1]"
----@field width integer
----@field readers string[] the ports that it feeds
----@field activation? string that follows it
-
 ---@class nerv.Builder
 ---@field gconf table
 ---@field prefix string of every id
 ---@field output_width? integer
+---@field region? string the name of the nn.recompute that is being built
 ---@field layers nerv.LayerRepo
 ---@field values nerv.Value[]
 ---@field counts table<string, integer> layers so far, by stem
@@ -28,15 +22,17 @@ local params = require("nerv.param")
 ---@field stem string of its layers' ids
 ---@field class_name string
 ---@field configure fun(self: nerv.Block, builder: nerv.Builder, id: string, conf: table, outputs: nerv.Value[])
+---@field builder? nerv.Builder on the class: that of the network whose definition is running
 ---@overload fun(...: nerv.Value): nerv.Value, ...
 local Block = class("nerv.network.Block")
 
 ---@param builder nerv.Builder
 ---@param port string
 ---@param width integer
+---@param shape nerv.Rows
 ---@return nerv.Value
-function Block.new_value(builder, port, width)
-    local value = { builder = builder, port = port, width = width, readers = {} }
+function Block.new_value(builder, port, width, shape)
+    local value = Value.new({ builder = builder, port = port, width = width, shape = shape, readers = {} })
     table.insert(builder.values, value)
     return value
 end
@@ -53,14 +49,44 @@ end
 ---@param name string
 ---@return nerv.Value
 function Block.check_value(value, name)
-    return check.that(type(value) == "table" and value.readers, value, name, "a network's input or a block's output")
+    check.that(Value.is(value), value, name, "a network's input or a block's output"):materialize()
+    return value
 end
 
+---The rows of a layer's outputs, as nerv.plan.strides will find them.
+---@param layer nerv.Layer
+---@param inputs nerv.Value[]
+---@return nerv.Rows
+local function output_rows(layer, inputs)
+    local leaders, sequential = {}, Layer.is_sequential(layer)
+    for port, value in ipairs(inputs) do
+        local apart = (layer.fixed_ports or {})[port] or sequential and (layer.utterance_ports or {})[port]
+        leaders[#leaders + 1] = not apart and value or nil
+    end
+    if layer.output_height or not leaders[1] then
+        return { height = layer.output_height }
+    end
+    local rows, stride = Value.common_rows(leaders), sequential and layer.stride or 1
+    for _, value in ipairs(leaders) do
+        if Value.fit(value.shape, leaders[1].shape) ~= "same" then
+            check.fail("%s: its inputs are %s and %s; they need the same rows", layer.id, leaders[1], value)
+        elseif value.shape.height and (sequential or (Layer.traits_of(layer) or { loss = true }).loss) then
+            check.fail("%s: its input is %s; it needs a row per frame or utterance", layer.id, value)
+        end
+    end
+    ---@cast rows nerv.Rows
+    if stride == math.huge or layer.__traits and layer.__traits.graph then
+        return { per = stride == math.huge and "utterance" or nil }
+    end
+    return stride == 1 and rows or { per = rows.per, stride = rows.stride and rows.stride * stride }
+end
+
+---Adds the block's layer.
+---@param builder nerv.Builder
 ---@param ... nerv.Value
 ---@return nerv.Value ...
-function Block:__call(...)
-    local builder, inputs, dim_in, outputs = Block.check_value(..., self.stem .. ": input 1").builder, { ... }, {}, {}
-    local id = Block.new_id(builder, self.stem)
+function Block:add_to(builder, ...)
+    local id, inputs, dim_in, outputs = Block.new_id(builder, self.stem), { ... }, {}, {}
     for port = 1, select("#", ...) do
         dim_in[port] = Block.check_value(inputs[port], ("%s: input %d"):format(id, port)).width
         if inputs[port].builder ~= builder then
@@ -68,15 +94,31 @@ function Block:__call(...)
         end
         table.insert(inputs[port].readers, ("%s[%d]"):format(id, port))
     end
-    local conf = { dim_in = dim_in, dim_out = { dim_in[1] } }
+    local conf = { dim_in = dim_in, dim_out = { dim_in[1] }, recompute = builder.region }
     self:configure(builder, id, conf, outputs)
     local layer = class.descendant(self.class_name, "nerv.Layer")(id, builder.gconf, conf)
     builder.layers:add(id, layer)
-    inputs[1].activation = inputs[1].activation or (Layer.traits_of(layer) or {}).activation
+    if inputs[1] then
+        inputs[1].activation = inputs[1].activation or (Layer.traits_of(layer) or {}).activation
+    end
+    local rows = output_rows(layer, inputs)
     for port, width in ipairs((select(2, layer:get_dim()))) do
-        outputs[port] = Block.new_value(builder, ("%s[%d]"):format(id, port), width)
+        outputs[port] = Block.new_value(builder, ("%s[%d]"):format(id, port), width, rows)
     end
     return unpack(outputs)
+end
+
+---@param ... nerv.Value
+---@return nerv.Value ...
+function Block:__call(...)
+    return self:add_to(Block.check_value(..., self.stem .. ": input 1").builder, ...)
+end
+
+---Adds a layer that has no inputs to the network whose definition is running.
+---@return nerv.Value
+function Block:start()
+    local format = "nn.%s is called outside a network; it needs to be inside a function that nerv.network is given"
+    return (self:add_to(Block.builder or check.fail(format, self.stem)))
 end
 
 ---@param stem string
@@ -178,6 +220,27 @@ function nn.chain(parts)
             values = { nn.chain(part)(unpack(values)) }
         end
         return unpack(values)
+    end
+end
+
+---As nn.chain, but a training step does not keep the values inside for its backward pass: it computes them again.
+---@param parts any
+---@return fun(...: nerv.Value): nerv.Value, ...
+function nn.recompute(parts)
+    local apply = nn.chain(parts)
+    local function checked(name, ...)
+        for port = 1, select("#", ...) do
+            Block.check_value(select(port, ...), ("recompute: %s %d"):format(name, port))
+        end
+        return ...
+    end
+    return function(x, ...)
+        local builder = checked("input", x, ...).builder
+        local outer = builder.region
+        builder.region = outer or Block.new_id(builder, "recompute")
+        local outputs = { checked("output", apply(x, ...)) }
+        builder.region = outer
+        return unpack(outputs)
     end
 end
 

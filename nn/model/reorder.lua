@@ -1,4 +1,4 @@
----The layers that only move a model's input about. They are not trained through, so they have no backward pass.
+---The layers that only move a model's input about. Splicing is not trained through, so it has no backward pass.
 local Layer = require("nerv.layer")
 local Pointwise = require("nerv.layers.pointwise")
 local check = require("nerv.check")
@@ -55,7 +55,6 @@ end
 ---@field frames integer
 ---@overload fun(id: string, gconf: table, conf: table): nerv.model.Rearrange
 local Rearrange = class("nerv.model.Rearrange", "nerv.PointwiseLayer")
-Rearrange.capturable = true
 
 ---@param id string
 ---@param gconf table
@@ -70,5 +69,15 @@ end
 function Rearrange:propagate(input, output)
     output[1]:rearrange_frm(input[1], self.frames)
 end
+
+---@param bp_err nerv.Matrix[]
+---@param next_bp_err nerv.Matrix[]
+function Rearrange:back_propagate(bp_err, next_bp_err)
+    if next_bp_err[1] then
+        next_bp_err[1]:rearrange_frm(bp_err[1], self.dim_in[1] / self.frames)
+    end
+end
+
+Layer.declare(Rearrange, { bf16 = true })
 
 return { Splice = Splice, Rearrange = Rearrange }

@@ -40,7 +40,7 @@ end
 local function take(free, wire)
     local best
     for i, buffer in ipairs(free) do
-        local alike = buffer.storage == wire.storage and buffer.stride == wire.stride
+        local alike = buffer.storage == wire.storage and buffer.stride == wire.stride and buffer.height == wire.height
         local fits = alike and buffer.width >= wire.width and buffer.width <= 2 * wire.width
         if fits and not (best and free[best].width < buffer.width) then
             best = i

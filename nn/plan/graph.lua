@@ -1,7 +1,7 @@
 ---The flat form of a network: nested graphs opened up, every wire with its storage type, and casts between types.
 local Layer = require("nerv.layer")
-local check = require("nerv.check")
 local class = require("nerv.class")
+local strides = require("nerv.plan.strides")
 
 ---A matrix that passes from one layer to another, or its gradient.
 ---@class nerv.Wire
@@ -25,6 +25,7 @@ local class = require("nerv.class")
 ---@field outputs nerv.Wire[]
 ---@field stride number of its inputs
 ---@field output_stride number
+---@field height? integer of its inputs, where that is fixed
 ---@field kept? table<string, nerv.Wire> for its layer's `keeps`
 ---@field sees_lengths? boolean it is a user's layer in a padded plan, so its matrices differ from batch to batch
 ---@field inherited? boolean it runs its class's built-in methods, which the layer's own have called
@@ -60,36 +61,6 @@ Layer.declare(Cast, {})
 
 local graph = {}
 
----@param stride number
----@return string
-local function describe_stride(stride)
-    return stride == math.huge and "utterance" or stride == 1 and "frame" or stride .. " frames"
-end
-
----Settles the strides of a node and of those of the graph's inputs that feed it.
----@param node nerv.Node
-local function assign_strides(node)
-    local layer, sequential = node.layer, Layer.is_sequential(node.layer)
-    local per_utterance = sequential and layer.utterance_ports or {}
-    for port, wire in ipairs(node.inputs) do
-        node.stride = node.stride or not per_utterance[port] and wire.stride or nil
-    end
-    node.stride = node.stride or 1
-    for port, wire in ipairs(node.inputs) do
-        local needed = per_utterance[port] and math.huge or node.stride
-        wire.stride = wire.stride or needed
-        if wire.stride ~= needed then
-            local format = 'layer "%s": input %d has a row per %s; it needs a row per %s'
-            check.fail(format, node.name, port, describe_stride(wire.stride), describe_stride(needed))
-        end
-    end
-    local stride = sequential and layer.stride or 1
-    if stride ~= math.huge then
-        check.integer(stride, ('layer "%s": stride'):format(node.name), 1)
-    end
-    node.output_stride = node.stride * stride
-end
-
 ---Adds a layer's nodes to the list.
 ---@param nodes nerv.Node[]
 ---@param layer nerv.Layer
@@ -101,12 +72,12 @@ local function expand(nodes, layer, inputs, inherited)
     if not (traits and traits.graph) then
         local node = { name = tostring(layer.id), layer = layer, traits = traits, inputs = inputs, outputs = outputs }
         node.inherited = inherited
-        assign_strides(node)
+        local height = strides.assign(node)
         for _, wire in ipairs(inputs) do
             wire.to = node
         end
         for port, width in ipairs((select(2, layer:get_dim()))) do
-            outputs[port] = { width = width, storage = "real", stride = node.output_stride, from = node }
+            outputs[port] = { width = width, storage = "real", stride = node.output_stride, height = height, from = node }
         end
         nodes[#nodes + 1] = node
         return outputs
@@ -140,6 +111,7 @@ function graph.flatten(layer, inherited)
         flat.inputs[port] = { width = width, storage = "real", stride = port == 1 and 1 or nil }
     end
     flat.outputs = { unpack(expand(flat.nodes, layer, { unpack(flat.inputs) }, inherited)) }
+    strides.finish(flat)
     return flat
 end
 
@@ -148,7 +120,8 @@ end
 ---@return boolean
 function graph.carries_labels(wire)
     local layer = wire.to and wire.to.inputs[2] == wire and wire.to.layer --[[@as nerv.SoftmaxCELayer]]
-    return layer and (layer.compressed == true or wire.stride ~= wire.to.stride) or false
+    local per_utterance = layer and wire.stride ~= wire.to.stride and not class.is_type(layer, "nerv.ExpressionLayer")
+    return layer and (layer.compressed == true or per_utterance) or false
 end
 
 ---Products start bf16, and other layers only keep to it, so labels and losses that pass through one stay exact.
@@ -157,8 +130,11 @@ end
 local function suits_bf16(node)
     local traits = node.traits or {}
     local fed = traits.affine or traits.multiplies
-    for _, wire in ipairs(node.inputs) do
-        fed = fed or wire.storage == "bf16"
+    for port, wire in ipairs(node.inputs) do
+        if traits.mixes and traits.mixes(node.layer, port) and wire.storage ~= "bf16" then
+            return false
+        end
+        fed = fed or wire.storage == "bf16" and (not traits.mixes or traits.mixes(node.layer, port))
     end
     return traits.bf16 and fed or false
 end
@@ -182,6 +158,7 @@ function graph.assign_storage(flat, low, labels, capacity)
         local traits, in_bf16 = node.traits or {}, low and suits_bf16(node)
         for port, wire in ipairs(node.inputs) do
             local storage = in_bf16 and (port == 1 or not traits.loss) and "bf16" or "real"
+            storage = traits.mixes and (traits.mixes(node.layer, port) and wire.storage or "real") or storage
             if labels and not wire.from then
                 wire.storage = traits.loss and graph.carries_labels(wire) and labels or storage
             elseif wire.storage ~= storage then
@@ -192,12 +169,13 @@ function graph.assign_storage(flat, low, labels, capacity)
         for _, wire in ipairs(node.outputs) do
             wire.storage = in_bf16 and not traits.loss and "bf16" or "real"
         end
-        for name, kept in pairs(traits.sequence and node.layer.keeps or {}) do
+        for name, kept in pairs(node.traits and node.layer.keeps or {}) do
             local storage = in_bf16 and not (kept.real or kept.rows) and "bf16" or "real"
             node.kept = node.kept or {}
             local stride = kept.output and node.output_stride or node.stride
             node.kept[name] = { width = kept.width, storage = storage, stride = stride, padded = true }
             node.kept[name].height = kept.one_in and math.min(kept.rows, math.ceil(capacity / kept.one_in)) or kept.rows
+            node.kept[name].height = node.kept[name].height or node.height
             node.kept[name].reserved, node.kept[name].backward = kept.rows ~= nil, kept.backward
         end
     end
@@ -240,6 +218,7 @@ function graph.add_gradients(flat, all)
             if wire.storage ~= "int" and not wire.gradient then
                 wire.gradient =
                     { width = wire.width, storage = wire.storage, stride = wire.stride, padded = wire.padded }
+                wire.gradient.height = wire.height
             end
         end
     end

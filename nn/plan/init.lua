@@ -18,6 +18,7 @@ local padding = require("nerv.plan.padding")
 local precision = require("nerv.precision")
 local profile = require("nerv.profile")
 local program = require("nerv.plan.program")
+local recompute = require("nerv.plan.recompute")
 
 ---Above this many rows, buffers are large enough that reusing them matters more than letting updates lag.
 local LARGE_BATCH = 1024
@@ -160,6 +161,12 @@ function Plan:__init(network, mode, real, capacity)
 
     local instructions =
         program.compile(self.graph, { products = self.enabled, losses = self.enabled and not script }, trains)
+    local saves_memory = not script and capacity > LARGE_BATCH
+    if self.enabled and mode == "train" then
+        local recomputes
+        instructions, recomputes = recompute(instructions, self.graph)
+        saves_memory = saves_memory or recomputes
+    end
     self:classify_params(instructions)
     self.phases = script and { propagate = {}, back_propagate = {}, update = {} } or { step = {} }
     for _, instruction in ipairs(instructions) do
@@ -168,7 +175,7 @@ function Plan:__init(network, mode, real, capacity)
     local last = script and "update" or "step"
     if core.device_info(real.place).is_gpu then
         local bundled = bundle_updates(self.phases[last], self.direct)
-        self.phases[last] = assign_lanes(bundled, self.direct, real.place, not script and capacity > LARGE_BATCH)
+        self.phases[last] = assign_lanes(bundled, self.direct, real.place, saves_memory)
     end
     if trains then
         self:append_finish(self.phases[last])

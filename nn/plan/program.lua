@@ -45,20 +45,22 @@ local function bound(wires, values, layouts)
     return list
 end
 
----The batch as one node of a padded plan sees it.
+---The batch as one node sees it.
 ---@param node nerv.Node
 ---@param values nerv.Values
 ---@param batch nerv.Batch
 ---@return nerv.Batch
 local function batch_at(node, values, batch)
-    local layouts = assert(batch.layouts)
-    local own = { rows = layouts[node.stride].frames, lengths = layouts[node.stride].lengths }
-    if node.traits then
-        own.layout, own.output_layout, own.kept = layouts[node.stride], layouts[node.output_stride], {}
+    local layouts, own = not node.height and batch.layouts, { kept = {} }
+    if layouts then
+        own.rows, own.lengths = layouts[node.stride].frames, layouts[node.stride].lengths
+    end
+    if layouts and node.traits then
+        own.layout, own.output_layout = layouts[node.stride], layouts[node.output_stride]
         own.masked, own.neighbours = node.masked or false, node.neighbours or false
-        for name, wire in pairs(node.kept or {}) do
-            own.kept[name] = values[wire]
-        end
+    end
+    for name, wire in pairs(node.kept or {}) do
+        own.kept[name] = values[wire]
     end
     return setmetatable(own, { __index = batch })
 end
@@ -86,7 +88,7 @@ local function instruction(nodes, phase, lists, action)
         nodes[#nodes + 1] = member
     end
     local function run(values, batch)
-        action(values, batch.layouts and batch_at(node, values, batch) or batch)
+        action(values, (batch.layouts or node.kept) and batch_at(node, values, batch) or batch)
     end
     local name = ('layer "%s"'):format(node.name) .. (nodes[2] and (' with "%s"'):format(nodes[2].name) or "")
     local capturable = node.traits ~= nil or node.layer.capturable == true and not node.sees_lengths

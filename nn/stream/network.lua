@@ -110,12 +110,38 @@ local function runner(node, real)
     end
 end
 
+---Computes the wires of a fixed height, which no frame changes, and takes their nodes out of the graph.
+---@param graph nerv.Graph
+---@param real nerv.MatrixClass
+---@return nerv.Values
+local function fold_constants(graph, real)
+    local constants, others = {}, {}
+    for _, node in ipairs(graph.nodes) do
+        local inputs, outputs = {}, {}
+        for port, wire in ipairs(node.inputs) do
+            inputs[port] = constants[wire]
+        end
+        for port, wire in ipairs(node.outputs) do
+            outputs[port] = wire.height and matrix.blank(real, wire.height, wire.width)
+            constants[wire] = outputs[port]
+        end
+        if outputs[1] then
+            node.layer:propagate(inputs, outputs, { training = false })
+        else
+            others[#others + 1] = node
+        end
+    end
+    graph.nodes = others
+    return constants
+end
+
 ---A stage that runs the layers one by one, each on as many rows as all of its inputs have reached.
 ---@param network nerv.Layer that has a reach
 ---@param real nerv.MatrixClass of the pieces, and of the results
 ---@return nerv.Stage
 function streaming.layer_by_layer(network, real)
     local graph, runners, waiting = graphs.flatten(network), {}, {}
+    local constants = fold_constants(graph, real)
     for i, node in ipairs(graph.nodes) do
         runners[i] = runner(node, real)
     end
@@ -126,10 +152,11 @@ function streaming.layer_by_layer(network, real)
     local function take(wires)
         local count, taken = math.huge, {}
         for _, wire in ipairs(wires) do
-            count = math.min(count, waiting[wire]:nrow())
+            count = constants[wire] and count or math.min(count, waiting[wire]:nrow())
         end
         for port, wire in ipairs(wires) do
-            taken[port], waiting[wire] = waiting[wire]:rows(0, count), waiting[wire]:rows(count)
+            taken[port] = constants[wire] or waiting[wire]:rows(0, count)
+            waiting[wire] = waiting[wire] and waiting[wire]:rows(count)
         end
         return taken
     end

@@ -22,6 +22,13 @@ local STREAMING = {
     ["a network of single frames"] = function()
         return { nn.affine(8), nn.batch_norm(), nn.tanh(), nn.dropout(0.5) }
     end,
+    ["expressions with parameters, around a GRU"] = function()
+        local function expression(x)
+            local w = nn.parameter(x.width, 6)
+            return (x - x:shift(1) * nn.parameter(1, 1, { fill = 0.5 })):matmul(w / (w ^ 2):colsum():sqrt()):tanh()
+        end
+        return { expression, nn.gru(5), expression }
+    end,
     ["an LSTM and a GRU"] = function()
         return { nn.lstm(6, { projection = 4, peepholes = true }), nn.gru(5) }
     end,

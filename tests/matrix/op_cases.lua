@@ -110,6 +110,16 @@ for name, case in pairs({
     max_elem = { formula = unless_nan(max) },
     min_elem = { formula = unless_nan(min) },
     equal_elem = { values = coarse(-1, 1), formula = function(a, b) return a == b and 1 or 0 end },
+    greater_elem = { values = coarse(-1, 1), formula = function(a, b) return a > b and 1 or 0 end },
+    mask_elem = { values = coarse(-1, 1), formula = function(a, b) return b ~= 0 and a or 0 end },
+    pow_elem = {
+        values = between(0.25, 3), ulps = 12,
+        formula = function(a, b) return a < 0 and b ~= 0 and 0 / 0 or abs(a) ^ b end,
+    },
+    softplus = {
+        values = between(-20, 20), ulps = 6,
+        formula = function(a) return a > 40 and a or log(1 + exp(a)), abs(a) + 1 end,
+    },
     scale = { scalars = { -1.5 }, ulps = 1, formula = function(a) return -1.5 * a end },
     add_scalar = { scalars = { 2.5 }, ulps = 1, formula = function(a) return a + 2.5 end },
     div_scalar = { scalars = { 3 }, ulps = 1, formula = function(a) return a / 3 end },

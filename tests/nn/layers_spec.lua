@@ -252,9 +252,15 @@ local function describe_case(case)
     return ("%s {%s} -> {%s} %s"):format(case[1], table.concat(case[2], ", "), table.concat(case[3], ", "), options)
 end
 
+-- These are in random_expressions_spec.lua.
+local NODES = "Concat Constant Expression LogSoftmax MatMul OneHot Parameter RowReduce Slice Transpose ValueLoss"
+
 describe("layers", function()
     it("all have a case here, but for those of sequences, which have specs of their own", function()
         local covered = { DAGLayer = true, LossLayer = true, PointwiseLayer = true, Layer = true }
+        for name in NODES:gmatch("%S+") do
+            covered[name .. "Layer"] = true
+        end
         for _, case in ipairs(CASES) do
             covered[case[1]] = true
         end

@@ -10,6 +10,7 @@ local CORE_OPS = [[
     apply_gradients clip_gradients column_sums
     attend mark_positions
     ctc
+    evaluate reduce_utterances one_hot transpose row_max
     stack unfold pool_frames look_up sum_by_index batch_norm track_moments layer_norm orthogonal_step
     recur_forward recur_backward
     glu depthwise

@@ -69,7 +69,7 @@ void look_up(const nerv_look_up_args *args) {
     });
 }
 
-/* In the other two kernels a block makes WARP columns of one row, and its warps share out the rows that are summed. */
+/* In the other kernels a block makes WARP columns of one row, and its warps share out the rows that are summed. */
 constexpr int WARPS = BLOCK / WARP;
 
 struct Place {
@@ -83,14 +83,14 @@ struct Place {
 
     static Shape launch_shape(int64_t nrow, int64_t ncol) { return {dim3(nrow * nerv_ceil_div(ncol, WARP)), BLOCK}; }
 
-    /* Adds up a value from each warp; all get the result. */
-    __device__ real sum(real value) const {
+    /* Adds up a value from each warp, or finds the largest; all get the result. */
+    __device__ real sum(real value, nerv_reduction reduction = NERV_REDUCE_SUM) const {
         __shared__ real by_warp[WARPS][WARP];
         __syncthreads();
         by_warp[warp][threadIdx.x % WARP] = value;
         __syncthreads();
-        real total = 0;
-        for (auto &values : by_warp) total += values[threadIdx.x % WARP];
+        real total = reduction_start(reduction);
+        for (auto &values : by_warp) total = reduction_step(reduction, total, values[threadIdx.x % WARP]);
         return total;
     }
 };
@@ -129,6 +129,31 @@ void pool(const nerv_pool_args *args) {
            optional(args->dx), *args->x, *args->layout, *args->output_layout, real(args->epsilon));
 }
 
+__global__ void __launch_bounds__(BLOCK) reduce_kernel(nerv_matrix reduced, nerv_matrix x, nerv_layout layout,
+                                                       nerv_layout output_layout, nerv_reduction reduction, bool backward) {
+    Place place(x.ncol);
+    bool inside = place.col < x.ncol;
+    await_inputs();
+    pooled_span span = span_of(&layout, &output_layout, place.row);
+    real *result = real_row_of(&reduced, place.row) + place.col, value = reduction_start(reduction);
+    int length = inside ? span.length : 0;
+    if (backward) {
+        elem gradient = narrow(reduction_end(reduction, &span, inside ? *result : 0));
+        for (int t = place.warp; t < length; t += WARPS) row_of(&x, span.first + t)[place.col] = gradient;
+        return;
+    }
+#pragma unroll 4
+    for (int t = place.warp; t < length; t += WARPS)
+        value = reduction_step(reduction, value, widen(row_of(&x, span.first + t)[place.col]));
+    value = place.sum(value, reduction);
+    if (inside && place.warp == 0) *result = reduction_end(reduction, &span, value);
+}
+
+void reduce(const nerv_reduce_args *args) {
+    launch(args->x->device, reduce_kernel, Place::launch_shape(args->reduced->nrow, args->x->ncol), *args->reduced,
+           *args->x, *args->layout, *args->output_layout, args->reduction, args->backward);
+}
+
 /* A warp looks through WARP entries of the index at once, and adds the rows that match in order. */
 __global__ void __launch_bounds__(BLOCK) sum_by_index_kernel(nerv_matrix dst, nerv_matrix src, nerv_matrix index) {
     Place place(dst.ncol);
@@ -151,4 +176,4 @@ void sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const nerv_mat
 
 } // namespace
 
-extern const nerv_frames_kernels NERV_FAMILY(frames) = {stack, unfold, pool, look_up, sum_by_index};
+extern const nerv_frames_kernels NERV_FAMILY(frames) = {stack, unfold, pool, reduce, look_up, sum_by_index};

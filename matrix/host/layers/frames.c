@@ -111,6 +111,44 @@ static void pool(const nerv_pool_args *args) {
     nerv_parallel(args->x->device, pool_strips, args, strips, 2 * args->x->nrow * args->x->ncol / strips);
 }
 
+/* Frames are taken in runs, so that the rounding of a long utterance's sum stays small. */
+static void reduce_strip(const nerv_reduce_args *args, int64_t row, int64_t col, int64_t count) {
+    enum { RUN = 256 };
+    pooled_span span = span_of(args->layout, args->output_layout, row);
+    nerv_reduction reduction = args->reduction;
+    real *result = real_row_of(args->reduced, row) + col, partial[STRIP];
+    if (args->backward) {
+        for (int32_t t = 0; t < span.length; t++) {
+            elem *dx = row_of(args->x, span.first + t) + col;
+            for (int64_t j = 0; j < count; j++) dx[j] = narrow(reduction_end(reduction, &span, result[j]));
+        }
+        return;
+    }
+    for (int64_t j = 0; j < count; j++) result[j] = reduction_start(reduction);
+    for (int32_t start = 0; start < span.length; start += RUN) {
+        for (int64_t j = 0; j < count; j++) partial[j] = reduction_start(reduction);
+        for (int32_t t = start; t < nerv_min(start + RUN, span.length); t++) {
+            const elem *x = row_of(args->x, span.first + t) + col;
+            for (int64_t j = 0; j < count; j++) partial[j] = reduction_step(reduction, partial[j], widen(x[j]));
+        }
+        for (int64_t j = 0; j < count; j++) result[j] = reduction_step(reduction, result[j], partial[j]);
+    }
+    for (int64_t j = 0; j < count; j++) result[j] = reduction_end(reduction, &span, result[j]);
+}
+
+static void reduce_strips(const void *job, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const nerv_reduce_args *args = job;
+    int64_t ncol = args->x->ncol, strips = nerv_ceil_div(ncol, STRIP);
+    for (int64_t i = begin; i < end; i++)
+        reduce_strip(args, i / strips, i % strips * STRIP, nerv_min(STRIP, ncol - i % strips * STRIP));
+}
+
+static void reduce(const nerv_reduce_args *args) {
+    int64_t strips = args->reduced->nrow * nerv_ceil_div(args->x->ncol, STRIP);
+    nerv_parallel(args->x->device, reduce_strips, args, strips, args->x->nrow * args->x->ncol / strips);
+}
+
 static void look_up_rows(const void *job, int64_t begin, int64_t end, int thread) {
     (void)thread;
     const nerv_look_up_args *args = job;
@@ -152,4 +190,4 @@ static void sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const n
                   dst->ncol * (1 + src->nrow / dst->nrow));
 }
 
-const nerv_frames_kernels NERV_FAMILY(frames) = {stack, unfold, pool, look_up, sum_by_index};
+const nerv_frames_kernels NERV_FAMILY(frames) = {stack, unfold, pool, reduce, look_up, sum_by_index};
