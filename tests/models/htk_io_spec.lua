@@ -2,6 +2,7 @@ local fs = require("nerv.fs")
 local helpers = require("tests.speech.helpers")
 local json = require("nerv.json")
 local log = require("nerv.log")
+local resuming = require("tests.train.resuming")
 local support = require("tests.support")
 require("htk_io")
 
@@ -178,6 +179,20 @@ describe("htk_io", function()
     it("blames the line of the config that is wrong", function()
         local result = support.script('require("htk_io")\nlocal _ = nerv.TNetReader({}, { id = 3 })')
         assert.matches("lua:2: TNetReader: id", result.stderr, 1, true)
+    end)
+
+    it("resumes a NERV config in mid-epoch, unless its labels have changed", function()
+        local command, labels = "nerv train config.lua epochs=2 batch_size=200 out=", fs.read(folder .. "/ref.mlf")
+        helpers.output(folder, command .. "unbroken")
+        assert.equal(
+            143,
+            helpers.run(folder, command .. "broken " .. resuming.signal_after(17, resuming.SIGTERM)).status
+        )
+        fs.write(folder .. "/ref.mlf", (labels:gsub(STATES[1], STATES[2], 1)))
+        local refused = helpers.run(folder, command .. "broken")
+        fs.write(folder .. "/ref.mlf", labels)
+        assert.matches("the train set was", refused.stderr)
+        helpers.output(folder, command .. "broken && cmp broken/final.nerv unbroken/final.nerv")
     end)
 
     it("trains a NERV config, whose model then runs on HTK files", function()

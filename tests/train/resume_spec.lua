@@ -48,6 +48,27 @@ local CASES = {
             config.batch_size, config.epochs, config.accumulate, config.cache_size = 30, 2, 2, 0]]),
             9
     end,
+    ["posteriors with weights"] = function()
+        local set = { features = data.set(40).features }
+        set.posteriors = data.archive(40, "posterior", function(u, frames)
+            return data.host(frames, 4, function(t, j)
+                return ({ data.label(u, t), 0.75, data.label(u, t + 1), 0.25 })[j + 1]
+            end)
+        end)
+        set.weights = data.archive(40, "vector", function(u, frames)
+            return data.host(1, frames, function(_, t)
+                return (u + t) % 3
+            end)
+        end)
+        return data.config({ train = set, valid = set }, "buffer_size = 100"), 9
+    end,
+    ["a detector"] = function()
+        return helpers.config([[
+            config.network = { nn.stack(2), nn.tdnn(8), nn.relu(), nn.affine() }
+            config.detector, config.noise = { words = { "mid" }, margin = 0.1 }, {}
+            config.batch_size, config.epochs, config.schedule, config.cache_size = 100, 2, "cosine", 0]]),
+            4
+    end,
     ["a Conformer, whose dropout is fused"] = function()
         local block = "nn.conformer({ heads = 2, kernel = 3, dropout = 0.2, attention = { dropout = 0.2 } })"
         return archives(("network = { nn.affine(8), %s, nn.affine(7) }, batch_size = 60"):format(block)), 7
