@@ -9,7 +9,7 @@ return function(step, seconds)
         return (nerv.now() - start) / count
     end
     timed(3)
-    local count, times = math.max(1, math.floor(seconds / 5 / timed(2))), {}
+    local count, times = nerv.parallel.max({ math.max(1, math.floor(seconds / 5 / timed(2))) })[1], {}
     for i = 1, 5 do
         times[i] = timed(count)
     end

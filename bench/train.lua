@@ -1,6 +1,7 @@
 -- Times one training step (forward, loss, backward, update) as `nerv train` takes it, and prints a JSON line for
 -- each workload and precision. Four random batches, already on the device, take turns; the loss is never read.
 --   nerv [--device cpu] bench/train.lua --workloads dnn 440-1536x5-5999:relu:384 --precisions bf16
+-- Under mpirun the ranks divide each batch, and the time includes their sums.
 local json = require("nerv.json")
 local median_ms = nerv.include("median_ms.lua")
 local workloads = nerv.include("workloads.lua")
@@ -14,10 +15,12 @@ parser
     :choices({ "trainer", "script" })
 parser:option("--seconds", "timed seconds per line", "1"):convert(tonumber)
 local options = parser:parse(arg)
+local link = nerv.parallel.start()
 
 local function trainer_step(network, size, batches, targets)
     local step = nerv.Step(network, "train", batches[1]:nrow())
-    step:inputs(size)[2]:convert(targets)
+    local port = step:inputs(size)[2]
+    port:convert(targets:rows(0, port:nrow()))
     return function(i)
         step:inputs(size)[1]:convert(batches[i % 4 + 1])
         step:run(size)
@@ -36,9 +39,15 @@ local function script_step(network, size, batches, targets)
     end
 end
 
+local function own_part(size)
+    local first, last = nerv.parallel.share(type(size) == "table" and #size or size)
+    return type(size) == "table" and { unpack(size, first + 1, last) } or last - first
+end
+
 local function build_step(workload, precision, mode)
     local network, size, targets = workloads.build(workload, precision)
     local batches, rows = {}, 0
+    size = own_part(size)
     for _, length in ipairs(type(size) == "table" and size or { size }) do
         rows = rows + length
     end
@@ -57,7 +66,9 @@ for _, workload in ipairs(options.workloads or { "dnn-small", "dnn", "dnn-4096" 
                 local step, trainer = build_step(workload, precision, mode)
                 local ms = median_ms(step, options.seconds)
                 assert(not trainer or trainer:skipped() == 0, "updates were skipped, so the steps were not whole")
-                print(json.encode({ workload = workload, precision = precision, mode = mode, ms = ms }))
+                local line = { workload = workload, precision = precision, mode = mode, ms = ms }
+                line.link, line.ranks = link, link and nerv.parallel.size
+                io.write(nerv.parallel.rank == 0 and json.encode(line) .. "\n" or "")
                 io.stdout:flush()
             end
         end

@@ -133,6 +133,8 @@ return function(arguments, executable)
     local ok, result = xpcall(run, os.getenv("NERV_TRACEBACK") and debug.traceback or tostring, arguments, executable)
     if ok then
         return result or 0
+    elseif nerv.parallel.started then
+        nerv.parallel.abort(result)
     end
     require("nerv.log").info("nerv: %s", result)
     return 1

@@ -32,13 +32,14 @@ static int l_on_first_compute(lua_State *L) {
     return 0;
 }
 
-/* open_compute([gpu index]) -> true, or false and why there is no GPU; without an index it opens the CPU */
+/* open_compute([gpu index, wraps]) -> true, or false and why there is no GPU; without an index it opens the CPU */
 static int l_open_compute(lua_State *L) {
     nerv_device **device = &nerv_lua_state_of(L)->places[NERV_COMPUTE].device;
     int64_t index = nerv_lua_opt_integer(L, 1, "the GPU's number", -1);
     if (*device) nerv_lua_raise(L, "the device %s is already in use", nerv_info(*device)->name);
     nerv_error err;
-    if (!(index < 0 ? nerv_open_host(device, &err) : nerv_open_cuda(device, (int)nerv_min(index, INT32_MAX), &err)))
+    if (!(index < 0 ? nerv_open_host(device, &err)
+                    : nerv_open_cuda(device, (int)nerv_min(index, INT32_MAX), lua_toboolean(L, 2), &err)))
         nerv_lua_raise(L, "%s", err.message);
     lua_pushboolean(L, *device != NULL);
     if (!*device) {
@@ -74,6 +75,7 @@ static int l_device_info(lua_State *L) {
     FIELD(string, "name", info->name);
     FIELD(string, "hardware", info->hardware);
     FIELD(string, "libraries", info->libraries);
+    FIELD(string, "uuid", info->uuid);
     FIELD(boolean, "is_gpu", !nerv_is_host(device));
     FIELD(boolean, "fast_tf32", info->fast_tf32);
     FIELD(boolean, "fast_bf16", info->fast_bf16);

@@ -2,6 +2,7 @@
 ---to host matrices never starts CUDA.
 local check = require("nerv.check")
 local core = require("nerv.core")
+local launcher = require("nerv.launcher")
 local log = require("nerv.log")
 
 local device = {}
@@ -13,7 +14,8 @@ core.on_first_compute(function()
         core.open_compute()
         return
     end
-    local opened, reason = core.open_compute(tonumber(choice:match(":(%d+)")) or 0)
+    local index = tonumber(choice:match(":(%d+)"))
+    local opened, reason = core.open_compute(index or launcher.local_rank(), not index)
     if opened then
         return
     elseif choice ~= "auto" then
@@ -32,6 +34,15 @@ function device.select(name)
         check.fail("the device %s is already in use; choose it before making a CuMatrix", device.info().name)
     end
     choice = name
+end
+
+---Whether the user has asked for a number of threads.
+device.threads_chosen = os.getenv("OMP_NUM_THREADS") ~= nil
+
+---@param threads integer|string for work on the CPU
+function device.set_threads(threads)
+    core.set_threads(threads)
+    device.threads_chosen = true
 end
 
 ---@param place? nerv.Place the compute device by default

@@ -253,6 +253,8 @@ static nerv_batching read_batching(lua_State *L, int table) {
     batching.batch_frames = integer_in(L, table, "batch_frames", 1, INT32_MAX);
     batching.batch_utterances = integer_in(L, table, "batch_utterances", 1, MAX_SLOTS);
     batching.jitter = nerv_lua_number_in(L, nerv_lua_field(L, table, "jitter"), "jitter", 0, 100);
+    batching.ranks = integer_in(L, table, "ranks", 1, MAX_SLOTS);
+    batching.rank = integer_in(L, table, "rank", 0, batching.ranks - 1);
     return batching;
 }
 
@@ -326,21 +328,22 @@ static void set_entry(lua_State *L, const char *name, int64_t number) {
     lua_pop(L, 1);
 }
 
-/* A list of {lengths, numbers, resets}, each a list by slot. */
+/* A list of {lengths, numbers, resets, all_frames}; all but the last are lists by slot. */
 static void push_batches(lua_State *L, const nerv_schedule *schedule) {
     static const char *const lists[] = {"lengths", "numbers", "resets"};
     lua_newtable(L);
+    for (int64_t batch = 0; batch < nerv_batch_count(schedule); batch++) {
+        lua_newtable(L);
+        for (int k = 0; k < 3; k++) {
+            lua_newtable(L);
+            lua_setfield(L, -2, lists[k]);
+        }
+        set_integer(L, "all_frames", ((const int64_t *)schedule->totals.data)[batch]);
+        lua_rawseti(L, -2, (int)batch + 1);
+    }
     for (int64_t i = 0; i < nerv_piece_count(schedule); i++) {
         nerv_piece piece = ((const nerv_piece *)schedule->pieces.data)[i];
         int64_t number = nerv_placement_at(schedule, piece.placement)->turn.number;
-        if (piece.slot == 0) {
-            lua_newtable(L);
-            for (int k = 0; k < 3; k++) {
-                lua_newtable(L);
-                lua_setfield(L, -2, lists[k]);
-            }
-            lua_rawseti(L, -2, (int)piece.batch + 1);
-        }
         lua_rawgeti(L, -1, (int)piece.batch + 1);
         lua_pushnumber(L, (double)piece.frames);
         set_entry(L, "lengths", piece.slot + 1);

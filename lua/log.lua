@@ -7,10 +7,16 @@ local log = {}
 ---@type fun(line: string)?
 log.mirror = nil
 
+---Silences all messages, on a rank that would only repeat those of another.
+log.muted = false
+
 local status_shown = false
 
 ---@param line string
 local function write(line)
+    if log.muted then
+        return
+    end
     log.status(nil)
     io.stderr:write(line, "\n")
     if log.mirror then
@@ -21,6 +27,7 @@ end
 ---Shows a line on a terminal until the next message replaces it; nil removes it.
 ---@param line string?
 function log.status(line)
+    line = not log.muted and line or nil
     if line or status_shown then
         io.stderr:write("\r", line or "", "\27[K")
     end

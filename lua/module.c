@@ -61,6 +61,7 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_norms(L);
     nerv_lua_open_layer_norm(L);
     nerv_lua_open_recurrent(L);
+    nerv_lua_open_ranks(L);
     nerv_lua_open_files(L);
     nerv_lua_open_writer(L);
     nerv_lua_open_signals(L);

@@ -20,6 +20,7 @@ static int l_batch_norm(lua_State *L) {
     args.gain_gradient = nerv_lua_opt_matrix_field(L, 1, "gain_gradient");
     args.bias_gradient = nerv_lua_opt_matrix_field(L, 1, "bias_gradient");
     args.through_relu = nerv_lua_flag_field(L, 1, "through_relu");
+    args.sums = nerv_lua_opt_matrix_field(L, 1, "sums");
     NERV_TRY(L, nerv_batch_norm(&args, &err));
     return 0;
 }
@@ -34,6 +35,7 @@ static int l_track_moments(lua_State *L) {
     args.variance = nerv_lua_matrix_field(L, 1, "variance");
     args.momentum = nerv_lua_number(L, nerv_lua_field(L, 1, "momentum"), "momentum");
     args.guard = nerv_lua_opt_matrix_field(L, 1, "guard");
+    args.sums = nerv_lua_opt_matrix_field(L, 1, "sums");
     NERV_TRY(L, nerv_track_moments(&args, &err));
     return 0;
 }

@@ -45,4 +45,15 @@ function random.branch(key, n)
     math.randomseed(sequence)
 end
 
+---Set by nerv.parallel.
+random.rank = 0
+
+---As `key`, for noise that has to differ between ranks.
+---@param own_seed? integer
+---@return integer
+function random.noise_key(own_seed)
+    local key = random.key(own_seed)
+    return random.rank == 0 and key or core.derive_key(key, -random.rank)
+end
+
 return random

@@ -3,6 +3,7 @@
 #define NERV_STATE_H
 
 #include "lua/binding.h"
+#include "matrix/generic/ranks.h"
 
 /* Where a matrix class lives: the MMatrix classes on the host, the CuMatrix classes on the chosen device. */
 typedef enum { NERV_HOST, NERV_COMPUTE, NERV_PLACE_COUNT } nerv_place;
@@ -17,7 +18,8 @@ typedef struct {
 #define NERV_STATE_KEY "nerv.state"
 typedef struct {
     nerv_lua_place places[NERV_PLACE_COUNT];
-    int open_compute; /* a reference to the Lua function that opens the compute device */
+    int open_compute;        /* a reference to the Lua function that opens the compute device */
+    const nerv_ranks *ranks; /* NULL until MPI has been started */
     bool closed;
 } nerv_lua_state;
 
@@ -67,6 +69,7 @@ void nerv_lua_open_frames(lua_State *L);
 void nerv_lua_open_norms(lua_State *L);
 void nerv_lua_open_layer_norm(lua_State *L);
 void nerv_lua_open_recurrent(lua_State *L);
+void nerv_lua_open_ranks(lua_State *L);
 void nerv_lua_open_files(lua_State *L);
 void nerv_lua_open_writer(lua_State *L);
 void nerv_lua_open_signals(lua_State *L);

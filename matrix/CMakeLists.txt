@@ -34,6 +34,13 @@ foreach(isa ${instruction_sets})
   endforeach()
 endforeach()
 
+find_package(MPI 3.0 QUIET COMPONENTS C)
+if(MPI_C_FOUND)
+  add_subdirectory(mpi)
+else()
+  message(STATUS "Building without MPI")
+endif()
+
 if(NERV_CUDA)
   find_package(CUDAToolkit 12.0 QUIET)
 endif()

@@ -46,7 +46,7 @@ nerv.error = log.error
 nerv.select_device = device.select
 nerv.device_info = device.info
 nerv.synchronize = device.synchronize
-nerv.set_threads = core.set_threads
+nerv.set_threads = device.set_threads
 nerv.seed = random.seed
 nerv.concat = matrix.concat
 nerv.start_profile = require("nerv.profile").start
@@ -56,6 +56,7 @@ nerv.network = require("nerv.network").build
 nerv.with_loss = require("nerv.network").with_loss
 nerv.option = require("nerv.train.config").option
 nerv.list_files = require("nerv.fs").list
+nerv.parallel = require("nerv.parallel")
 nerv.gradcheck = require("nerv.gradcheck")
 
 ---What `nerv train` does.

@@ -20,6 +20,8 @@ local matrix = require("nerv.matrix")
 ---@field skipped_outputs? integer ... and how many of the first output rows nobody reads
 ---@field neighbours? nerv.NormNeighbours
 ---@field layouts? table<number, nerv.Layout> the plan's own, by stride
+---@field shared? table<nerv.Layer, true> the layers that sum their statistics over all ranks
+---@field idle? boolean this rank has no part of the batch, and only runs those layers, on matrices that mean nothing
 
 ---Gives the operands of a parameter's `learn`: the error, and unless it is a bias the input and any taps.
 ---@alias nerv.Lesson fun(layer: any, bp_err: nerv.Matrix[], input: nerv.Matrix[], batch: nerv.Batch): any, any, any
@@ -51,6 +53,7 @@ local matrix = require("nerv.matrix")
 ---@field trains? table<string, integer|false|nerv.Lesson> parameter fields, each with the input that `learn` takes
 ---@field learns_from_kept? boolean its lessons read no more than the `backward` buffers of its `keeps`
 ---@field sequence? boolean it needs `batch.layout`. Padding holds finite values, and its gradient must stay zero
+---@field shares? boolean under nerv.parallel, its passes forward and back take sums over all ranks
 ---@field graph? boolean
 ---@field own_update? function as the class defined it
 ---@field methods? table<string, function>

@@ -4,6 +4,7 @@
 local class = require("nerv.class")
 local core = require("nerv.core")
 local matrix = require("nerv.matrix")
+local parallel = require("nerv.parallel")
 
 ---speech/loader/loader.h describes them.
 ---@alias nerv.FrameBuffer table<"features"|"labels"|"shares"|"weights"|"bounds"|"order"|"picks", nerv.Matrix>
@@ -13,6 +14,7 @@ local matrix = require("nerv.matrix")
 ---@field handle any the set's
 ---@field frontend nerv.Frontend
 ---@field frames integer in the set
+---@field batch_size? integer on all ranks together, if that is less than their steps can hold
 ---@field dithers boolean or adds noise
 ---@field redrawn? boolean a pass has had a dither of its own
 ---@field batching table how the set is cut; see speech/loader/schedule.h
@@ -148,43 +150,53 @@ function Loader:gather_targets(targets, weights, buffer, index)
     end
 end
 
+---@param inputs nerv.Matrix[] a step's
+---@param row integer the first to write
+---@param buffer nerv.FrameBuffer
+---@param index nerv.Matrix
+function Loader:gather_frames(inputs, row, buffer, index)
+    local parts = {}
+    for port, input in ipairs(inputs) do
+        parts[port] = index:nrow() == input:nrow() and input or input:rows(row, row + index:nrow())
+    end
+    parts[1]:gather_rows(buffer.features, index, self.frontend.context, buffer.bounds)
+    self:gather_targets(parts[2], parts[3], buffer, index)
+end
+
 ---An iterator that writes each batch into the step's inputs and gives its rows. Only the last may be short.
+---Several ranks each read all frames, and take a part of every batch.
 ---@param step nerv.Step
 ---@param key? integer shuffles by it
 ---@param skipped? integer batches to leave out at the start
----@return fun(): integer?
+---@return fun(): integer?, {all_frames: integer}?
 function Loader:batches(step, key, skipped)
-    local size = step.plan.capacity
-    local full = step:inputs(size)
-    local next_buffer, first = self:buffers(getmetatable(full[1]), key, math.min((skipped or 0) * size, self.frames))
+    local capacity = step.plan.capacity
+    local size, full = math.min(self.batch_size or math.huge, capacity * parallel.size), step:inputs(capacity)
+    local done = math.min((skipped or 0) * size, self.frames)
+    local next_buffer, first = self:buffers(getmetatable(full[1]), key, done)
     local buffer, used, left = nil, 0, 0
     return function()
-        local filled = 0
-        while filled < size do
+        local total, seen = math.min(size, self.frames - done), 0
+        local own_first, own_last = parallel.share(total)
+        while seen < total do
             if left == 0 then
-                buffer = next_buffer()
-                if not buffer then
-                    break
-                end
+                buffer = assert(next_buffer())
                 used, left, first = first, buffer.order:nrow() - first, 0
             end
-            ---@cast buffer -nil
-            local count, inputs = math.min(size - filled, left), full
-            if count < size then
-                inputs = {}
-                for port, input in ipairs(full) do
-                    inputs[port] = input:rows(filled, filled + count)
-                end
+            local count = math.min(total - seen, left)
+            local from, to = math.max(seen, own_first), math.min(seen + count, own_last)
+            if from < to then
+                self:gather_frames(full, from - own_first, buffer, buffer.order:rows(used + from - seen, used + to - seen))
             end
-            local index = buffer.order:rows(used, used + count)
-            inputs[1]:gather_rows(buffer.features, index, self.frontend.context, buffer.bounds)
-            self:gather_targets(inputs[2], inputs[3], buffer, index)
-            filled, used, left = filled + count, used + count, left - count
+            seen, used, left = seen + count, used + count, left - count
         end
         if self.set.opened_by == self then
             self.handle:poll()
         end
-        return filled > 0 and filled or nil
+        done = done + total
+        if total > 0 then
+            return own_last - own_first, { all_frames = total }
+        end
     end
 end
 

@@ -70,6 +70,7 @@ end
 ---@field clip? {limit: number, clipped: nerv.Matrix} the second is a double 1 x 1 to work in; it takes a guard
 ---@field accumulates? boolean the sums outlast the scope, and grow with the next one's
 ---@field sums? {dst: nerv.Matrix, src: nerv.Matrix}[] see optimizer.summing_together
+---@field gradient_of? fun(param: nerv.MatrixParam): nerv.Matrix where each is gathered, for a sum over ranks
 ---@field gathered table the parameters that have gradients to apply, as a list and a set
 
 ---@type nerv.UpdateScope?
@@ -123,7 +124,7 @@ end
 ---@return boolean
 function optimizer.steps_at_once(param)
     local scope = optimizer.scope
-    return not scope or scope.direct[param] and not (scope.clip or scope.accumulates)
+    return not scope or scope.direct[param] and not (scope.clip or scope.accumulates or scope.gradient_of)
 end
 
 ---Where a parameter's gradient waits for the end of the current scope.
@@ -136,7 +137,7 @@ function optimizer.gathered(param)
     if not gathered[param] then
         gathered[param], gathered[#gathered + 1] = true, param
     end
-    return state_of(param, is_sum and "gradient" or "partial"), is_sum
+    return scope.gradient_of and scope.gradient_of(param) or state_of(param, is_sum and "gradient" or "partial"), is_sum
 end
 
 ---Calls `action`, and returns the parameters whose gradients it has added to and not applied.

@@ -1,6 +1,10 @@
 ---One whole step of training or evaluation, as the trainer takes it. On a GPU the step is captured the second time
 ---that a shape of batch comes, and replayed from then on; a user's layer runs as Lua between the captured parts.
+---Once nerv.parallel has started, all ranks take each step of training together, each on its part of the batch.
+local Bmuf = require("nerv.parallel.bmuf")
+local Exchange = require("nerv.parallel.exchange")
 local Layer = require("nerv.layer")
+local Lockstep = require("nerv.parallel.lockstep")
 local Plan = require("nerv.plan")
 local Segment = require("nerv.plan.segment")
 local Shape = require("nerv.plan.shape")
@@ -9,6 +13,7 @@ local class = require("nerv.class")
 local core = require("nerv.core")
 local matrix = require("nerv.matrix")
 local optimizer = require("nerv.optimizer")
+local parallel = require("nerv.parallel")
 local profile = require("nerv.profile")
 
 ---The batches whose gradients have been summed and not yet applied.
@@ -31,6 +36,9 @@ local profile = require("nerv.profile")
 ---@field pending? nerv.Pending
 ---@field state? nerv.State
 ---@field unfinished? boolean an error has ended the last step
+---@field exchange? nerv.Exchange with other ranks, at every update ...
+---@field bmuf? nerv.Bmuf ... or at the end of every block of them
+---@field lockstep? nerv.Lockstep
 ---@overload fun(network: nerv.Layer, mode: "train"|"evaluate", batch_size: integer): nerv.Step
 local Step = class("nerv.Step")
 
@@ -48,9 +56,36 @@ function Step:__init(network, mode, batch_size)
     self.guard = self.training and optimizer.new_guard(real.place) or nil
     self.captures = self.plan.enabled and core.device_info(real.place).is_gpu
     self.accumulates = self.training and check.integer(network.gconf.accumulate or 1, "accumulate", 1) or 1
+    if self.training then
+        self:join_ranks()
+    end
     self.finish = self.accumulates > 1 and { table.remove(self.plan.phases.step) } or nil
     self.segments = Segment.split(self.plan)
     self:init()
+end
+
+---Gives all ranks the weights of the first, and the means to keep them alike.
+function Step:join_ranks()
+    local plan, gconf, shapes = self.plan, self.network.gconf, {}
+    local period = Bmuf.settings(gconf)
+    if not parallel.started then
+        return
+    end
+    for i, param in ipairs(plan.params) do
+        shapes[i] = ("%s %d %d %s"):format(param.id, param.trans:nrow(), param.trans:ncol(), not param.frozen)
+    end
+    if not parallel.agree(("%d %d %s"):format(period, self.accumulates, table.concat(shapes, " "))) then
+        check.fail("the ranks' parameters, accumulate or bmuf differ; they need to train one network in one way")
+    end
+    for _, param in ipairs(plan.params) do
+        parallel.broadcast(param.trans)
+    end
+    if period > 0 then
+        self.bmuf = Bmuf(gconf, plan.params, self.guard)
+    else
+        self.exchange = Exchange(plan, self.captures, self.accumulates > 1)
+        self.lockstep = self.exchange.captured and Lockstep() or nil
+    end
 end
 
 ---Begins a pass: resets the layers' statistics, and picks up any change to their options.
@@ -111,78 +146,157 @@ function Step:outputs(size)
 end
 
 ---Counts a batch into the update in progress, which an error in the batch then ends.
----@param values nerv.Values
----@param batch nerv.Batch
+---@param rows integer at the loss
 ---@return nerv.Pending
-function Step:take_pending(values, batch)
+function Step:take_pending(rows)
     local pending = self.pending or { batches = 0, rows = 0, gathered = {} }
-    local rows = batch.layouts and batch.layouts[self.plan.loss_stride].frames or batch.rows
-    pending.batches, pending.rows = pending.batches + 1, pending.rows + rows
-    pending.values, pending.batch, self.pending = values, batch, nil
+    pending.batches, pending.rows, self.pending = pending.batches + 1, pending.rows + rows, nil
     return pending
 end
 
----Runs the step on what has been written to `inputs(size)`.
----@param size nerv.BatchSize
-function Step:run(size)
-    local plan, shape, rows, lengths = self.plan, self:bind(size)
-    local values = assert(shape.values)
-    local batch =
-        { rows = rows, lengths = lengths, layouts = shape.layouts, training = self.training, guard = self.guard }
-    if self.state then
-        batch.state = self.state
-        self.state:check_streams(lengths and #lengths or 1)
-    end
-    local captures = self.captures and not profile.enabled
-    if self.unfinished and self.guard then
-        self.guard:set_elem(TRIPPED, 0)
-    end
-    local function run_segments()
-        for _, segment in ipairs(self.segments) do
-            if captures and segment.capturable then
-                segment:replay(values, batch, shape.layouts and shape or rows)
-            else
-                segment:run(values, batch)
+---@param batch nerv.Batch
+---@param action fun()
+---@param pending? nerv.Pending
+function Step:updating(batch, action, pending)
+    local exchange = self.exchange
+    self.plan:updating(batch, exchange and function()
+        exchange:within(action)
+    end or action, pending)
+end
+
+---Makes a batch's way through the segments.
+---@param shape nerv.Shape
+---@param batch nerv.Batch
+---@param may_replay boolean
+function Step:run_segments(shape, batch, may_replay)
+    local key = shape.layouts and shape or batch.rows --[[@as integer]]
+    for _, segment in ipairs(self.segments) do
+        if may_replay and segment.capturable then
+            if self.lockstep then
+                self.lockstep:align(segment, key)
             end
+            segment:replay(shape.values, batch, key)
+        else
+            segment:run(shape.values, batch)
         end
     end
-    local refrozen = self.training and plan:refrozen()
+end
+
+---@param shape nerv.Shape
+---@param batch nerv.Batch
+---@param rows integer at the loss
+---@param may_replay boolean
+function Step:train(shape, batch, rows, may_replay)
+    local refrozen, exchange = self.plan:refrozen(), self.exchange
     if refrozen then
         check.fail('parameter "%s" has been frozen or thawed; that needs a new nerv.Step', refrozen.id)
     end
-    local pending = self.finish and self:take_pending(values, batch)
+    if self.unfinished then
+        self.guard:set_elem(TRIPPED, 0)
+    end
+    if exchange and (self.unfinished or batch.idle and not self.finish) then
+        exchange.buckets:clear()
+    elseif self.bmuf then
+        self.bmuf:count(rows)
+    end
+    local pending = self.finish and self:take_pending(rows)
     self.unfinished = true
-    if self.training then
-        plan:updating(batch, run_segments, pending)
-    else
-        run_segments()
+    if exchange or not batch.idle then
+        self:updating(batch, function()
+            if exchange and batch.idle then
+                return self.plan:run(exchange.collective, shape.values, batch)
+            end
+            self:run_segments(shape, batch, may_replay)
+        end, pending)
+        if pending then
+            pending.values, pending.batch = shape.values, batch
+        end
     end
     self.unfinished, self.pending = false, pending
     if pending and pending.batches == self.accumulates then
         self:apply()
+    elseif self.bmuf and not pending then
+        self.bmuf:end_update()
     end
+end
+
+---@param size any
+---@return boolean
+local function is_empty(size)
+    return size == 0 or type(size) == "table" and (next(size) == nil or Shape.check_lengths(size) == 0)
+end
+
+---Runs the step on what has been written to `inputs(size)`.
+---@param size nerv.BatchSize under nerv.parallel, this rank's part, which may be empty
+---@return integer frames those of all ranks, where they exchange gradients; if there are none, nothing has changed
+function Step:run(size)
+    local plan, exchange, idle = self.plan, self.exchange, parallel.started and is_empty(size)
+    local shape, rows, lengths = self:bind(idle and 1 or size)
+    local frames, may_replay = idle and 0 or rows, self.captures and not profile.enabled
+    local loss_rows = not idle and shape.layouts and shape.layouts[plan.loss_stride].frames or frames
+    if exchange then
+        local all_busy
+        frames, all_busy = exchange:count(frames, loss_rows, not self.pending)
+        if frames == 0 then
+            return 0
+        end
+        may_replay = may_replay and (all_busy or not self.lockstep)
+        shape = may_replay and self.lockstep and Lockstep.widen(plan, shape, rows, lengths) or shape
+    end
+    local batch =
+        { rows = rows, lengths = lengths, layouts = shape.layouts, training = self.training, guard = self.guard }
+    batch.idle, batch.shared = idle, exchange and exchange.shared
+    if self.state and not idle then
+        batch.state = self.state
+        self.state:check_streams(lengths and #lengths or 1)
+    end
+    if self.training then
+        self:train(shape, batch, loss_rows, may_replay)
+    elseif not idle then
+        self:run_segments(shape, batch, may_replay)
+    end
+    return frames
 end
 
 ---Runs a training step that is then cancelled, to meet any lack of memory at once. No update may be in progress.
 ---@param size nerv.BatchSize
 function Step:rehearse(size)
     check.that(self.training and not self.pending, self, "rehearse: the step", "in training, between updates")
-    local counts = self.guard:clone()
+    local counts, bmuf = self.guard:clone(), self.bmuf
+    self.bmuf = nil
     self.guard:set_elem(TRIPPED, 1)
     self:run(size)
     self:apply()
+    self.bmuf = bmuf
     self.guard:convert(counts)
 end
 
 ---Ends an update early, with the batches that have been accumulated, if there are any.
 function Step:apply()
     local pending = self.pending
-    if pending then
-        self.pending = nil
-        self.plan:updating(pending.batch, function()
+    self.pending = nil
+    if pending and pending.batch then
+        self:updating(pending.batch, function()
             self.plan:run(self.finish, pending.values, pending.batch)
         end, pending)
     end
+    if pending and self.bmuf then
+        self.bmuf:end_update()
+    end
+end
+
+---Ends the update and BMUF's block early, if they are under way, which leaves all ranks with the same weights.
+function Step:flush()
+    self:apply()
+    if self.bmuf then
+        self.bmuf:end_block()
+    end
+end
+
+---Whether `flush` would do nothing.
+---@return boolean
+function Step:is_flushed()
+    return not (self.pending or self.bmuf and self.bmuf.updates)
 end
 
 ---Updates whose loss or clipped gradient was not finite, and so changed nothing. This waits for the GPU.

@@ -1,10 +1,12 @@
 ---Cuts batches of whole utterances, or of chunks of parallel streams, from a surveyed data set. Buffers arrive as they
----do for single frames, but already cut into batches and augmented.
+---do for single frames, but already cut into batches and augmented. Several ranks each read only their own
+---part of every batch, which may be empty.
 local Loader = require("nerv.loader")
 local Shape = require("nerv.plan.shape")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
+local parallel = require("nerv.parallel")
 
 ---@class nerv.SpecAugment
 ---@field freq_masks? integer
@@ -27,11 +29,13 @@ local core = require("nerv.core")
 ---@field numbers integer[] of the utterances, in the set
 ---@field resets boolean[] whether an utterance starts here
 ---@field frames integer
+---@field all_frames integer on all ranks together
 
 ---@class nerv.UtteranceLoader: nerv.Loader
 ---@field most_frames integer in any batch
 ---@field most_utterances integer
 ---@field longest integer
+---@field whole table `batching` for all ranks
 ---@field masking? nerv.SpecAugment
 ---@overload fun(set: nerv.Dataset, frontend: nerv.Frontend, options?: nerv.BatchOptions): nerv.UtteranceLoader
 local UtteranceLoader = class("nerv.UtteranceLoader", "nerv.Loader")
@@ -81,7 +85,7 @@ end
 ---@param options nerv.BatchOptions
 ---@return table batching
 local function read_batching(set, options)
-    local batching = { buffer_frames = set.buffer_size }
+    local batching = { buffer_frames = set.buffer_size, rank = parallel.rank, ranks = parallel.size }
     batching.jitter = at_most(options.length_jitter or 0.2, "length_jitter", MAX_JITTER)
     if not (options.streams or options.chunk) then
         batching.cutting = "utterances"
@@ -106,8 +110,20 @@ function UtteranceLoader:__init(set, frontend, options)
     check.known_keys(options, OPTIONS, "UtteranceLoader")
     Loader.__init(self, set, frontend)
     self.batching = read_batching(set, options)
+    self.whole = self.batching
     self.masking = options.spec_augment and read_masking(options.spec_augment --[[@as true]], frontend.raw_dim) or nil
     self.most_frames, self.most_utterances, self.longest = self.handle:measure(self.batching)
+end
+
+---A rank that works alone takes all batches whole, and so has them cut to the size of its parts.
+function UtteranceLoader:follow_ranks()
+    local whole = self.whole
+    if parallel.size ~= self.batching.ranks then
+        local size = whole.cutting == "chunks" and "batch_utterances" or "batch_frames"
+        local alone = { rank = 0, ranks = 1, [size] = math.ceil(whole[size] / whole.ranks) }
+        self.batching = parallel.size == whole.ranks and whole or setmetatable(alone, { __index = whole })
+        self.set.opened_by = nil
+    end
 end
 
 ---@param batch nerv.BatchInfo gains its `frames`
@@ -139,6 +155,7 @@ end
 ---@return integer? batches in the pass, unless they are of chunks
 function UtteranceLoader:batches(step, key, skipped)
     local Input = getmetatable(step:inputs({ 1 })[1])
+    self:follow_ranks()
     local frames, count, first = self:rewind(Input.place, key, self.masking, skipped)
     local is_gpu = core.device_info(Input.place).is_gpu
     local buffer, batches, done, row, pick = {}, {}, 0, 0, 0
@@ -159,6 +176,10 @@ function UtteranceLoader:batches(step, key, skipped)
         self.handle:poll(is_gpu and done > 0 and 2 * done >= #batches)
         done = done + 1
         local batch = batches[done]
+        if not batch.lengths[1] then
+            batch.frames = 0
+            return batch.lengths, batch
+        end
         local picks, inputs = self:count_rows(batch), step:inputs(batch.lengths)
         local order, targets = buffer.order:rows(row, row + batch.frames), inputs[2]
         inputs[1]:gather_rows(buffer.features, order, self.frontend.context, buffer.bounds)

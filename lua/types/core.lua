@@ -72,6 +72,7 @@
 ---@field gain_gradient? nerv.Matrix
 ---@field bias_gradient? nerv.Matrix
 ---@field through_relu? boolean
+---@field sums? nerv.Matrix
 
 ---@class nerv.TrackMomentsArgs
 ---@field layout userdata
@@ -80,6 +81,7 @@
 ---@field mean nerv.Matrix
 ---@field variance nerv.Matrix
 ---@field momentum number
+---@field sums? nerv.Matrix
 ---@field guard? nerv.Matrix
 
 ---@class nerv.StackArgs
@@ -156,10 +158,21 @@
 ---@field new_layout fun(place: nerv.Place, ...: integer): userdata, integer, nerv.Matrix
 ---@field set_layout fun(layout: userdata, lengths: integer[])
 ---@field repack fun(layout: userdata, action: "pad"|"unpad"|"clear", padded: nerv.Matrix, tight?: nerv.Matrix)
+---ranks.c
+---@field open_ranks fun(): integer, integer
+---@field abort_ranks fun(status: integer)
+---@field load_links fun(): boolean, string
+---@field link_gpus fun()
+---@field gather_numbers fun(own: number[]): number[][]
+---@field gather_strings fun(own: string): string[]
+---@field broadcast_matrix fun(m: nerv.Matrix, root: integer)
+---@field sum_ranks fun(m: nerv.Matrix, in_background?: boolean)
+---@field await_sums fun(place: nerv.Place)
+---@field new_bundle fun(like: nerv.Matrix[]): nerv.Matrix, nerv.Matrix[]
 ---device.c
 ---@field lane_count integer
 ---@field on_first_compute fun(open: fun())
----@field open_compute fun(gpu?: integer): boolean, string?
+---@field open_compute fun(gpu?: integer, wraps?: boolean): boolean, string?
 ---@field compute_is_open fun(): boolean
 ---@field set_threads fun(threads: integer)
 ---@field device_info fun(place: nerv.Place): nerv.DeviceInfo

@@ -8,6 +8,7 @@
 ---@field name string "cpu" or, say, "cuda:0"
 ---@field hardware string
 ---@field libraries string
+---@field uuid string a GPU's
 ---@field is_gpu boolean
 ---@field fast_tf32 boolean
 ---@field fast_bf16 boolean

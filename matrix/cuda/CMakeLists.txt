@@ -1,11 +1,20 @@
 # The CUDA plug-in. libnerv opens it on first use, so nothing else links CUDA.
 add_library(nerv-cuda MODULE)
 file(GLOB sources CONFIGURE_DEPENDS *.cu)
-list(FILTER sources EXCLUDE REGEX "/(kernels|hopper).cu")
+list(FILTER sources EXCLUDE REGEX "/(kernels|nccl|hopper).cu")
 target_sources(nerv-cuda PRIVATE ${sources})
 target_link_libraries(nerv-cuda PRIVATE nerv CUDA::cublas ${CMAKE_DL_LIBS})
 # Features round as they do on the host.
 set_source_files_properties(filterbank.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
+
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} $ENV{NCCL_ROOT}/include)
+if(NCCL_INCLUDE_DIR)
+  target_sources(nerv-cuda PRIVATE nccl.cu)
+  target_include_directories(nerv-cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_compile_definitions(nerv-cuda PRIVATE NERV_NCCL)
+else()
+  message(STATUS "Building without NCCL (it needs nccl.h)")
+endif()
 
 set(targets nerv-cuda)
 file(GLOB layers CONFIGURE_DEPENDS layers/*.cu)

@@ -14,6 +14,11 @@ bool nerv_cuda_ok(nerv_device *device, cudaError_t status) {
     return false;
 }
 
+void nerv_cuda_order(nerv_device *device, cudaStream_t first, cudaEvent_t reached, cudaStream_t then) {
+    nerv_cuda_ok(device, cudaEventRecord(reached, first));
+    nerv_cuda_ok(device, cudaStreamWaitEvent(then, reached));
+}
+
 nerv_fault_site nerv_cuda_fault_site(nerv_device *device, const char *caller, const char *what, int64_t limit) {
     nerv_fault_site site = {"", 0, limit, gpu_of(device)->fault, gpu_of(device)->claimed};
     snprintf(site.what, sizeof site.what, "%.70s%s%s", caller ? caller : "", caller ? ": " : "", what);
@@ -91,8 +96,7 @@ void release_pinned(nerv_device *device, void *data) {
 
 void send_pinned(nerv_device *device, void *dst, const void *pinned, int64_t bytes) {
     nerv_gpu *gpu = gpu_of(device);
-    nerv_cuda_ok(device, cudaEventRecord(gpu->lanes[0].reached, gpu->lanes[0].stream));
-    nerv_cuda_ok(device, cudaStreamWaitEvent(gpu->sends, gpu->lanes[0].reached));
+    nerv_cuda_order(device, gpu->lanes[0].stream, gpu->lanes[0].reached, gpu->sends);
     nerv_cuda_ok(device, cudaMemcpyAsync(dst, pinned, bytes, cudaMemcpyHostToDevice, gpu->sends));
 }
 
@@ -102,8 +106,7 @@ void mark_range(const char *name) { name ? nvtxRangePushA(name) : nvtxRangePop()
 
 void order_lanes(nerv_device *device, int first, int then) {
     const nerv_lane *lanes = gpu_of(device)->lanes;
-    nerv_cuda_ok(device, cudaEventRecord(lanes[first].reached, lanes[first].stream));
-    nerv_cuda_ok(device, cudaStreamWaitEvent(lanes[then].stream, lanes[first].reached));
+    nerv_cuda_order(device, lanes[first].stream, lanes[first].reached, lanes[then].stream);
 }
 
 /* Relaxed, so that the pool may grow and other threads may call CUDA meanwhile. */
@@ -129,6 +132,9 @@ void free_graph(void *graph) { cudaGraphExecDestroy(static_cast<cudaGraphExec_t>
 void close_gpu(nerv_device *device) {
     nerv_gpu *gpu = gpu_of(device);
     nerv_cusparse_close(gpu->cusparse);
+#ifdef NERV_NCCL
+    nerv_nccl_close(gpu->nccl);
+#endif
     for (const nerv_lane &lane : gpu->lanes) {
         if (lane.blas) cublasDestroy(lane.blas);
         if (lane.reached) cudaEventDestroy(lane.reached);
@@ -162,6 +168,9 @@ const nerv_backend backend = {
     .replay = replay,
     .free_graph = free_graph,
     .filterbank = nerv_cuda_filterbank,
+#ifdef NERV_NCCL
+    .links = &nerv_nccl_links,
+#endif
 };
 
 /* Its attributes tell which of our architectures the driver has picked, if any. */
@@ -176,6 +185,7 @@ bool describe(nerv_gpu *gpu, int index) {
         return false;
     snprintf(device->info.hardware, sizeof device->info.hardware, "%.80s, sm_%d%d, %.0f GB", card.name, card.major,
              card.minor, card.totalGlobalMem / 1e9);
+    for (int i = 0; i < 16; i++) snprintf(device->info.uuid + 2 * i, 3, "%02x", uint8_t(card.uuid.bytes[i]));
     nerv_cuda_describe_gemm(&device->info);
     device->info.fast_tf32 = device->info.fast_bf16 = card.major >= 8;
     gpu->multiprocessors = card.multiProcessorCount;
@@ -210,7 +220,8 @@ bool create_queues(nerv_gpu *gpu) {
 
 } // namespace
 
-__attribute__((visibility("default"))) bool nerv_cuda_plugin_open(nerv_device **result, int index, nerv_error *err) {
+__attribute__((visibility("default"))) bool nerv_cuda_plugin_open(nerv_device **result, int index, bool wraps,
+                                                                  nerv_error *err) {
     int count = 0;
     cudaError_t status = cudaGetDeviceCount(&count);
     if (status == cudaErrorNoDevice || status == cudaErrorStubLibrary) {
@@ -218,6 +229,7 @@ __attribute__((visibility("default"))) bool nerv_cuda_plugin_open(nerv_device **
         return true;
     }
     if (status != cudaSuccess) return nerv_fail(err, "CUDA does not start: %s", cudaGetErrorString(status));
+    if (wraps && count > 0) index %= count;
     if (index >= count) return nerv_fail(err, "the GPU is number %d; it needs to be from 0 to %d", index, count - 1);
 
     auto *gpu = static_cast<nerv_gpu *>(calloc(1, sizeof(nerv_gpu)));

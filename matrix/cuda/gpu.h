@@ -38,6 +38,7 @@ struct nerv_gpu {
     nerv_fault *fault;
     int *claimed;
     struct nerv_cusparse *cusparse; /* loaded on first use */
+    struct nerv_nccl *nccl;         /* likewise */
     int multiprocessors;
     int cooperative_shared_bytes; /* the most that a block of a cooperative launch can have; 0 without those */
     bool chains_launches;         /* a kernel may start while the one before it drains; see launch.cuh */
@@ -51,6 +52,9 @@ inline cudaStream_t stream_of(nerv_device *device) { return gpu_of(device)->lane
 /* Records a failed CUDA call as the device's failure. */
 bool nerv_cuda_ok(nerv_device *device, cudaError_t status);
 
+/* Makes one stream wait for all that another has been given, through the event `reached`. */
+void nerv_cuda_order(nerv_device *device, cudaStream_t first, cudaEvent_t reached, cudaStream_t then);
+
 /* `caller` may be NULL. */
 nerv_fault_site nerv_cuda_fault_site(nerv_device *device, const char *caller, const char *what, int64_t limit);
 
@@ -63,6 +67,10 @@ void nerv_cusparse_transpose(nerv_sparse *dst, const nerv_sparse *src);
 void nerv_cusparse_times_dense(const nerv_sparse_product_args *args);
 void nerv_cusparse_times_sparse(nerv_sparse *dst, const nerv_sparse *a, const nerv_sparse *b);
 void nerv_cusparse_close(nerv_cusparse *library);
+
+/* Where NERV_NCCL is defined. Recordings that hold sums have to be freed before NCCL is closed. */
+extern const nerv_links nerv_nccl_links;
+void nerv_nccl_close(nerv_nccl *nccl);
 
 void nerv_cuda_filterbank(const nerv_filterbank_args *args);
 

@@ -15,6 +15,7 @@
 #include "matrix/generic/norm.h"
 #include "matrix/generic/ops.h"
 #include "matrix/generic/positions.h"
+#include "matrix/generic/ranks.h"
 #include "matrix/generic/recurrent.h"
 #include "matrix/generic/sparse.h"
 
@@ -90,6 +91,7 @@ typedef struct {
     void (*replay)(nerv_device *device, void *graph);
     void (*free_graph)(void *graph);
     void (*filterbank)(const nerv_filterbank_args *args); /* all its pointers are to the device's memory */
+    const nerv_links *links;
 } nerv_backend;
 
 struct nerv_storage {
@@ -122,12 +124,13 @@ struct nerv_device {
     unsigned busy_lanes;       /* a bit for each side lane that has not been joined */
     nerv_recording *recording; /* in progress */
     nerv_recording *discarded; /* freed during that, and so not yet destroyed */
+    bool linked;               /* to the GPUs of the other ranks */
     bool failed;
     nerv_error failure;
 };
 
 /* The CUDA plug-in's entry point; see nerv_open_cuda. */
-bool nerv_cuda_plugin_open(nerv_device **device, int index, nerv_error *err);
+bool nerv_cuda_plugin_open(nerv_device **device, int index, bool wraps, nerv_error *err);
 
 /* Records the failure that the op in progress will return; the first one stands. */
 __attribute__((format(printf, 2, 3))) void nerv_device_fail(nerv_device *device, const char *format, ...);

@@ -13,8 +13,9 @@ extern "C" {
 bool nerv_open_host(nerv_device **device, nerv_error *err);
 
 /* Opens a GPU through the CUDA plug-in. Where there is no GPU, driver or plug-in, this succeeds with
- * *device NULL and the reason in err->message; a GPU that is present but unusable is a failure. */
-bool nerv_open_cuda(nerv_device **device, int index, nerv_error *err);
+ * *device NULL and the reason in err->message; a GPU that is present but unusable is a failure.
+ * An index that `wraps` starts again at the first GPU after the last. */
+bool nerv_open_cuda(nerv_device **device, int index, bool wraps, nerv_error *err);
 
 /* All of the device's matrices and recordings must have been released. */
 void nerv_close(nerv_device *device);
@@ -25,6 +26,7 @@ typedef struct {
     char name[24];       /* "cpu" or "cuda:0" */
     char hardware[128];  /* the card, or the instruction set in use */
     char libraries[128]; /* what computes its products */
+    char uuid[33];       /* of a GPU */
     bool fast_tf32, fast_bf16;
     int threads;         /* of host loops and products */
     int64_t live_bytes;  /* held by matrices */

@@ -21,6 +21,11 @@ typedef struct {
     const nerv_matrix *result; /* y, or the optional dx */
     const nerv_matrix *dy, *gain_gradient, *bias_gradient;
     bool through_relu; /* dx is the gradient at the input of the ReLU that made x */
+
+    /* A batch that is spread over ranks takes two calls in each direction. One without a result writes this part's
+     * `sums`, and the gradients of the gain and the bias. Once the sums are those of all parts, one with a result
+     * takes them for the batch's. They are double 1 x (1 + 2 columns): the frames, and two sums for each column. */
+    const nerv_matrix *sums;
 } nerv_batch_norm_args;
 bool nerv_batch_norm(const nerv_batch_norm_args *args, nerv_error *err);
 
@@ -30,6 +35,7 @@ typedef struct {
     const nerv_matrix *running_mean, *running_variance, *mean, *variance;
     double momentum;
     const nerv_matrix *guard; /* optional; nothing moves if it is tripped */
+    const nerv_matrix *sums;  /* optional, as in nerv_batch_norm; their count of frames replaces the layout's */
 } nerv_track_moments_args;
 bool nerv_track_moments(const nerv_track_moments_args *args, nerv_error *err);
 

@@ -17,6 +17,7 @@ typedef struct {
     const elem *first_frame;
     const real *gain, *bias;
     real *mean, *variance, *gain_gradient, *bias_gradient;
+    double *sums;
     real epsilon;
     bool of_batch, through_relu;
 } batch_norm_job;
@@ -34,13 +35,17 @@ NERV_INLINE batch_norm_job batch_norm_job_of(const nerv_batch_norm_args *args) {
                           real_row_of(args->variance, 0),
                           (real *)optional(args->gain_gradient).data,
                           (real *)optional(args->bias_gradient).data,
+                          (double *)optional(args->sums).data,
                           (real)args->epsilon,
                           args->of_batch,
                           args->through_relu};
     return job;
 }
 
-NERV_INLINE bool needs_sums(const batch_norm_job *job) { return job->of_batch || job->dy.data; }
+NERV_INLINE bool is_given_sums(const batch_norm_job *job) { return job->sums && job->result.data; }
+NERV_INLINE bool needs_sums(const batch_norm_job *job) {
+    return (job->of_batch || job->dy.data) && !is_given_sums(job);
+}
 
 /* Squares about a value from the column itself keep their digits, however far its mean is from zero. */
 NERV_INLINE real centre_of(const batch_norm_job *job, int64_t col) {
@@ -51,11 +56,28 @@ typedef struct {
     real by_x, by_dy, shift;
 } column_line;
 
+/* Each part of a batch has a centre of its own, so on the way forward it shares the sums of x and of its squares. */
+NERV_INLINE void share_sums(const batch_norm_job *job, int64_t col, double sum, double cross_sum) {
+    double frames = *job->frames, centre = job->dy.data ? 0 : centre_of(job, col);
+    if (col == 0) job->sums[0] = frames;
+    job->sums[1 + 2 * col] = sum + frames * centre;
+    job->sums[2 + 2 * col] = cross_sum + centre * (2 * sum + frames * centre);
+}
+
 /* Turns a column's sums into its line. Whoever `records` also writes the moments, or the parameters' gradients. */
 NERV_INLINE column_line line_of(const batch_norm_job *job, int64_t col, real sum, real cross_sum, bool records) {
-    real share = *job->frames > 0 ? 1 / (real)*job->frames : 0, mean, variance;
+    real frames = (real)*job->frames, centre = centre_of(job, col), mean, variance;
+    bool given = is_given_sums(job);
+    if (given) {
+        double all = job->sums[0], total = job->sums[1 + 2 * col], cross_total = job->sums[2 + 2 * col];
+        if (!job->dy.data && all > 0) centre = (real)(total / all), cross_total -= total * total / all, total = 0;
+        frames = (real)all, sum = (real)total, cross_sum = (real)cross_total;
+    } else if (job->sums && records) {
+        share_sums(job, col, sum, cross_sum);
+    }
+    real share = frames > 0 ? 1 / frames : 0;
     if (job->of_batch && !job->dy.data) {
-        mean = centre_of(job, col) + share * sum;
+        mean = centre + share * sum;
         variance = share * (cross_sum - share * sum * sum);
         variance = variance < 0 ? 0 : variance;
         if (records) job->mean[col] = mean, job->variance[col] = variance;
@@ -65,7 +87,7 @@ NERV_INLINE column_line line_of(const batch_norm_job *job, int64_t col, real sum
     real inverse = inverse_deviation(variance, job->epsilon), slope = job->gain[col] * inverse;
     column_line line = {slope, 0, job->bias[col]};
     if (job->dy.data) {
-        if (records) job->gain_gradient[col] = inverse * cross_sum, job->bias_gradient[col] = sum;
+        if (records && !given) job->gain_gradient[col] = inverse * cross_sum, job->bias_gradient[col] = sum;
         real pull = job->of_batch ? -slope * share : 0;
         line.by_x = pull * inverse * inverse * cross_sum, line.by_dy = slope, line.shift = pull * sum;
     }
@@ -81,9 +103,10 @@ NERV_INLINE real line_at(real by_x, real by_dy, real shift, real x, real dy, boo
 
 /* A single frame says nothing about the variance. */
 NERV_INLINE void track_column(real *running_mean, real *running_variance, real mean, real variance, real momentum,
-                              int32_t frames) {
+                              const int32_t *own_frames, const double *sums) {
+    real frames = sums ? (real)*sums : (real)*own_frames;
     if (frames > 0) *running_mean += momentum * (mean - *running_mean);
-    if (frames > 1) *running_variance += momentum * (variance * (real)frames / (real)(frames - 1) - *running_variance);
+    if (frames > 1) *running_variance += momentum * (variance * frames / (frames - 1) - *running_variance);
 }
 
 /* ---- The semi-orthogonal constraint, as in Kaldi's factorised TDNN ---- */

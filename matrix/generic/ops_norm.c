@@ -5,9 +5,14 @@ static nerv_operand per_column(const char *name, const nerv_matrix *m, bool writ
     return (nerv_operand){name, m, written ? NERV_WRITE : NERV_READ, NERV_REAL_OF(x), 1, x->ncol, "a value per column"};
 }
 
+static nerv_operand shared_sums(const nerv_matrix *m, bool written, const nerv_matrix *x) {
+    nerv_role role = written ? NERV_WRITE : NERV_READ;
+    return (nerv_operand){"the row of sums", m, role, NERV_ONLY(NERV_DOUBLE), 1, 1 + 2 * x->ncol, NULL};
+}
+
 bool nerv_batch_norm(const nerv_batch_norm_args *args, nerv_error *err) {
     const nerv_matrix *x = args->x;
-    if (args->dy ? !args->gain_gradient || !args->bias_gradient : !args->result)
+    if (args->dy ? !args->gain_gradient || !args->bias_gradient : !args->result && !args->sums)
         return nerv_fail(err, "it needs either an output, or dy and room for the gradients of the gain and the bias");
     bool measures = args->of_batch && !args->dy;
     const nerv_operand operands[] = {
@@ -20,6 +25,7 @@ bool nerv_batch_norm(const nerv_batch_norm_args *args, nerv_error *err) {
         per_column("the variance", args->variance, measures, x),
         per_column("the gain's gradient", args->gain_gradient, true, x),
         per_column("the bias's gradient", args->bias_gradient, true, x),
+        shared_sums(args->sums, !args->result, x),
         NERV_LAYOUT(args->layout),
     };
     if (!NERV_ADMIT(err, operands)) return false;
@@ -35,6 +41,7 @@ bool nerv_track_moments(const nerv_track_moments_args *args, nerv_error *err) {
         per_column("the variance", args->variance, false, mean),
         per_column("the running mean", args->running_mean, true, mean),
         per_column("the running variance", args->running_variance, true, mean),
+        shared_sums(args->sums, false, mean),
         NERV_GUARD(args->guard, NERV_READ),
         NERV_LAYOUT(args->layout),
     };

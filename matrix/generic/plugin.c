@@ -1,4 +1,4 @@
-/* Finds the GPU's driver and our CUDA plug-in at run time, so that one build runs with and without them. */
+/* Finds our plug-ins at run time, so that one build runs with and without a GPU's driver and MPI. */
 #include "matrix/generic/backend.h"
 
 #include <dlfcn.h>
@@ -7,24 +7,36 @@
 #include <string.h>
 #include <unistd.h>
 
-bool nerv_open_cuda(nerv_device **device, int index, nerv_error *err) {
+/* Plug-ins lie beside this library, if they were built. None is ever closed: neither CUDA nor MPI can be unloaded. */
+static bool find_plugin(char path[PATH_MAX], const char *file) {
+    Dl_info self;
+    dladdr(nerv_type_names, &self);
+    const char *name = strrchr(self.dli_fname, '/');
+    snprintf(path, PATH_MAX, "%.*s%s", name ? (int)(name + 1 - self.dli_fname) : 0, self.dli_fname, file);
+    return access(path, F_OK) == 0;
+}
+
+bool nerv_open_cuda(nerv_device **device, int index, bool wraps, nerv_error *err) {
     *device = NULL;
     if (!dlopen("libcuda.so.1", RTLD_LAZY)) {
         nerv_set_error(err, "no NVIDIA driver is installed");
         return true;
     }
-
-    Dl_info self; /* the plug-in lies beside this library */
-    dladdr(nerv_type_names, &self);
     char path[PATH_MAX];
-    const char *name = strrchr(self.dli_fname, '/');
-    snprintf(path, sizeof path, "%.*slibnerv-cuda.so", name ? (int)(name + 1 - self.dli_fname) : 0, self.dli_fname);
-    if (access(path, F_OK) != 0) {
+    if (!find_plugin(path, "libnerv-cuda.so")) {
         nerv_set_error(err, "this copy of nerv was built without CUDA");
         return true;
     }
-
-    void *plugin = dlopen(path, RTLD_NOW); /* never closed: CUDA cannot be unloaded */
+    void *plugin = dlopen(path, RTLD_NOW);
     __typeof__(nerv_cuda_plugin_open) *open = plugin ? dlsym(plugin, "nerv_cuda_plugin_open") : NULL;
-    return open ? open(device, index, err) : nerv_fail(err, "the CUDA plug-in does not load: %s", dlerror());
+    return open ? open(device, index, wraps, err) : nerv_fail(err, "the CUDA plug-in does not load: %s", dlerror());
+}
+
+bool nerv_open_ranks(const nerv_ranks **ranks, nerv_error *err) {
+    char path[PATH_MAX];
+    if (!find_plugin(path, "libnerv-mpi.so"))
+        return nerv_fail(err, "this copy of nerv was built without MPI; install libopenmpi-dev and build it again");
+    void *plugin = dlopen(path, RTLD_NOW | RTLD_GLOBAL); /* MPI's own plug-ins look for its symbols */
+    __typeof__(nerv_mpi_plugin_open) *open = plugin ? dlsym(plugin, "nerv_mpi_plugin_open") : NULL;
+    return open ? open(ranks, err) : nerv_fail(err, "the MPI plug-in does not load: %s", dlerror());
 }

@@ -62,7 +62,7 @@ function Attention:__init(id, gconf, conf)
     self.left_context = self.left_chunks and self.left_chunks * self.chunk or math.huge
     self.right_context = self.chunk and 0 or math.huge
     self.dropout = conf.dropout or 0
-    self.key = self.dropout > 0 and random.key(conf.seed) or 0
+    self.key = self.dropout > 0 and random.noise_key(conf.seed) or 0
 
     self.keeps = { log_sums = { width = heads, real = true } }
     if self.positions == "rotary" then

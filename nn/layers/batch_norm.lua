@@ -3,14 +3,18 @@ local Norm = require("nerv.layers.norm")
 local Pending = require("nerv.layers.pending_moments")
 local class = require("nerv.class")
 local core = require("nerv.core")
+local matrix = require("nerv.matrix")
 local optimizer = require("nerv.optimizer")
+local parallel = require("nerv.parallel")
 
 ---Normalises each column: in training over the batch's frames, and otherwise by running averages of those moments.
+---Ranks that exchange gradients take the moments of their whole batch.
 ---@class nerv.BatchNormLayer: nerv.NormLayer
 ---@field momentum number the weight of each batch in the averages
 ---@field running_mean nerv.MatrixParam
 ---@field running_variance nerv.MatrixParam
 ---@field pending? nerv.PendingMoments
+---@field sums? nerv.Matrix that the ranks add up; see matrix/generic/norm.h
 local BatchNorm = class("nerv.BatchNormLayer", "nerv.NormLayer")
 
 ---@param id string
@@ -36,31 +40,58 @@ function BatchNorm:measures(batch)
     return batch.training ~= false and not (self.gain.frozen and self.bias.frozen)
 end
 
----The arguments that both directions share.
----@param x nerv.Matrix
----@param result nerv.Matrix?
+---The row of sums, if the batch is spread over ranks.
 ---@param batch nerv.Batch
----@return nerv.BatchNormArgs
-function BatchNorm:arguments(x, result, batch)
-    local of_batch = self:measures(batch)
-    return {
-        layout = batch.layout.handle,
-        x = x,
-        result = result,
-        gain = self.gain.trans,
-        bias = self.bias.trans,
-        mean = of_batch and batch.kept.mean or self.running_mean.trans,
-        variance = of_batch and batch.kept.variance or self.running_variance.trans,
-        epsilon = self.epsilon,
-        of_batch = of_batch,
-    }
+---@return nerv.Matrix?
+function BatchNorm:shared_sums(batch)
+    if batch.shared and batch.shared[self] and self:measures(batch) then
+        self.sums = self.sums or matrix.class(self.gain.trans.place, "double")(1, 1 + 2 * self.dim_in[1])
+        return self.sums
+    end
+end
+
+---Runs the op in either direction.
+---@param result nerv.Matrix?
+---@param x nerv.Matrix
+---@param batch nerv.Batch
+---@param dy? nerv.Matrix
+---@param through_relu? boolean
+function BatchNorm:compute(result, x, batch, dy, through_relu)
+    local of_batch, kept, sums = self:measures(batch), batch.kept, result and self:shared_sums(batch)
+    local function call(into)
+        core.batch_norm({
+            layout = batch.layout.handle,
+            x = x,
+            result = into,
+            gain = self.gain.trans,
+            bias = self.bias.trans,
+            mean = of_batch and kept.mean or self.running_mean.trans,
+            variance = of_batch and kept.variance or self.running_variance.trans,
+            epsilon = self.epsilon,
+            of_batch = of_batch,
+            dy = dy,
+            through_relu = through_relu,
+            gain_gradient = dy and kept.gain_gradient,
+            bias_gradient = dy and kept.bias_gradient,
+            sums = sums,
+        })
+    end
+    if sums then
+        if batch.idle then
+            sums:fill(0)
+        else
+            call(nil)
+        end
+        parallel.sum_row(sums)
+    end
+    call(result)
 end
 
 ---@param input nerv.Matrix[]
 ---@param output nerv.Matrix[]
 ---@param batch nerv.Batch
 function BatchNorm:propagate(input, output, batch)
-    core.batch_norm(self:arguments(input[1], output[1], batch))
+    self:compute(output[1], input[1], batch)
 end
 
 ---@param dx nerv.Matrix?
@@ -69,10 +100,7 @@ end
 ---@param x nerv.Matrix
 ---@param batch nerv.Batch
 function BatchNorm:backward(dx, dy, derivative, x, batch)
-    local args = self:arguments(x, dx, batch)
-    args.dy, args.through_relu = dy, derivative ~= nil
-    args.gain_gradient, args.bias_gradient = batch.kept.gain_gradient, batch.kept.bias_gradient
-    core.batch_norm(args)
+    self:compute(dx, x, batch, dy, derivative ~= nil)
     self:hold_moments(batch)
 end
 
@@ -97,6 +125,7 @@ function BatchNorm:track(mean, variance, batch)
         variance = batch.kept.variance,
         momentum = self.momentum,
         guard = batch.guard,
+        sums = self:shared_sums(batch),
     })
 end
 
@@ -123,6 +152,7 @@ Layer.declare(BatchNorm, {
     sequence = true,
     bf16 = true,
     masks = true,
+    shares = true,
     absorbs = "relu",
     backward_reads = "input",
     trains = { gain = Norm.lesson_in("gain_gradient"), bias = Norm.lesson_in("bias_gradient") },

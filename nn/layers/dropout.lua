@@ -39,7 +39,7 @@ end
 function Dropout:__init(id, gconf, conf)
     Pointwise.__init(self, id, gconf, conf)
     self.rate = Dropout.check_rate(conf.rate, ('layer "%s": rate'):format(id))
-    self.key = random.key(conf.seed)
+    self.key = random.noise_key(conf.seed)
 end
 
 ---@param input nerv.Matrix[]

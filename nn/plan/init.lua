@@ -217,9 +217,10 @@ end
 ---Fits the buffers, the layouts and the users' layers to a batch.
 ---@param rows integer
 ---@param lengths? integer[]
+---@param bounds? nerv.Bounds that hold the batch, in place of its own
 ---@return nerv.Shape
-function Plan:bind(rows, lengths)
-    local shape = self.memory:shape_for(rows, lengths)
+function Plan:bind(rows, lengths, bounds)
+    local shape = self.memory:shape_for(rows, lengths, bounds)
     for _, node in ipairs(self.users) do
         Layer.fit(node.layer, shape.layouts and shape.layouts[node.stride].frames or rows)
     end

@@ -70,10 +70,11 @@ function Memory:has_room_for_shape()
 end
 
 ---@param lengths integer[]
+---@param given? nerv.Bounds
 ---@return nerv.Shape
-function Memory:padded_shape(lengths)
+function Memory:padded_shape(lengths, given)
     local plan = self.plan
-    local bounds, key = Shape.bounds(lengths, not self.exact and plan.capacity or nil)
+    local bounds, key = Shape.bounds(lengths, not self.exact and plan.capacity or nil, given)
     local shape = self.shapes[key]
     if not shape then
         shape = Shape.packed(plan.real.place, bounds, assert(plan.gaps))
@@ -90,9 +91,10 @@ end
 ---A batch's shape, with its values and with its layouts set.
 ---@param rows integer
 ---@param lengths? integer[]
+---@param bounds? nerv.Bounds that hold the batch, in place of its own
 ---@return nerv.Shape
-function Memory:shape_for(rows, lengths)
-    local shape = self.plan.gaps and self:padded_shape(lengths or { rows }) or self:frame_shape(rows)
+function Memory:shape_for(rows, lengths, bounds)
+    local shape = self.plan.gaps and self:padded_shape(lengths or { rows }, bounds) or self:frame_shape(rows)
     if not shape.values then
         shape.values = {}
         for wire, buffer in pairs(self.buffers) do

@@ -101,6 +101,13 @@ local function hold(assumptions)
     return true
 end
 
+---Whether `replay` would build on an earlier call.
+---@param key integer|nerv.Shape
+---@return boolean
+function Segment:holds(key)
+    return self.captures[key] ~= nil and hold(self.captures[key].assumptions)
+end
+
 ---@param values nerv.Values
 ---@param batch nerv.Batch
 function Segment:run(values, batch)
@@ -126,7 +133,7 @@ end
 ---@param key integer|nerv.Shape
 function Segment:replay(values, batch, key)
     local capture = self.captures[key]
-    if not (capture and hold(capture.assumptions)) then
+    if not self:holds(key) then
         self.captures[key] = nil
         self:run(values, batch)
         self.captures[key] = { assumptions = self:assumptions() }

@@ -66,15 +66,16 @@ end
 
 ---@param lengths integer[]
 ---@param capacity? integer the most frames in any batch; without it the bounds are exact
+---@param given? nerv.Bounds that hold the batch, in place of those that rounding gives
 ---@return nerv.Bounds
 ---@return string key that is the same for equal bounds
-function Shape.bounds(lengths, capacity)
+function Shape.bounds(lengths, capacity, given)
     local frames, longest = Shape.measure(lengths, 1)
     if not capacity then
         return { frames = frames, slots = #lengths, longest = longest, lengths = lengths }, table.concat(lengths, " ")
     end
-    local bounds = { slots = round_up(#lengths, 4), longest = round_up(longest, 8) }
-    bounds.frames = math.min(round_up(frames, 16), bounds.slots * bounds.longest, capacity)
+    local bounds = given or { slots = round_up(#lengths, 4), longest = round_up(longest, 8) }
+    bounds.frames = math.min(bounds.frames or round_up(frames, 16), bounds.slots * bounds.longest, capacity)
     return bounds, bounds.frames .. " " .. bounds.slots .. " " .. bounds.longest
 end
 

@@ -181,7 +181,7 @@ bool nerv_loader_advance(nerv_loader *loader, nerv_error *err) {
     if (loader->stage != NERV_LOADER_IDLE) return nerv_fail(err, "the last buffer has not been received");
     const nerv_schedule *schedule = &loader->schedule;
     if (!nerv_schedule_advance(&loader->schedule, err)) return false;
-    if (schedule->rows == 0) return true;
+    if (schedule->rows == 0 && nerv_batch_count(schedule) == 0) return true;
     if (!queue_placements(loader, err)) return false;
     for (int i = 0; i < NERV_PART_COUNT; i++)
         loader->rows[i] = has_target_rows(i) ? schedule->target_rows : schedule->rows;

@@ -53,7 +53,13 @@ bool nerv_schedule_open(nerv_schedule *s, const nerv_survey *survey, const nerv_
         buffer_utterances = nerv_min(buffer_utterances, BATCHES_PER_BUFFER * s->most_utterances);
     }
     s->most_frames = nerv_max(s->longest, nerv_min(budget, s->most_utterances * s->longest));
-    s->capacity = nerv_min(set.frames, nerv_max(buffer_frames, set.longest));
+    s->capacity = s->span = nerv_min(set.frames, nerv_max(buffer_frames, set.longest));
+    if (b->cutting == NERV_CUT_CHUNKS) {
+        s->most_frames = nerv_min(s->most_frames, nerv_ceil_div(s->most_utterances, b->ranks) * s->longest);
+    } else if (b->cutting == NERV_CUT_UTTERANCES) {
+        s->most_frames = nerv_min(s->most_frames, s->most_frames / b->ranks + s->longest);
+        s->capacity = nerv_min(s->span, BATCHES_PER_BUFFER * s->most_frames);
+    }
     s->target_capacity = survey->sources.targeting == NERV_TARGET_FRAMES ? s->capacity : buffer_utterances;
     s->turns = calloc(survey->count + 1, sizeof *s->turns);
     return s->turns || fail_memory(s, err);
@@ -63,6 +69,7 @@ void nerv_schedule_close(nerv_schedule *s) {
     free(s->turns);
     nerv_buffer_free(&s->placements);
     nerv_buffer_free(&s->pieces);
+    nerv_buffer_free(&s->totals);
     *s = (nerv_schedule){0};
 }
 
@@ -154,7 +161,7 @@ static int64_t buffer_end(const nerv_schedule *s) {
     int64_t end = s->next;
     for (int64_t i = s->next, rows = 0, batches = 0; i < s->count && batches < BATCHES_PER_BUFFER; i++) {
         rows += s->turns[i].frames;
-        if (rows > s->capacity) break;
+        if (rows > s->span) break;
         batches += s->turns[i].ends_batch;
         if (s->turns[i].ends_batch || s->batching.cutting != NERV_CUT_UTTERANCES) end = i + 1;
     }
@@ -206,24 +213,75 @@ static bool list_chunks(nerv_schedule *s, nerv_error *err) {
     return ok;
 }
 
-bool nerv_schedule_advance(nerv_schedule *s, nerv_error *err) {
-    s->placements.size = s->pieces.size = s->rows = s->target_rows = 0;
-    for (int64_t end = buffer_end(s); s->next < end; s->next++) {
-        nerv_placement placement = {s->turns[s->next], s->rows, s->target_rows};
-        if (!nerv_buffer_append(&s->placements, &placement, sizeof placement, err)) return false;
-        s->rows += placement.turn.frames;
-        s->target_rows += nerv_target_rows(&s->survey->sources, placement.turn.frames);
+/* ---- One rank's part of it ---- */
+
+static bool total_batches(nerv_schedule *s, nerv_error *err) {
+    const nerv_piece *pieces = (const nerv_piece *)s->pieces.data;
+    for (int64_t i = 0, count = nerv_piece_count(s), frames = 0; i < count; i++) {
+        frames += pieces[i].frames;
+        if (i + 1 < count && pieces[i + 1].batch == pieces[i].batch) continue;
+        if (!nerv_buffer_append(&s->totals, &frames, sizeof frames, err)) return false;
+        frames = 0;
     }
-    if (s->rows == 0 || s->batching.cutting == NERV_CUT_FRAMES) return true;
-    return s->batching.cutting == NERV_CUT_UTTERANCES ? list_utterances(s, err) : list_chunks(s, err);
+    return true;
+}
+
+/* Streams go to the ranks in turn. A batch of utterances is cut into equal spans of frames, and each utterance goes
+ * where its middle lies; `before` is the batch's frames ahead of it. */
+static int64_t owner_of(const nerv_schedule *s, const nerv_piece *piece, int64_t before) {
+    int64_t ranks = s->batching.ranks, total = ((const int64_t *)s->totals.data)[piece->batch];
+    if (s->batching.cutting == NERV_CUT_CHUNKS) return piece->slot % ranks;
+    return (2 * before + piece->frames) * ranks / (2 * total);
+}
+
+/* Drops the other ranks' pieces and placements, and closes the gaps. */
+static bool keep_own(nerv_schedule *s, nerv_error *err) {
+    int64_t placed = nerv_placement_count(s), listed = nerv_piece_count(s), own_pieces = 0, own_placements = 0;
+    int64_t *moved_to = calloc(placed + 1, sizeof *moved_to);
+    if (!moved_to) return fail_memory(s, err);
+    nerv_piece *pieces = (nerv_piece *)s->pieces.data;
+    for (int64_t i = 0, before = 0, slot = 0; i < listed; i++) {
+        nerv_piece piece = pieces[i];
+        if (piece.slot == 0) before = slot = 0;
+        bool own = owner_of(s, &piece, before) == s->batching.rank;
+        moved_to[piece.placement] = own ? 0 : -1;
+        before += piece.frames;
+        if (own) piece.slot = slot++, pieces[own_pieces++] = piece;
+    }
+    nerv_placement *placements = (nerv_placement *)s->placements.data;
+    for (int64_t i = 0; i < placed; i++)
+        if (moved_to[i] == 0) placements[moved_to[i] = own_placements++] = placements[i];
+    for (int64_t i = 0; i < own_pieces; i++) pieces[i].placement = moved_to[pieces[i].placement];
+    s->pieces.size = own_pieces * (int64_t)sizeof *pieces;
+    s->placements.size = own_placements * (int64_t)sizeof *placements;
+    free(moved_to);
+    return true;
+}
+
+bool nerv_schedule_advance(nerv_schedule *s, nerv_error *err) {
+    s->placements.size = s->pieces.size = s->totals.size = s->rows = s->target_rows = 0;
+    for (int64_t end = buffer_end(s); s->next < end; s->next++) {
+        nerv_placement placement = {.turn = s->turns[s->next]};
+        if (!nerv_buffer_append(&s->placements, &placement, sizeof placement, err)) return false;
+    }
+    if (s->batching.cutting != NERV_CUT_FRAMES && nerv_placement_count(s) > 0) {
+        bool listed = s->batching.cutting == NERV_CUT_UTTERANCES ? list_utterances(s, err) : list_chunks(s, err);
+        if (!listed || !total_batches(s, err) || !keep_own(s, err)) return false;
+    }
+    for (int64_t i = 0; i < nerv_placement_count(s); i++) {
+        nerv_placement *at = (nerv_placement *)s->placements.data + i;
+        at->row = s->rows, at->target_row = s->target_rows;
+        s->rows += at->turn.frames;
+        s->target_rows += nerv_target_rows(&s->survey->sources, at->turn.frames);
+    }
+    return true;
 }
 
 bool nerv_schedule_skip(nerv_schedule *s, int64_t *count, nerv_error *err) {
     while (*count > 0 && s->next < s->count) {
         int64_t first = s->next;
         if (!nerv_schedule_advance(s, err)) return false;
-        const nerv_piece *pieces = (const nerv_piece *)s->pieces.data;
-        int64_t held = s->batching.cutting == NERV_CUT_FRAMES ? s->rows : pieces[nerv_piece_count(s) - 1].batch + 1;
+        int64_t held = s->batching.cutting == NERV_CUT_FRAMES ? s->rows : nerv_batch_count(s);
         if (held > *count) {
             s->next = first;
             break;

@@ -17,6 +17,7 @@ typedef struct {
     int64_t batch_frames;     /* the budget of whole utterances, or the length of a chunk */
     int64_t batch_utterances; /* the most in a batch, or the number of streams */
     double jitter;            /* of the logarithms of the lengths by which utterances are sorted */
+    int64_t rank, ranks;      /* batches of utterances or chunks are divided among the ranks, and only one part is kept */
 } nerv_batching;
 
 typedef struct {
@@ -42,8 +43,9 @@ typedef struct {
 typedef struct {
     const nerv_survey *survey;
     nerv_batching batching;
-    int64_t most_frames, most_utterances, longest; /* in any batch */
+    int64_t most_frames, most_utterances, longest; /* in any batch; the frames are those of one rank's part */
     int64_t capacity, target_capacity;             /* rows of a buffer */
+    int64_t span;                                  /* the frames that the buffers of all ranks hold together */
 
     /* The pass. */
     nerv_turn *turns;
@@ -53,6 +55,7 @@ typedef struct {
     /* The buffer that was laid out last. */
     nerv_buffer placements;
     nerv_buffer pieces; /* by batch and slot; none for single frames */
+    nerv_buffer totals; /* an int64_t for each batch: its frames on all ranks */
     int64_t rows, target_rows;
 } nerv_schedule;
 
@@ -63,7 +66,7 @@ bool nerv_schedule_open(nerv_schedule *schedule, const nerv_survey *survey, cons
 /* Without a key, utterances keep their own speed, and come in the set's order or, if whole, longest first. */
 bool nerv_schedule_rewind(nerv_schedule *schedule, const uint64_t *key, nerv_error *err);
 
-/* Lays out the next buffer, which has 0 rows when the pass has ended. */
+/* Lays out the next buffer, which has neither rows nor batches when the pass has ended. */
 bool nerv_schedule_advance(nerv_schedule *schedule, nerv_error *err);
 
 /* Passes over the buffers that lie wholly within the next *count batches, or single frames, and takes theirs off. */
@@ -81,6 +84,10 @@ static inline int64_t nerv_placement_count(const nerv_schedule *schedule) {
 
 static inline int64_t nerv_piece_count(const nerv_schedule *schedule) {
     return schedule->pieces.size / (int64_t)sizeof(nerv_piece);
+}
+
+static inline int64_t nerv_batch_count(const nerv_schedule *schedule) {
+    return schedule->totals.size / (int64_t)sizeof(int64_t);
 }
 
 /* What a pass draws under its key. Buffers of single frames take the positive numbers, for their own order. */

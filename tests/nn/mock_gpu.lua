@@ -14,6 +14,7 @@ local CORE_OPS = [[
     stack unfold pool_frames look_up sum_by_index batch_norm track_moments layer_norm orthogonal_step
     recur_forward recur_backward
     glu depthwise
+    sum_ranks await_sums
 ]]
 
 -- Returns a function that undoes it.
@@ -71,6 +72,12 @@ return function()
         local late = lanes[target] or {}
         lane, lanes[target] = 0, nil
         run(late)
+    end)
+    replace(core, "sum_ranks", function(original, m, in_background)
+        for target = 1, in_background and core.lane_count - 1 or 0 do
+            core.join_lane(m.place, target)
+        end
+        original(m, in_background)
     end)
     replace(core, "record", function(_, _, action)
         local list = {}

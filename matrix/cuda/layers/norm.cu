@@ -159,10 +159,11 @@ void track_moments(const nerv_track_moments_args *args) {
     const real *mean = real_row_of(args->mean, 0), *variance = real_row_of(args->variance, 0),
                momentum = args->momentum;
     auto *guard = static_cast<const double *>(optional(args->guard).data);
+    auto *sums = static_cast<const double *>(optional(args->sums).data);
     const int32_t *frames = args->layout->frames;
     for_each_pack<1>(args->mean->device, 1, args->mean->ncol, false, [=] __device__(int64_t, int64_t j, int) {
         if (!is_tripped(guard))
-            track_column(running_mean + j, running_variance + j, mean[j], variance[j], momentum, *frames);
+            track_column(running_mean + j, running_variance + j, mean[j], variance[j], momentum, frames, sums);
     });
 }
 

@@ -96,7 +96,7 @@ static void track_moments(const nerv_track_moments_args *args) {
     for (int64_t j = 0; j < args->mean->ncol; j++)
         track_column(real_row_of(args->running_mean, 0) + j, real_row_of(args->running_variance, 0) + j,
                      real_row_of(args->mean, 0)[j], real_row_of(args->variance, 0)[j], (real)args->momentum,
-                     *args->layout->frames);
+                     args->layout->frames, optional(args->sums).data);
 }
 
 /* ---- The semi-orthogonal constraint ---- */

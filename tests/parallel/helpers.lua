@@ -1,0 +1,33 @@
+-- Launching nerv on several ranks.
+local fs = require("nerv.fs")
+local support = require("tests.support")
+
+local helpers = {}
+
+-- Open MPI leaves memory behind, and by default spends a while looking for network cards.
+helpers.MPIRUN = 'env ASAN_OPTIONS="$ASAN_OPTIONS:detect_leaks=0" OMPI_MCA_pml=ob1'
+    .. " timeout 120 mpirun --allow-run-as-root --oversubscribe --bind-to none"
+
+function helpers.need_mpi()
+    local plugin = support.executable:gsub("bin/nerv$", "lib/libnerv-mpi.so")
+    if not (fs.exists(plugin) and support.shell("command -v mpirun").status == 0) then
+        support.skip("needs MPI")
+    end
+end
+
+-- The shell command that runs nerv with these arguments on so many ranks.
+function helpers.command(ranks, ...)
+    helpers.need_mpi()
+    local words = { helpers.MPIRUN, "-n", ranks, support.quote(support.executable) }
+    for _, argument in ipairs({ ... }) do
+        words[#words + 1] = support.quote(tostring(argument))
+    end
+    return table.concat(words, " ")
+end
+
+-- Runs that, and returns {status, stdout, stderr}.
+function helpers.mpirun(ranks, ...)
+    return support.shell(helpers.command(ranks, ...))
+end
+
+return helpers
