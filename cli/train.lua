@@ -1,6 +1,7 @@
 ---`nerv train`: trains a model, and prints its score on the test set.
 local check = require("nerv.check")
 local log = require("nerv.log")
+local parallel = require("nerv.parallel")
 local train = require("nerv.train")
 
 ---@param arguments string[]
@@ -16,9 +17,15 @@ return function(arguments)
     parser:epilog("Example: nerv train examples/digits/dnn.lua data=fsdd out=runs/digits")
     local options = parser:parse(arguments)
     options.settings[#options.settings + 1] = options.allow_pipes and "allow_pipes=true" or nil
+    parallel.start()
+    if parallel.rank > 0 then
+        io.output("/dev/null")
+    end
     local ok, results = pcall(train, options.config, options.settings)
     if not ok and type(results) == "table" and results.status then -- a signal has stopped it
+        log.muted = parallel.rank > 0
         log.info("nerv: %s", results)
+        parallel.barrier() -- the first rank to exit ends the others
         return results.status
     elseif not ok then
         error(results, 0)
@@ -26,6 +33,6 @@ return function(arguments)
     results = results or {}
     for _, key in ipairs(check.sorted_keys(results)) do
         local is_exact = key == "threshold" or key:find("_misses$") or key:find("_false_accepts$")
-        print((is_exact and "%s %g" or "%s %.2f"):format(key, results[key]))
+        io.write((is_exact and "%s %g\n" or "%s %.2f\n"):format(key, results[key]))
     end
 end

@@ -186,7 +186,12 @@ function Loader:batches(step, key, skipped)
             local count = math.min(total - seen, left)
             local from, to = math.max(seen, own_first), math.min(seen + count, own_last)
             if from < to then
-                self:gather_frames(full, from - own_first, buffer, buffer.order:rows(used + from - seen, used + to - seen))
+                self:gather_frames(
+                    full,
+                    from - own_first,
+                    buffer,
+                    buffer.order:rows(used + from - seen, used + to - seen)
+                )
             end
             seen, used, left = seen + count, used + count, left - count
         end

@@ -14,7 +14,7 @@ typedef struct {
     int rank, size;
     bool (*gather)(void *all, const void *own, int bytes, nerv_error *err); /* `all` has room for each rank's */
     bool (*broadcast)(void *data, int64_t bytes, int root, nerv_error *err);
-    bool (*sum)(const nerv_matrix *m, bool waits, nerv_error *err);         /* see nerv_sum_ranks */
+    bool (*sum)(const nerv_matrix *m, bool waits, nerv_error *err); /* see nerv_sum_ranks */
     bool (*await_sums)(nerv_error *err);
     void (*abort)(int status);
 } nerv_ranks;

@@ -109,8 +109,8 @@ static bool broadcast(void *data, int64_t bytes, int root, nerv_error *err) {
     for (int64_t done = 0; done < bytes; done += MOST_AT_ONCE) {
         MPI_Request request;
         int count = (int)nerv_min(MOST_AT_ONCE, bytes - done);
-        if (!complete(LOCKED(MPI_Ibcast((char *)data + done, count, MPI_BYTE, root, MPI_COMM_WORLD, &request)), &request,
-                      err))
+        if (!complete(LOCKED(MPI_Ibcast((char *)data + done, count, MPI_BYTE, root, MPI_COMM_WORLD, &request)),
+                      &request, err))
             return false;
     }
     return true;

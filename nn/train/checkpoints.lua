@@ -91,6 +91,19 @@ local function read_numbers(value)
     return type(value) == "table" and tonumber(value["$number"]) or value
 end
 
+---@param value table
+---@return string
+function Checkpoints.encode(value)
+    return json.encode(spell_numbers(value))
+end
+
+---@param text string
+---@param where string
+---@return any
+function Checkpoints.decode(text, where)
+    return read_numbers(json.decode(text, where))
+end
+
 ---@param path string
 ---@return nerv.Checkpoint
 function Checkpoints.load(path)
@@ -98,7 +111,7 @@ function Checkpoints.load(path)
     if not (metadata.format == "nerv" and metadata.crc32 and metadata.training) then
         check.fail("%s: it has no checksum, or no state of training", path)
     end
-    local training = read_numbers(json.decode(metadata.training, path .. ": its state of training"))
+    local training = Checkpoints.decode(metadata.training, path .. ": its state of training")
     check.that(type(training) == "table", training, path .. ": its state of training", "a JSON object")
     return { path = path, tensors = tensors, training = training }
 end
@@ -132,7 +145,7 @@ end
 function Checkpoints:results()
     local path = self:path("finished.json")
     if fs.exists(path) and fs.exists(self.run:path("final.safetensors")) then
-        return read_numbers(json.decode(fs.read(path), path))
+        return Checkpoints.decode(fs.read(path), path)
     end
 end
 
@@ -213,7 +226,7 @@ end
 ---@param results? table<string, number>
 function Checkpoints:finish(results)
     if self.run.writes then
-        fs.write(self:path("finished.json"), json.encode(spell_numbers(results or {})) .. "\n")
+        fs.write(self:path("finished.json"), Checkpoints.encode(results or {}) .. "\n")
     end
 end
 

@@ -31,8 +31,8 @@ end
 
 function Claim:read_directory()
     self.checkpoints = Checkpoints(self.run, self.request.settings.checkpoints)
-    self.newest = self.checkpoints:newest()
-    if not self.newest then
+    self.newest = self.run.writes and self.checkpoints:newest() or nil
+    if self.run.writes and not self.newest then
         self.run:check_unused()
     end
 end

@@ -3,6 +3,7 @@ local check = require("nerv.check")
 local core = require("nerv.core")
 local fs = require("nerv.fs")
 local json = require("nerv.json")
+local parallel = require("nerv.parallel")
 
 local identity = {}
 
@@ -52,7 +53,7 @@ end
 ---@param options table<string, any> the config's own; one that names a file counts only by what it leads to
 ---@return nerv.Identity
 function identity.of_settings(settings, options)
-    local found = {}
+    local found = { ["the number of ranks"] = tostring(parallel.size) }
     for key, value in pairs(options) do
         if not (FREE[key] or type(value) == "string" and fs.exists(value)) then
             flatten(found, key, value, 0)

@@ -5,9 +5,12 @@ local check = require("nerv.check")
 local config = require("nerv.train.config")
 local core = require("nerv.core")
 local identity = require("nerv.train.identity")
+local json = require("nerv.json")
 local log = require("nerv.log")
 local memory = require("nerv.train.memory")
+local parallel = require("nerv.parallel")
 local random = require("nerv.random")
+local ranks = require("nerv.train.ranks")
 local transfer = require("nerv.train.transfer")
 
 ---A job logs its other results itself.
@@ -23,6 +26,9 @@ local function make_job(kind, settings, checkpoint)
     local device = core.device_info("compute")
     local threads = device.is_gpu and "" or (", %d threads"):format(device.threads)
     log.info("nerv %s on %s (%s%s), %s", core.version, device.name, device.hardware, threads, device.libraries)
+    if parallel.started then
+        log.info("%d rank%s, joined by %s", parallel.size, parallel.size > 1 and "s" or "", parallel.link)
+    end
     local job = kind.job(settings, checkpoint)
     if settings.init ~= "" then
         transfer.initialize(job, settings.init)
@@ -33,6 +39,19 @@ local function make_job(kind, settings, checkpoint)
     return job
 end
 
+---Puts the trainer where the newest checkpoint has left it, if there is one.
+---@param trainer nerv.Trainer
+---@param claim nerv.Claim
+local function resume(trainer, claim)
+    local own = claim.newest or {}
+    local newest, tensors = ranks.broadcast(0, { path = own.path, training = own.training }, own.tensors)
+    if newest.path then
+        newest.tensors, claim.newest = tensors, nil
+        check.context(newest.path, trainer.restore, trainer, newest)
+        log.info("going on from %s", newest.path)
+    end
+end
+
 ---@param job nerv.Job
 ---@param claim nerv.Claim
 ---@param record table what settings.json receives
@@ -40,7 +59,10 @@ end
 ---@return table<string, number>? results
 local function train(job, claim, record, early)
     local run, checkpoints = claim.run, claim.checkpoints
-    local results = claim.newest and checkpoints:results()
+    if not parallel.agree(json.encode(claim.request.identity.job)) then
+        check.fail("the ranks have different networks or data; they need the same config and files")
+    end
+    local results = ranks.broadcast(0, claim.newest and checkpoints:results())
     if results then
         log.info("%s has finished already; its model is %s", run.directory, run:path("final.safetensors"))
         return next(results) and results or nil
@@ -48,11 +70,7 @@ local function train(job, claim, record, early)
     run:start(record, early)
     checkpoints:start()
     local trainer = Trainer(job, run, checkpoints, claim.request.identity)
-    if claim.newest then
-        check.context(claim.newest.path, trainer.restore, trainer, claim.newest)
-        log.info("going on from %s", claim.newest.path)
-        claim.newest = nil
-    end
+    resume(trainer, claim)
     results = trainer:train()
     for _, key in ipairs(check.sorted_keys(results or {})) do
         if RESULT_FORMATS[key] then
@@ -66,10 +84,12 @@ end
 ---@param arguments? string[] each `key=value`
 ---@return table<string, number>? results on the test set, if there is one
 return function(path, arguments)
+    parallel.start()
     local kind, settings, options, chosen = config.load(path, arguments or {})
     local request =
         { settings = settings, identity = { settings = identity.of_settings(settings, options) }, chosen = chosen }
     local claim, early = Claim(settings.out, request), {}
+    log.muted = parallel.rank > 0
     function log.mirror(line)
         table.insert(early, line)
     end
@@ -78,7 +98,7 @@ return function(path, arguments)
         local job = memory.advising(memory.SMALLER_NETWORK, make_job, kind, settings, claim.newest)
         local record = config.merge(config.merge(options, { config = path }, "options"), settings, "settings")
         request.identity.job = identity.of_job(job)
-        local unfinished = not chosen.out and Claim.find_unfinished(request, record)
+        local unfinished = not chosen.out and claim.run.writes and Claim.find_unfinished(request, record)
         if unfinished then
             claim.run:close()
             claim, record.out, job.gconf.out = unfinished, unfinished.run.directory, unfinished.run.directory
@@ -92,7 +112,7 @@ return function(path, arguments)
         pcall(claim.checkpoints.wait, claim.checkpoints) -- the lock must outlast the writer
     end
     core.catch_signals(false)
-    log.mirror = nil
+    log.mirror, log.muted = nil, false
     claim.run:close(not ok and results or nil)
     if not ok then
         error(results, 0)

@@ -1,4 +1,5 @@
----What layers keep from step to step besides their parameters: counters of noise, and running totals.
+---What layers keep from step to step besides their parameters: counters of noise, running totals, and what
+---the streams carry. Each rank has its own.
 local Layer = require("nerv.layer")
 local check = require("nerv.check")
 local class = require("nerv.class")
@@ -61,6 +62,7 @@ end
 function layer_state.save(step, tensors)
     step.plan:restore_layers()
     local records = {}
+    tensors["$carried"] = step.state and step.state.matrix
     for name, layer in pairs(layers_of(step.network)) do
         local record = save_layer(layer, name, tensors)
         records[name] = (next(record.values) or next(record.places) or record.settled) and record or nil
@@ -88,6 +90,9 @@ end
 function layer_state.restore(step, tensors, records)
     step.plan:restore_layers()
     local layers = layers_of(step.network)
+    if tensors["$carried"] then
+        step.state.matrix:convert(tensors["$carried"])
+    end
     for name, record in pairs(records) do
         local layer = layers[name] or check.fail('it has the layer "%s", which the network lacks', name)
         for field, value in pairs(record.values) do

@@ -1,4 +1,5 @@
 ---Turns a NERV config (the global `gconf` and its functions) into a job.
+local Bmuf = require("nerv.parallel.bmuf")
 local Model = require("nerv.model")
 local Newbob = require("nerv.train.newbob")
 local ParamRepo = require("nerv.param_repo")
@@ -9,6 +10,7 @@ local graphs = require("nerv.plan.graph")
 local identity = require("nerv.train.identity")
 local matrix = require("nerv.matrix")
 local memory = require("nerv.train.memory")
+local parallel = require("nerv.parallel")
 
 local nerv_config = {}
 
@@ -39,31 +41,46 @@ function nerv_config.settings(gconf, path, overrides, options)
     return gconf
 end
 
----@param buffer any
----@param order string[] data ids by input port
+---Writes some of a batch's rows into the step.
 ---@param step nerv.Step
----@return fun(): integer?
+---@param data table<string, nerv.Matrix>
+---@param order string[] data ids by input port
+---@param first integer
+---@param last integer
+local function feed(step, data, order, first, last)
+    for port, input in ipairs(first < last and step:inputs(last - first) or {}) do
+        local m = matrix.check(data[order[port]], ('the batch\'s "%s"'):format(order[port]))
+        if m:ncol() ~= input:ncol() then
+            check.fail('"%s" is %d wide; input %d of the network needs %d', order[port], m:ncol(), port, input:ncol())
+        end
+        input:convert(parallel.size > 1 and m:rows(first, last) or m)
+    end
+end
+
+---Every rank reads all batches, and takes a part of each or, under BMUF, one of every few.
+---@param buffer any
+---@param order string[]
+---@param step nerv.Step
+---@return fun(): integer?, {all_frames: integer}?
 local function batches(buffer, order, step)
+    local at_once, ended = Bmuf.batches_at_once(step.network.gconf), false
     return function()
-        local data = (buffer.get_remainder or buffer.get_data)(buffer)
-        if not data then
-            return nil
-        end
-        local rows = matrix.check(data[order[1]], ('the batch\'s "%s"'):format(order[1])):nrow()
-        for port, input in ipairs(step:inputs(rows)) do
-            local m = matrix.check(data[order[port]], ('the batch\'s "%s"'):format(order[port]))
-            if m:ncol() ~= input:ncol() then
-                check.fail(
-                    '"%s" is %d wide; input %d of the network needs %d',
-                    order[port],
-                    m:ncol(),
-                    port,
-                    input:ncol()
-                )
+        local own, all = 0, 0
+        for turn = 0, at_once - 1 do
+            local data = not ended and (buffer.get_remainder or buffer.get_data)(buffer)
+            if not data then
+                ended = true
+                return turn > 0 and own or nil, { all_frames = all }
             end
-            input:convert(m)
+            local rows = matrix.check(data[order[1]], ('the batch\'s "%s"'):format(order[1])):nrow()
+            local first, last = parallel.share(rows)
+            if at_once > 1 then
+                first, last = 0, turn == parallel.rank and rows or 0
+            end
+            feed(step, data, order, first, last)
+            own, all = own + last - first, all + rows
         end
-        return rows
+        return own, { all_frames = all }
     end
 end
 

@@ -4,7 +4,9 @@ local check = require("nerv.check")
 local core = require("nerv.core")
 local log = require("nerv.log")
 local memory = require("nerv.train.memory")
+local parallel = require("nerv.parallel")
 local random = require("nerv.random")
+local ranks = require("nerv.train.ranks")
 
 local MAX_SKIPPED_IN_A_ROW, MAX_NAMED = 10, 4
 
@@ -89,6 +91,13 @@ local function check_divergence(job, step, title, batches, recent, ended)
     end
 end
 
+---@param size? nerv.BatchSize
+---@param info? nerv.BatchInfo
+---@return integer frames of a batch, on all ranks together
+local function frames_of(size, info)
+    return info and info.all_frames or size or 0 --[[@as integer]]
+end
+
 ---Opens the set at a position.
 ---@param job nerv.Job
 ---@param step nerv.Step
@@ -111,7 +120,7 @@ local function open(job, step, plan, at)
     if not job.seeks then
         local frames = 0
         for number = 1, at.batches do
-            frames = frames + (fetch(number) or 0)
+            frames = frames + frames_of(fetch(number))
         end
         if frames ~= at.frames then
             local format = "%s: the data has changed: the first %d batches had %d frames, and now have %d"
@@ -130,7 +139,7 @@ return function(job, step, plan)
     at.skipped_before = at.skipped_before or step:skipped()
     local started, schedule, recent = core.now() - at.seconds, plan.schedule, {}
     local function pause(failed)
-        if plan.pauser and not step.pending then
+        if plan.pauser and step:is_flushed() then
             at.seconds = core.now() - started
             plan.pauser:pause(failed)
         end
@@ -155,8 +164,11 @@ return function(job, step, plan)
         elseif schedule then
             schedule:next_batch(at.batches, plan.epoch - 1 + (total and math.min(1, at.frames / total) or 0))
         end
+        if plan.key and parallel.rank > 0 then -- ranks draw the same batch, but their layers other noise
+            random.branch(random.key(), parallel.rank)
+        end
         step:run(size)
-        at.frames, at.batches = at.frames + (info and info.frames or size), at.batches + 1
+        at.frames, at.batches = at.frames + frames_of(size, info), at.batches + 1
         recent[at.batches] = info and info.numbers
         if progress:is_due() then
             progress:show(at.frames, (statistics(step)))
@@ -167,11 +179,12 @@ return function(job, step, plan)
     log.status(nil)
     check.that(at.frames > 0, at.frames, ("the number of frames in the %s set"):format(plan.set), "at least 1")
     if schedule then
-        step:apply()
+        step:flush()
         schedule:end_epoch()
     end
     check_divergence(job, step, plan.title, at.batches, recent, true)
     local result = { frames = at.frames, skipped = step:skipped() - at.skipped_before }
+    ranks.sum_totals(step)
     result.loss, result.accuracy = statistics(step)
     result.seconds = core.now() - started
     step.plan:restore_layers()

@@ -1,5 +1,6 @@
 ---Turns one of our configs into a job: data sets, a frontend, and a network that classifies frames or utterances, or
 ---transcribes them.
+local Bmuf = require("nerv.parallel.bmuf")
 local Dataset = require("nerv.dataset")
 local Detection = require("nerv.train.detection")
 local Features = require("nerv.features")
@@ -10,6 +11,7 @@ local Model = require("nerv.model")
 local Newbob = require("nerv.train.newbob")
 local Recognizer = require("nerv.train.recognizer")
 local Surveys = require("nerv.train.surveys")
+local Step = require("nerv.step")
 local UtteranceLoader = require("nerv.utterance_loader")
 local acoustics = require("nerv.train.acoustics")
 local add_sequences = require("nerv.train.sequences")
@@ -22,6 +24,7 @@ local identity = require("nerv.train.identity")
 local matrix = require("nerv.matrix")
 local memory = require("nerv.train.memory")
 local network = require("nerv.network")
+local parallel = require("nerv.parallel")
 
 local recipe = {}
 
@@ -299,12 +302,16 @@ end
 ---@param parts nerv.RecipeParts
 ---@param loss table the options of with_loss
 local function add_frames(job, parts, loss)
-    local loaders = {}
+    local loaders, size = {}, job.gconf.batch_size * Bmuf.batches_at_once(job.gconf)
     for _, set in ipairs(parts.sets) do
         loaders[set.name] = Loader(set, parts.frontend)
+        loaders[set.name].batch_size = size
     end
     job.network = network.with_loss(parts.body, loss)
     job.buffer_advice = memory.lower(job.gconf, "buffer_size")
+    function job.new_step(mode)
+        return Step(job.network, mode, math.ceil(size / parallel.size))
+    end
     function job.open(name, step, key, skipped)
         return loaders[name]:batches(step, key, skipped), loaders[name].frames
     end

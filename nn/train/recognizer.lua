@@ -9,6 +9,7 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 local config = require("nerv.train.config")
 local log = require("nerv.log")
+local parallel = require("nerv.parallel")
 
 ---@class nerv.Recognizer
 ---@field tokens nerv.Tokens
@@ -119,7 +120,10 @@ function Recognizer:end_pass(set)
             self.rate:add(set:text(number) or "", "")
         end
     end
-    return self.rate:percent()
+    local rate = self.rate
+    rate.words, rate.insertions, rate.deletions, rate.substitutions =
+        unpack(parallel.sum({ rate.words, rate.insertions, rate.deletions, rate.substitutions }))
+    return rate:percent()
 end
 
 ---Replaces the decoder by one with the weights that do best in validation.

@@ -5,6 +5,7 @@ local core = require("nerv.core")
 local fs = require("nerv.fs")
 local json = require("nerv.json")
 local log = require("nerv.log")
+local parallel = require("nerv.parallel")
 
 ---@class nerv.Run: nerv.Part
 ---@field directory string
@@ -14,7 +15,6 @@ local log = require("nerv.log")
 ---@field started? boolean
 ---@overload fun(directory: string): nerv.Run
 local Run = class("nerv.train.Run")
-Run.writes = true
 Run.ADVICE = "remove it, or choose another directory with out=DIR"
 
 local MODELS = { "final.safetensors", "final.nerv", "checkpoint.safetensors", "checkpoints/best.safetensors" }
@@ -23,7 +23,7 @@ local RECORDS = { "train.log", "settings.json", "metrics.jsonl" }
 ---Nothing is written until `start`, so that a faulty config leaves nothing behind.
 ---@param directory string
 function Run:__init(directory)
-    self.directory, self.metrics = directory, {}
+    self.directory, self.metrics, self.writes = directory, {}, parallel.rank == 0
     check.that(not fs.exists(directory) or fs.is_directory(directory), directory, "out", "a directory, not a file")
 end
 

@@ -1,4 +1,5 @@
 ---The part of a job that is its own when it trains on whole utterances, or on chunks of parallel streams.
+local Bmuf = require("nerv.parallel.bmuf")
 local Recognizer = require("nerv.train.recognizer")
 local Step = require("nerv.step")
 local UtteranceLoader = require("nerv.utterance_loader")
@@ -7,16 +8,24 @@ local class = require("nerv.class")
 local memory = require("nerv.train.memory")
 local network = require("nerv.network")
 
+---@param count any the loader refuses what is not a number
+---@param factor integer
+---@return any
+local function scaled(count, factor)
+    return type(count) == "number" and count * factor or count
+end
+
 ---@param settings table
 ---@param set nerv.Dataset
 ---@return nerv.BatchOptions
 local function loader_options(settings, set)
-    local options = { length_jitter = settings.length_jitter }
+    local options, batches = { length_jitter = settings.length_jitter }, Bmuf.batches_at_once(settings)
     options.spec_augment = set.name == "train" and settings.spec_augment
     if settings.bptt > 0 and set.name == "train" then -- validation sees utterances as decoding will
-        options.streams, options.chunk = settings.streams, settings.bptt
+        options.streams, options.chunk = scaled(settings.streams, batches), settings.bptt
     else
-        options.batch_frames, options.batch_utterances = settings.batch_size, settings.batch_utterances
+        options.batch_frames = settings.batch_size * batches
+        options.batch_utterances = scaled(settings.batch_utterances, batches)
     end
     return options
 end
@@ -28,7 +37,7 @@ end
 local function watched(next_batch, before, after)
     local lengths, batch
     return function()
-        if batch and after then
+        if batch and batch.frames > 0 and after then
             after(batch)
         end
         lengths, batch = next_batch()

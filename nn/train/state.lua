@@ -29,6 +29,7 @@ function State:tensors()
         tensors[param.id] = param.trans
         tensors["$first_moment." .. param.id] = param.first_moment
         tensors["$second_moment." .. param.id] = param.second_moment
+        tensors["$block_change." .. param.id] = self.step.bmuf and self.step.bmuf.changes[param]
     end
     return tensors
 end
@@ -60,14 +61,13 @@ function State:roll_back()
     end
 end
 
----Within an epoch, it also takes what that would return to, and what the streams carry.
+---Within an epoch, it also takes what that would return to.
 ---@param tensors table<string, nerv.Matrix> is added to
 ---@param stage nerv.RunStage
 function State:save(tensors, stage)
     for name, tensor in pairs(self:tensors()) do
         tensors[name], tensors["$kept." .. name] = tensor, stage.position and self.kept[name]
     end
-    tensors["$carried"] = stage.position and self.step.state and self.step.state.matrix
 end
 
 ---@param tensors table<string, nerv.Matrix>
@@ -75,9 +75,6 @@ function State:restore(tensors)
     for name, tensor in pairs(self:tensors()) do
         check.context("its tensor " .. name, tensor.convert, tensor, tensors[name])
         self.kept[name] = tensors["$kept." .. name]
-    end
-    if tensors["$carried"] then
-        self.step.state.matrix:convert(tensors["$carried"])
     end
 end
 

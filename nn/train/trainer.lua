@@ -10,8 +10,10 @@ local json = require("nerv.json")
 local layer_state = require("nerv.train.layer_state")
 local log = require("nerv.log")
 local memory = require("nerv.train.memory")
+local parallel = require("nerv.parallel")
 local pass = require("nerv.train.pass")
 local random = require("nerv.random")
+local ranks = require("nerv.train.ranks")
 
 ---Writes the next batch into the step, and gives its rows, or else its utterances' lengths and their description.
 ---@alias nerv.Batches fun(): nerv.BatchSize?, nerv.BatchInfo?
@@ -86,6 +88,14 @@ local function stop(signal, path)
     local sequel = path and "the same command goes on from " .. path or "there is no checkpoint yet"
     local message = ("stopped by %s; %s"):format(core.signal_names[signal], sequel)
     error(setmetatable({ message = message, status = 128 + signal }, Stop))
+end
+
+---@param due? boolean a checkpoint is, by this rank's clock
+---@return integer? signal that any rank has caught
+---@return boolean due on any rank
+local function agree_on_pause(due)
+    local any = parallel.max({ core.caught_signal() or 0, due and 1 or 0 })
+    return any[1] > 0 and any[1] or nil, any[2] > 0
 end
 
 ---A NERV config's functions may change any of these.
@@ -164,6 +174,7 @@ end
 ---@param checkpoint nerv.Checkpoint
 function Trainer:restore(checkpoint)
     local tensors, saved = checkpoint.tensors, checkpoint.training
+    ranks.select(tensors)
     self:enter(saved.stage)
     for key, value in pairs(self.stage.gconf) do
         self.job.gconf[key] = value
@@ -172,7 +183,11 @@ function Trainer:restore(checkpoint)
         self.parts[name]:restore(tensors, saved.parts[name], self.stage)
     end
     local function restore_layers()
-        layer_state.restore(self.training, tensors, saved.layers)
+        layer_state.restore(
+            self.training,
+            tensors,
+            (saved.other_layers or {})[parallel.rank] or saved.layers
+        )
         self.resume_layers = nil
     end
     restore_layers()
@@ -193,7 +208,9 @@ function Trainer:save()
         parts[name] = self.parts[name]:save(tensors, stage)
     end
     local saved = { epoch = stage.epoch, lrate = self.job.gconf.lrate, stage = stage, parts = parts }
-    saved.identity, saved.layers = self.identity, layer_state.save(self.training, tensors)
+    local own = {}
+    saved.identity, saved.layers = self.identity, layer_state.save(self.training, own)
+    saved.other_layers = ranks.collect(tensors, own, saved.layers)
     local place = stage.position and { epoch = stage.epoch + 1, batches = stage.position.batches }
         or {
             epoch = stage.epoch,
@@ -207,8 +224,11 @@ end
 ---Is called between updates, and between the batches of an epoch's validation. It alone decides when to save and stop.
 ---@param failed? boolean the data has, so the run is about to end
 function Trainer:pause(failed)
-    local signal, stage = core.caught_signal(), self.stage
-    local due = self.checkpoints:is_due() and not stage.trained
+    if failed and parallel.size > 1 then -- the other ranks are in the next step already
+        return self.checkpoints:wait()
+    end
+    local stage = self.stage
+    local signal, due = agree_on_pause(self.run.writes and self.checkpoints:is_due() and not stage.trained)
     if (signal or failed or due) and stage.position.batches > 0 then
         self:save()
     end
@@ -224,7 +244,7 @@ end
 function Trainer:save_epoch()
     local stage = self.stage
     self:save()
-    if self.job.accepted and stage.kept_epoch == stage.epoch then
+    if self.job.accepted and self.run.writes and stage.kept_epoch == stage.epoch then
         self.checkpoints:wait() -- a model without a checkpoint beside it would be taken for another run's
         self.job.accepted(self.run, stage.epoch)
     end
@@ -309,14 +329,14 @@ function Trainer:choose_weights()
     return origin
 end
 
+---Completes, saves and tests the model.
+---@param origin string of its weights
 ---@return table<string, number>? results on the test set
-function Trainer:finish()
+function Trainer:finish(origin)
     local job, run = self.job, self.run
     local function evaluate(set)
         return self:evaluate(set)
     end
-    random.branch(self.key_of_epoch(self.stage.epoch + 1), -1)
-    local origin = self:choose_weights()
     if job.tune then
         job.tune(evaluate)
     end
@@ -343,12 +363,17 @@ function Trainer:train()
         self:next_epoch()
     end
     self.checkpoints:wait()
-    local signal = core.caught_signal()
+    local signal = agree_on_pause()
     core.catch_signals(false) -- all that is left follows from the last checkpoint
     if signal then
         stop(signal, self.checkpoints:last())
     end
-    return self:finish()
+    random.branch(self.key_of_epoch(self.stage.epoch + 1), -1)
+    local origin = self:choose_weights()
+    local results = parallel.alone(function()
+        return self:finish(origin)
+    end)
+    return (ranks.broadcast(0, results))
 end
 
 return Trainer

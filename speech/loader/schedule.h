@@ -17,7 +17,7 @@ typedef struct {
     int64_t batch_frames;     /* the budget of whole utterances, or the length of a chunk */
     int64_t batch_utterances; /* the most in a batch, or the number of streams */
     double jitter;            /* of the logarithms of the lengths by which utterances are sorted */
-    int64_t rank, ranks;      /* batches of utterances or chunks are divided among the ranks, and only one part is kept */
+    int64_t rank, ranks; /* batches of utterances or chunks are divided among the ranks, and only one part is kept */
 } nerv_batching;
 
 typedef struct {
