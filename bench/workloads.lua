@@ -10,6 +10,7 @@ local NAMED = {
     lstmp = "80-lstm1024p512x3-3001:64x20",
     ["blstm-ctc"] = "120-blstm320x4-72:32x400:ctc60",
     ["conformer-ctc"] = "conformer:256x12:16x1000:ctc40",
+    ["conformer-recomputed"] = "conformer:256x12:16x1000:ctc40:recomputed",
 }
 
 -- PyTorch's SGD at 0.01 with momentum 0.9 and weight decay 1e-6.
@@ -117,12 +118,13 @@ local FAMILIES = {
         end,
     },
     {
-        usage = "conformer:WIDTHxDEPTH:UTTERANCESx[SHORTEST-]LONGEST:ctcLABELS",
-        pattern = "^conformer:(%d+)x(%d+):(%d+)x(%d+)%-?(%d*):ctc(%d+)$",
-        build = function(precision, width, depth, utterances, shortest, longest, labels)
+        usage = "conformer:WIDTHxDEPTH:UTTERANCESx[SHORTEST-]LONGEST:ctcLABELS[:recomputed]",
+        pattern = "^conformer:(%d+)x(%d+):(%d+)x(%d+)%-?(%d*):ctc(%d+)(.*)$",
+        build = function(precision, width, depth, utterances, shortest, longest, labels, rest)
             local blocks = {}
+            assert(rest == "" or rest == ":recomputed", "unknown option")
             for i = 1, depth do
-                blocks[i] = nn.conformer()
+                blocks[i] = rest == "" and nn.conformer() or nn.recompute(nn.conformer())
             end
             local body = nerv.network(adamw(precision), 80, { nn.stack(4), nn.affine(width), blocks, nn.affine(500) })
             for _, param in ipairs(initialize_as_pytorch(body):get_params():sorted()) do

@@ -40,8 +40,10 @@ function blueprint.describe(roots, gconf)
         elseif class.is_type(value, "nerv.LayerRepo") then
             return { ["$repo"] = encode(value.layers, where) }
         elseif class.is_type(value, "nerv.Matrix") then
-            tensors["$" .. where] = value
-            return { ["$matrix"] = "$" .. where, place = value.place }
+            local name = "$" .. where
+            name = tensors[name] and name .. "#" .. #result.layers or name -- layers of nested graphs may share an id
+            tensors[name] = value
+            return { ["$matrix"] = name, place = value.place }
         elseif type(value) == "table" and not getmetatable(value) then
             local copy = {}
             for _, key in ipairs(check.sorted_keys(value)) do

@@ -44,7 +44,12 @@ local function check_term(term, name, values)
         local operand, taken = term[side], i <= signature.inputs
         local is_value = type(operand) == "number" and operand % 1 == 0 and operand >= 1 and operand <= values
         local fits = is_value or operand == "alpha" and signature.inputs == 2
-        check.that(taken and fits or not taken and operand == nil, operand, name .. ": " .. side, taken and "a value from 1 to " .. values or "absent")
+        check.that(
+            taken and fits or not taken and operand == nil,
+            operand,
+            name .. ": " .. side,
+            taken and "a value from 1 to " .. values or "absent"
+        )
     end
     for _, scalar in ipairs({ "alpha", "beta" }) do
         check.number(term[scalar] == nil and 0 or term[scalar], name .. ": " .. scalar)
@@ -54,7 +59,12 @@ end
 ---@param inputs integer
 ---@param terms any
 function Formula:__init(inputs, terms)
-    check.that(inputs >= 1 and inputs <= Formula.MAX_INPUTS, inputs, "the number of inputs", "from 1 to " .. Formula.MAX_INPUTS)
+    check.that(
+        inputs >= 1 and inputs <= Formula.MAX_INPUTS,
+        inputs,
+        "the number of inputs",
+        "from 1 to " .. Formula.MAX_INPUTS
+    )
     local fits = type(terms) == "table" and #terms >= 1 and #terms <= Formula.MAX_TERMS
     check.that(fits, terms, "the formula", ("a list of 1 to %d terms"):format(Formula.MAX_TERMS))
     for i = 1, #terms do
@@ -117,7 +127,9 @@ function Formula:paths_to(wanted)
     for i, term in ipairs(self.terms) do
         local gradients = assert(signature_of(term.op))
         for k = 1, gradients.inputs do
-            on_path[self.inputs + i] = on_path[self.inputs + i] or gradients[k] ~= "0" and on_path[term[SIDES[k]]] or nil
+            on_path[self.inputs + i] = on_path[self.inputs + i]
+                or gradients[k] ~= "0" and on_path[term[SIDES[k]]]
+                or nil
         end
     end
     return on_path
@@ -150,12 +162,16 @@ function Formula:differentiate(wanted)
             local operand = term[SIDES[k]]
             if text ~= "0" and on_path[operand] then
                 local part, before = pass_back(value, term, SIDES[k], text), sums[operand]
-                sums[operand] = before and add({ kind = "apply", op = "add", a = before, b = part, alpha = 1, beta = 1 }) or part
+                sums[operand] = before
+                        and add({ kind = "apply", op = "add", a = before, b = part, alpha = 1, beta = 1 })
+                    or part
             end
         end
     end
     for port = 1, self.inputs do
-        reached[port] = sums[port] and add({ kind = "store", operand = self.inputs + 1 + port, a = sums[port] }) and true
+        reached[port] = sums[port]
+            and add({ kind = "store", operand = self.inputs + 1 + port, a = sums[port] })
+            and true
     end
     return { expression = steps[1] and core.link_expression(steps), reached = reached }
 end

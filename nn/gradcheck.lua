@@ -16,7 +16,7 @@ local STEP, MAX_PROBES, ROWS = 1e-6, 64, 5
 ---@field constant? table<integer, boolean> ports that have no gradient, besides labels and cross-entropy targets
 ---@field tolerance? number 1e-6 by default, relative to the largest gradient in a matrix
 
----Where a wire goes, perhaps through forks, as labels or as a cross-entropy's targets or weights. Those have no gradient.
+---Where a wire goes, perhaps through forks, as labels or a cross-entropy's targets or weights: those have no gradient.
 ---@param wire nerv.Wire
 ---@return nerv.Wire?
 local function constant_use(wire)

@@ -71,7 +71,7 @@ NERV_INLINE real step_formula(nerv_step_kind kind, nerv_map_op op, real a, real 
 
 /* A back end defines STEP_CASE(kind, name), and makes the cases of a switch by including map_ops.def with this as its
  * MAP_GRADIENTS. */
-#define STEP_CODE(kind, op) ((op) * NERV_STEP_CONSTANT + (kind))
+#define STEP_CODE(kind, op) ((op)*NERV_STEP_CONSTANT + (kind))
 #define STEP_CASES(name, at_a, at_b)                                                                                   \
     STEP_CASE(NERV_STEP_APPLY, name) STEP_CASE(NERV_STEP_GRADIENT_A, name) STEP_CASE(NERV_STEP_GRADIENT_B, name)
 

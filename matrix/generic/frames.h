@@ -78,7 +78,7 @@ bool nerv_sum_by_index(const nerv_matrix *dst, const nerv_matrix *src, const ner
 typedef struct {
     void (*stack)(const nerv_stack_args *args);
     void (*unfold)(const nerv_unfold_args *args);
-    void (*pool)(const nerv_pool_args *args); /* leaves the padding of dx alone */
+    void (*pool)(const nerv_pool_args *args);     /* leaves the padding of dx alone */
     void (*reduce)(const nerv_reduce_args *args); /* likewise */
     void (*look_up)(const nerv_look_up_args *args);
     void (*sum_by_index)(const nerv_matrix *dst, const nerv_matrix *src, const nerv_matrix *index);

@@ -24,7 +24,8 @@ static bool passes_directly(const nerv_step *step, int i, int s) {
 
 bool nerv_expression_link(nerv_expression *expression, nerv_error *err) {
     int last_reader[NERV_MAX_STEPS] = {0}, held_until[NERV_MAX_SLOTS] = {0};
-    expression->loaded = expression->stored = 0, expression->slot_count = 1; /* a source that is not read names the first */
+    expression->loaded = expression->stored = 0,
+    expression->slot_count = 1; /* a source that is not read names the first */
     for (int i = 0; i < expression->step_count; i++) {
         if (!check_step(expression, i, err)) return false;
         const nerv_step *step = &expression->steps[i];
@@ -69,8 +70,10 @@ bool nerv_evaluate(const nerv_evaluate_args *args, nerv_error *err) {
 
     const nerv_matrix *output = args->operands[__builtin_ctz(stored)];
     int64_t nrow = args->layout ? args->layout->rows : output->nrow;
-    unsigned types = (any_bf16 ? NERV_ONLY(NERV_BF16) | NERV_ONLY(NERV_FLOAT) : NERV_ONLY(output->type)) & NERV_FLOATING;
-    nerv_operand operands[NERV_MAX_STEP_OPERANDS + 3] = {NERV_LEADER("the output", output, NERV_READ_IN_PLACE, NERV_FLOATING)};
+    unsigned types =
+        (any_bf16 ? NERV_ONLY(NERV_BF16) | NERV_ONLY(NERV_FLOAT) : NERV_ONLY(output->type)) & NERV_FLOATING;
+    nerv_operand operands[NERV_MAX_STEP_OPERANDS + 3] = {
+        NERV_LEADER("the output", output, NERV_READ_IN_PLACE, NERV_FLOATING)};
     int count = 1;
     if (args->layout) operands[count++] = NERV_LAYOUT(args->layout);
     if (args->by_utterance) operands[count++] = NERV_LAYOUT(args->utterance_layout);

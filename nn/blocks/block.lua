@@ -200,7 +200,7 @@ end
 ---@return fun(...: nerv.Value): nerv.Value, ...
 function nn.chain(parts)
     for name, maker in pairs(nn) do
-        if parts == maker then
+        if parts == maker and name ~= "concat" and name ~= "where" then -- those two take values
             check.fail("nerv.nn.%s is not called; it needs to be nerv.nn.%s(), with any arguments", name, name)
         end
     end

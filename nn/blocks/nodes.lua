@@ -80,17 +80,22 @@ end
 ---@return nerv.Value
 function nn.constant(values)
     local is_list = type(values) == "table" and not getmetatable(values)
-    local m = is_list and matrix.class("host", "double").from_table(values) or matrix.check(values, "constant: the matrix")
-    return Block.new("constant", "nerv.ConstantLayer", function(_, builder, _, conf)
-        conf.matrix = matrix.copy_as(m, builder.gconf.cumat_type or matrix.class("compute", "float"))
-        conf.dim_out = { m:ncol() }
+    local m = is_list and matrix.class("host", "double").from_table(values)
+        or matrix.check(values, "constant: the matrix")
+    return Block.new("constant", "nerv.ConstantLayer", function(_, _, _, conf)
+        conf.matrix, conf.dim_out = m:to("cpu"), { m:ncol() }
     end):start()
 end
 
 for _, per in ipairs({ "frame", "utterance" }) do
     ---Says what the rows of one of the network's later inputs stand for.
     Value["per_" .. per] = function(x)
-        check_shape(not x.shape.height and (x.shape.per or per) == per, x, "per_" .. per .. ": the value", "a row per " .. per)
+        check_shape(
+            not x.shape.height and (x.shape.per or per) == per,
+            x,
+            "per_" .. per .. ": the value",
+            "a row per " .. per
+        )
         x.shape.per = per
         return x
     end
@@ -108,7 +113,14 @@ end
 local function range(name, from, to, x, size)
     from, to = check.integer(from or 0, name .. ": from", 0), check.integer(to or size, name .. ": to", 0)
     if from >= to or to > size then
-        check.fail("%s: the range is [%d, %d) of %s; it needs to hold some of [0, %d)", name, from, to, tostring(x), size)
+        check.fail(
+            "%s: the range is [%d, %d) of %s; it needs to hold some of [0, %d)",
+            name,
+            from,
+            to,
+            tostring(x),
+            size
+        )
     end
     return from, to - from
 end
@@ -158,7 +170,8 @@ function nn.concat(...)
     for i = 1, math.max(1, select("#", ...)) do
         width, shapes[i] = width + Block.check_value(parts[i], "concat: value " .. i).width, tostring(parts[i])
     end
-    local rows = Value.common_rows(parts) or check.fail("concat: the values are %s; they need the same rows", table.concat(shapes, ", "))
+    local rows = Value.common_rows(parts)
+        or check.fail("concat: the values are %s; they need the same rows", table.concat(shapes, ", "))
     local leader, zeros
     for _, part in ipairs(parts) do
         leader = leader or Value.fit(part.shape, rows) == "same" and part
@@ -231,7 +244,9 @@ end
 ---@param index nerv.Value
 ---@return nerv.Value
 function Value:gather_rows(index)
-    return Block.check_value(index, "gather_rows: the index"):one_hot(check_fixed(self, "gather_rows: the value")):matmul(self)
+    return Block.check_value(index, "gather_rows: the index")
+        :one_hot(check_fixed(self, "gather_rows: the value"))
+        :matmul(self)
 end
 
 -- ---- Products, softmax and reductions ----
@@ -303,7 +318,12 @@ function nn.loss(definition)
     local apply = nn.chain(definition or {})
     return function(...)
         local losses = Block.check_value(apply(...), "loss: the value")
-        check_shape(not losses.shape.height, losses, "loss: the value", "a row per frame or utterance; add it to such a loss")
+        check_shape(
+            not losses.shape.height,
+            losses,
+            "loss: the value",
+            "a row per frame or utterance; add it to such a loss"
+        )
         Block.new("loss", "nerv.ValueLossLayer", function(_, _, _, conf)
             conf.dim_out = {}
         end)(losses:rowsum())

@@ -41,7 +41,10 @@ end
 function Value:__tostring__()
     local rows = self.shape
     local frames = (rows.stride or 1) > 1 and "frames/" .. rows.stride or "frames"
-    return ("%s x %d"):format(rows.height or rows.per == "utterance" and "utterances" or rows.per and frames or "rows", self.width)
+    return ("%s x %d"):format(
+        rows.height or rows.per == "utterance" and "utterances" or rows.per and frames or "rows",
+        self.width
+    )
 end
 
 ---How the rows of `part` fill those of `whole`, in the words of nerv.ExpressionLayer.
@@ -106,7 +109,13 @@ function Value:materialize()
         local term = link.term
         local a, b = term[1], term[2]
         local number = type(a) == "number" and a or type(b) == "number" and b or term.alpha
-        formula[i] = { op = term.op, a = numbers[a] or "alpha", b = b and (numbers[b] or "alpha"), alpha = number, beta = term.beta }
+        formula[i] = {
+            op = term.op,
+            a = numbers[a] or "alpha",
+            b = b and (numbers[b] or "alpha"),
+            alpha = number,
+            beta = term.beta,
+        }
         numbers[link] = #inputs + i
     end
     local options = { formula = formula, rows = rows, dim_out = { self.width } }

@@ -22,7 +22,8 @@ function Expression:__init(id, gconf, conf)
     self.fixed_ports, self.utterance_ports, self.keeps = {}, {}, {}
     local width, leader = self.dim_out[1], nil
     for port, own in ipairs(self.dim_in) do
-        local rows = check.choice(conf.rows[port], ('layer "%s": rows[%d]'):format(id, port), { "same", "one", "utterance" })
+        local rows =
+            check.choice(conf.rows[port], ('layer "%s": rows[%d]'):format(id, port), { "same", "one", "utterance" })
         self:check(own == width or own == 1, own, ("dim_in[%d]"):format(port), width .. ", like the output, or 1")
         self.fixed_ports[port], self.utterance_ports[port] = rows == "one" or nil, rows == "utterance" or nil
         self.sequence, leader = self.sequence or self.utterance_ports[port], leader or rows == "same"
@@ -80,7 +81,13 @@ function Expression:add_up(port, dx, terms, batch)
         core.column_sum(dx, terms)
     elseif self.utterance_ports[port] then
         local layout, output_layout = batch.layout.handle, batch.layouts[math.huge].handle
-        core.reduce_utterances({ layout = layout, output_layout = output_layout, x = terms, reduced = dx, reduction = "sum" })
+        core.reduce_utterances({
+            layout = layout,
+            output_layout = output_layout,
+            x = terms,
+            reduced = dx,
+            reduction = "sum",
+        })
     end
 end
 
@@ -93,7 +100,8 @@ function Expression:back_propagate(bp_err, next_bp_err, input, _, batch)
     local operands, expression, reached = { unpack(input, 1, count) }, self.formula:backward(next_bp_err)
     operands[count + 1] = dy
     for port in pairs(reached) do
-        operands[count + 1 + port] = self:is_whole(port) and next_bp_err[port] or self:kept_buffer("terms" .. port, dy, batch)
+        operands[count + 1 + port] = self:is_whole(port) and next_bp_err[port]
+            or self:kept_buffer("terms" .. port, dy, batch)
     end
     if expression then
         self:evaluate(expression, operands, batch)

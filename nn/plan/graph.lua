@@ -77,7 +77,8 @@ local function expand(nodes, layer, inputs, inherited)
             wire.to = node
         end
         for port, width in ipairs((select(2, layer:get_dim()))) do
-            outputs[port] = { width = width, storage = "real", stride = node.output_stride, height = height, from = node }
+            outputs[port] =
+                { width = width, storage = "real", stride = node.output_stride, height = height, from = node }
         end
         nodes[#nodes + 1] = node
         return outputs

@@ -37,7 +37,13 @@ local function renamed(instruction, wires, names, again)
     local copy, own = setmetatable({ uses = {} }, { __index = instruction }), {}
     for _, wire in ipairs(wires) do
         names[wire] = names[wire]
-            or { width = wire.width, storage = wire.storage, stride = wire.stride, padded = wire.padded, height = wire.height }
+            or {
+                width = wire.width,
+                storage = wire.storage,
+                stride = wire.stride,
+                padded = wire.padded,
+                height = wire.height,
+            }
         own[wire] = names[wire]
     end
     for i, wire in ipairs(instruction.uses) do
@@ -48,7 +54,10 @@ local function renamed(instruction, wires, names, again)
         local function lookup(_, wire)
             return values[own[wire] or wire]
         end
-        instruction.run(setmetatable({}, { __index = lookup }), again and setmetatable({ same_noise = true }, { __index = batch }) or batch)
+        instruction.run(
+            setmetatable({}, { __index = lookup }),
+            again and setmetatable({ same_noise = true }, { __index = batch }) or batch
+        )
     end
     return copy
 end

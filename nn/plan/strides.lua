@@ -13,7 +13,8 @@ local function describe(stride, height)
     if height then
         return height == 1 and "one row" or height .. " rows"
     end
-    return "a row per " .. (stride == math.huge and "utterance" or (stride or 1) == 1 and "frame" or stride .. " frames")
+    return "a row per "
+        .. (stride == math.huge and "utterance" or (stride or 1) == 1 and "frame" or stride .. " frames")
 end
 
 ---Gives a stride to a wire that has none, and to all that waits with it.

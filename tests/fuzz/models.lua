@@ -50,6 +50,17 @@ function models.all()
         { nn.tdnnf(2, 1) },
         { nn.residual({ nn.layer_norm() }), nn.stack(2), nn.stats_pool() },
         { nn.gru(1), nn.silu(), nn.gelu() },
+        {
+            nn.recompute(function(x)
+                return (1 / x:shift(1):exp() - x:colmean()):matmul(nn.parameter(2, 2):trans())
+            end),
+        },
+        {
+            function(x)
+                local sums = (x:log_softmax() * nn.constant({ 1, 2 })):rowsum()
+                return nn.concat(sums, x:cols(1):greater(0):one_hot(2)):rearrange_frm(3)
+            end,
+        },
         { nn.conv2d(1, 2, { kernel = { 3, 1 }, stride = 2 }) },
         { nn.positions({ scale = 2 }), nn.self_attention(1, { positions = "rotary", dropout = 0.1 }) },
         { nn.self_attention(2, { positions = "relative", reach = 1, chunk = 2, left_chunks = 1 }) },

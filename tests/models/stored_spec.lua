@@ -25,6 +25,11 @@ describe("a stored model", function()
         support.assert_close({ { 3.871508, 0.853565, -1.082742 } }, outputs(model, 1):to_table(), 1e-4)
     end)
 
+    it("of version 1, written as expressions, computes as it did", function()
+        local sums = outputs(load("version-1-expressions"), 12):colsum()
+        support.assert_close({ { -3.767185, -25.433102, -57.316391 } }, sums, 1e-4)
+    end)
+
     it("of version 2 recognises as it did", function()
         local model = load("version-2")
         local scores = outputs(model, 6)

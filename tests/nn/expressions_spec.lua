@@ -76,7 +76,8 @@ describe("expressions", function()
                 end
                 weights[i] = helpers.weights(network)
             end
-            weights[2]["layer_norm1.gain"], weights[2]["layer_norm1.bias"] = weights[2].parameter1, weights[2].parameter2
+            weights[2]["layer_norm1.gain"], weights[2]["layer_norm1.bias"] =
+                weights[2].parameter1, weights[2].parameter2
             helpers.assert_same_weights(weights[1], weights[2], 1e-12)
         end)
 
@@ -119,9 +120,16 @@ describe("expressions", function()
 
         it("skip a step whose loss is not finite", function()
             local gconf = helpers.gconf(device)
-            local network = nerv.network(gconf, 2, { nn.affine(2), nn.loss(function(x)
-                return x:rowmax() / (x - x)
-            end) })
+            local network = nerv.network(
+                gconf,
+                2,
+                {
+                    nn.affine(2),
+                    nn.loss(function(x)
+                        return x:rowmax() / (x - x)
+                    end),
+                }
+            )
             local step, before = nerv.Step(network, "train", 4), helpers.weights(network)
             helpers.run_step(step, helpers.batch(gconf, 1, 4, 2, 2))
             assert.equal(1, (step:skipped()))
@@ -177,9 +185,13 @@ describe("expressions", function()
             local y, dx = run(function(x)
                 return x * 0 + x:colmean() + x:colmax() + x:colsum()
             end, rows, { 600, 0, 100 })
-            support.assert_close(support.rows(700, 300, function(i, j)
-                return i < 600 and 301.5 or 102 * j
-            end), y, 1e-6)
+            support.assert_close(
+                support.rows(700, 300, function(i, j)
+                    return i < 600 and 301.5 or 102 * j
+                end),
+                y,
+                1e-6
+            )
             support.assert_close({ { 603, 601 }, { 601, 603 } }, dx:rows(1, 3):cols(298, 300), 1e-6)
         end)
 
@@ -202,24 +214,33 @@ describe("expressions", function()
     end)
 
     it("make one layer of a chain, however often it reads a value", function()
-        local network = nerv.network(helpers.gconf("cpu"), 5, { nn.affine(4), function(x)
-            return x * x:softplus():tanh() / (1 + x ^ 4)
-        end, nn.affine(2) })
+        local network = nerv.network(helpers.gconf("cpu"), 5, {
+            nn.affine(4),
+            function(x)
+                return x * x:softplus():tanh() / (1 + x ^ 4)
+            end,
+            nn.affine(2),
+        })
         assert.equal("Affine Expression Affine", classes_in(network))
     end)
 
     it("keep values in bf16 after a product, and sums and losses in float", function()
         local step = helpers.with_planning(true, function()
-            local network = nerv.network(helpers.gconf("cpu", { precision = "bf16" }), 5, { nn.affine(4), function(x)
-                return x * nn.parameter(1, 4):exp()
-            end, nn.loss() })
+            local network = nerv.network(helpers.gconf("cpu", { precision = "bf16" }), 5, {
+                nn.affine(4),
+                function(x)
+                    return x * nn.parameter(1, 4):exp()
+                end,
+                nn.loss(),
+            })
             return nerv.Step(network, "train", 4)
         end)
         local storages = {}
         for _, node in ipairs(step.plan.graph.nodes) do
             storages[node.name] = node.outputs[1] and node.outputs[1].storage
         end
-        local expected = { affine1 = "bf16", parameter1 = "real", expression1 = "real", expression2 = "bf16", rowreduce1 = "real" }
+        local expected =
+            { affine1 = "bf16", parameter1 = "real", expression1 = "real", expression2 = "bf16", rowreduce1 = "real" }
         assert.same(expected, storages)
     end)
 
@@ -234,19 +255,28 @@ describe("expressions", function()
 
     it("repeat an input that is said to have a row per utterance", function()
         local network = nerv.network(helpers.gconf("cpu"), { 1, 2 }, function(x, speaker)
-            return nn.concat(x, speaker:per_utterance() * 2, nn.constant({ 7 }))
+            return nn.chain({ nn.concat })(x, speaker:per_utterance() * 2, nn.constant({ 7 }))
         end)
         local Matrix = network.gconf.cumat_type
-        local y = both_ways(network, { Matrix.from_table({ { 1 }, { 2 }, { 3 } }), Matrix.from_table({ { 1, 2 }, { 3, 4 } }) }, { 2, 1 })
+        local y = both_ways(
+            network,
+            { Matrix.from_table({ { 1 }, { 2 }, { 3 } }), Matrix.from_table({ { 1, 2 }, { 3, 4 } }) },
+            { 2, 1 }
+        )
         support.assert_close({ { 1, 2, 4, 7 }, { 2, 2, 4, 7 }, { 3, 6, 8, 7 } }, y)
         assert.is_true(nerv.gradcheck(network, { lengths = { 2, 1 } }) < 1e-6)
     end)
 
     it("save as data, which another process runs", function()
         nerv.seed(1)
-        local network = nerv.network({}, 3, { nn.affine(4), layer_norm, nn.recompute(function(x)
-            return nn.concat(x:clamp(-1, 1) * nn.constant({ 1, 2, 3, 4 }), 2 ^ x:cols(1, 2) / 3)
-        end), attentive_pool })
+        local network = nerv.network({}, 3, {
+            nn.affine(4),
+            layer_norm,
+            nn.recompute(function(x)
+                return nn.concat(x:clamp(-1, 1) * nn.constant({ 1, 2, 3, 4 }), 2 ^ x:cols(1, 2) / 3)
+            end),
+            attentive_pool,
+        })
         local folder, x, y = support.temp_dir(), nerv.CuMatrixFloat(6, 3), nerv.CuMatrixFloat(1, 5)
         x:fill_normal()
         network:propagate({ x }, { y })
@@ -254,9 +284,27 @@ describe("expressions", function()
         nerv.kaldi.write_with("ark:" .. folder .. "/x.ark", {}, function(writer)
             writer:write("u", x:to("cpu"))
         end)
-        local result = support.nerv("forward", folder .. "/m.safetensors", "ark:" .. folder .. "/x.ark", "ark:" .. folder .. "/y.ark")
+        local result = support.nerv(
+            "forward",
+            folder .. "/m.safetensors",
+            "ark:" .. folder .. "/x.ark",
+            "ark:" .. folder .. "/y.ark"
+        )
         assert.equal(0, result.status, result.stderr)
         support.assert_close(y, (select(2, nerv.kaldi.each("ark:" .. folder .. "/y.ark")())), 1e-5)
+    end)
+
+    it("keep the constants of nested graphs apart in a file", function()
+        local function scaling(number)
+            return nerv.network({}, 1, function(x)
+                return x * nn.constant({ number })
+            end)
+        end
+        local path, x = support.temp_dir() .. "/m.safetensors", nerv.CuMatrixFloat.from_table({ { 1 } })
+        nerv.Model({ network = scaling(3), transform = scaling(5) }):save(path)
+        local model = nerv.Model.load(path)
+        support.assert_close({ { 3 } }, (both_ways(model.network, { x })))
+        support.assert_close({ { 5 } }, (both_ways(model.transform, { x })))
     end)
 
     it("name the user's line and the shapes in an error", function()
@@ -281,8 +329,9 @@ describe("expressions", function()
             ["network: output 1 is 1 x 4"] = "nn.parameter(1, 4)",
             ['parameter: unknown key "fil"; did you mean "fill"?'] = "nn.parameter(1, 4, { fil = 1 })",
         }) do
-            local text = "local nn = nerv.nn\nlocal _ = nerv.network({}, 4, function(x)\nlocal y = " .. source .. "\nreturn y end)"
-            support.assert_error(assert(loadstring(text, "@mine.lua")), "mine.lua:" .. (message:find("^network") and 2 or 3) .. ": " .. message)
+            local text = "local nn = nerv.nn\nlocal _ = nerv.network({}, 4, function(x)\nlocal y = %s\nreturn y end)"
+            local line = message:find("^network") and 2 or 3
+            support.assert_error(loadstring(text:format(source), "@mine.lua"), "mine.lua:" .. line .. ": " .. message)
         end
         support.assert_error(function()
             nn.parameter(1, 1)

@@ -135,7 +135,8 @@ local function expected_output(seed, lengths, frames, labels)
         return plain.new(rows, "fixed", lengths)
     end
     local library = { where = plain.where, concat = plain.concat, constant = fixed }
-    return expression(seed, library, fixed, plain.new(frames, "frame", lengths), plain.new(labels, "frame", lengths)).data
+    local x = plain.new(frames, "frame", lengths)
+    return expression(seed, library, fixed, x, plain.new(labels, "frame", lengths)).data
 end
 
 -- The weights after steps that are run, captured and replayed, on batches that leave padding.
@@ -147,7 +148,11 @@ local function trained(device, seed, planned, settings)
         local step = nerv.Step(network, "train", 64)
         for i, lengths in ipairs({ { 17, 1, 15 }, { 16, 17, 1 }, { 2, 17, 14 }, { 17, 8, 8 } }) do
             local frames, labels = sample(seed + i, lengths, width)
-            helpers.run_step(step, { gconf.cumat_type.from_table(frames), gconf.cumat_type.from_table(labels) }, lengths)
+            helpers.run_step(
+                step,
+                { gconf.cumat_type.from_table(frames), gconf.cumat_type.from_table(labels) },
+                lengths
+            )
         end
         assert.equal(0, step:skipped())
         return helpers.weights(network)
@@ -159,7 +164,8 @@ describe("a random expression", function()
         support.each_device(function(device)
             it("has the oracle's value and passes the gradient check, with seed " .. seed, function()
                 local gconf, lengths, width = helpers.gconf(device, { type = "double" }), { 3, 1, 2 }, 3
-                local network, Matrix, frames, labels = build(gconf, seed, width), gconf.cumat_type, sample(seed, lengths, width)
+                local network, Matrix, frames, labels =
+                    build(gconf, seed, width), gconf.cumat_type, sample(seed, lengths, width)
                 local input, y = { Matrix.from_table(frames), Matrix.from_table(labels) }, Matrix(#frames, width)
                 network:propagate(input, { y }, { lengths = lengths })
                 support.assert_close(expected_output(seed, lengths, frames, labels), y, 1e-9)

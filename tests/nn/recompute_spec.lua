@@ -14,7 +14,10 @@ local function conformers(count, options)
 end
 
 local NETWORKS = {
-    ["Conformer blocks with dropout"] = conformers(3, { heads = 2, kernel = 3, dropout = 0.2, attention = { dropout = 0.2 } }),
+    ["Conformer blocks with dropout"] = conformers(
+        3,
+        { heads = 2, kernel = 3, dropout = 0.2, attention = { dropout = 0.2 } }
+    ),
     ["Conformer blocks with batch norm"] = conformers(2, { heads = 2, kernel = 3, norm = "batch", dropout = 0.1 }),
     ["factorised TDNN layers, in blocks that nest"] = function(wrap)
         return { nn.affine(8), wrap({ nn.tdnnf(8, 4, { dropout = 0.2 }), wrap(nn.tdnnf(8, 4)) }), nn.tanh() }
@@ -24,7 +27,10 @@ local NETWORKS = {
         local function gate(x)
             return x * (x - x:rowmean()):sigmoid() + nn.parameter(1, x.width, { deviation = 1 }):exp()
         end
-        return { wrap({ nn.affine(6), nn.gelu(), shared, gate }), wrap({ shared, helpers.gain(), nn.dropout(0.3), nn.affine(6), gate }) }
+        return {
+            wrap({ nn.affine(6), nn.gelu(), shared, gate }),
+            wrap({ shared, helpers.gain(), nn.dropout(0.3), nn.affine(6), gate }),
+        }
     end,
     ["a block with two outputs, and one around a recurrent layer"] = function(wrap)
         local function halves(x)

@@ -49,7 +49,8 @@ __device__ __forceinline__ Values load_values(const step_operand &operand, int64
 
 __device__ __forceinline__ void store_values(const step_operand &operand, int64_t offset, const Values &values,
                                              int count) {
-    if (ELEM_TYPE == REAL_TYPE || operand.holds_real) return store(static_cast<real *>(operand.data) + offset, values, count);
+    if (ELEM_TYPE == REAL_TYPE || operand.holds_real)
+        return store(static_cast<real *>(operand.data) + offset, values, count);
     store(static_cast<elem *>(operand.data) + offset, pack_of<elem, LANES>([&](int k) { return narrow(values.at[k]); }),
           count);
 }
@@ -69,7 +70,8 @@ __device__ __forceinline__ Values compute(const nerv_step &step, const Slots &sl
                                           real beta) {
     switch (STEP_CODE(step.kind, step.op)) {
 #define STEP_CASE(kind, name)                                                                                          \
-    case STEP_CODE(kind, NERV_MAP_##name): return apply(kind, NERV_MAP_##name, step, slots, main, alpha, beta);
+    case STEP_CODE(kind, NERV_MAP_##name):                                                                             \
+        return apply(kind, NERV_MAP_##name, step, slots, main, alpha, beta);
 #define MAP_OP(name, inputs, scalars, formula)
 #define MAP_GRADIENTS STEP_CASES
 #include "matrix/generic/map_ops.def"

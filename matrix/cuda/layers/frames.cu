@@ -129,8 +129,9 @@ void pool(const nerv_pool_args *args) {
            optional(args->dx), *args->x, *args->layout, *args->output_layout, real(args->epsilon));
 }
 
-__global__ void __launch_bounds__(BLOCK) reduce_kernel(nerv_matrix reduced, nerv_matrix x, nerv_layout layout,
-                                                       nerv_layout output_layout, nerv_reduction reduction, bool backward) {
+__global__ void __launch_bounds__(BLOCK)
+    reduce_kernel(nerv_matrix reduced, nerv_matrix x, nerv_layout layout, nerv_layout output_layout,
+                  nerv_reduction reduction, bool backward) {
     Place place(x.ncol);
     bool inside = place.col < x.ncol;
     await_inputs();

@@ -43,7 +43,9 @@ static void compute_strip(real *dst, const nerv_step *step, const real *const *s
                           int64_t count) {
     switch (STEP_CODE(step->kind, step->op)) {
 #define STEP_CASE(kind, name)                                                                                          \
-    case STEP_CODE(kind, NERV_MAP_##name): step_loop(kind, NERV_MAP_##name, dst, sources, alpha, beta, count); break;
+    case STEP_CODE(kind, NERV_MAP_##name):                                                                             \
+        step_loop(kind, NERV_MAP_##name, dst, sources, alpha, beta, count);                                            \
+        break;
 #define MAP_OP(name, inputs, scalars, formula)
 #define MAP_GRADIENTS STEP_CASES
 #include "matrix/generic/map_ops.def"
