@@ -428,6 +428,29 @@ support.each_device(function(device)
             assert.not_same(expected[1].features, expected[2].features)
         end)
 
+        it("may be left, restarted or dropped while its threads work, and reports what fails on them", function()
+            local recordings = {}
+            for i = 1, 48 do
+                recordings[i] = { 2000 + 50 * i, "1" }
+            end
+            local given = tones(recordings)
+            local acoustics = nerv.Acoustics(8000, { noise = { files = given.data }, rooms = given.data })
+            local function open_with(threads)
+                nerv.set_threads(threads)
+                local options = { targets = "sequence", acoustics = acoustics, speeds = { 0.9, 1.1 }, cache_size = 0 }
+                return (open(given, options, { batch_frames = 400, spec_augment = true }, FBANK))
+            end
+            local expected, pass = open_with(1)(3), open_with(16)
+            open_with(16)(1, 1)
+            collectgarbage()
+            pass(2, 1)
+            assert.same(expected, pass(3))
+            for i = 1, #recordings, 2 do
+                os.remove(("%s/%d.wav"):format(given.data, i))
+            end
+            support.assert_error(pass, "has changed since it was first read")
+        end)
+
         it("dithers anew in each epoch", function()
             local front = { features = { sample_frequency = 8000, dither = 100 } }
             local pass = open(tones({ { 800, "1" } }), { targets = "sequence" }, {}, front)

@@ -49,11 +49,9 @@ end
 local FAULTS = { "attempt%sto", "bad%sargument", "stack%soverflow", "assertion%sfailed", "not%senough%smemory" }
 
 local function is_fault(message)
-    message = message:gsub('".*"', "") -- which may be the input's own words
-    for place in message:gmatch("([%w_./]+)%.lua:%d+: ") do
-        if not place:find("tests/") then
-            return true
-        end
+    local place = message:match("^(%S+)%.lua:%d+: ") -- ours are placed at the caller
+    if place and not place:find("tests/") then
+        return true
     end
     for _, pattern in ipairs(FAULTS) do
         if message:find(pattern) then
