@@ -54,6 +54,7 @@ local matrix = require("nerv.matrix")
 ---@field learns_from_kept? boolean its lessons read no more than the `backward` buffers of its `keeps`
 ---@field sequence? boolean it needs `batch.layout`. Padding holds finite values, and its gradient must stay zero
 ---@field shares? boolean under nerv.parallel, its passes forward and back take sums over all ranks
+---@field paced? boolean its time follows the layout's `slots` and `longest`, rather than the frames
 ---@field graph? boolean
 ---@field own_update? function as the class defined it
 ---@field methods? table<string, function>

@@ -170,7 +170,7 @@ for direction, suffix in ipairs(SUFFIXES) do
     end
 end
 
-Layer.declare(Gated, { sequence = true, bf16 = true, multiplies = true, trains = lessons })
+Layer.declare(Gated, { sequence = true, bf16 = true, multiplies = true, paced = true, trains = lessons })
 
 ---With a = x ltp + bp + y' recurrent, where ' marks the frame before, cut into the gates i, f, g and o:
 ---  c = clip(sigmoid(f + p_f c') c' + sigmoid(i + p_i c') tanh(g))

@@ -11,6 +11,7 @@ local MOST_HOST_SHAPES = 128
 ---@field plan nerv.Plan
 ---@field assigned table<nerv.Wire, nerv.Buffer>
 ---@field exact boolean its shapes are not rounded up, and only the last is kept
+---@field paced boolean some layer has the trait of that name
 ---@field heights table<number, integer> of the buffers, by stride
 ---@field buffers nerv.Values
 ---@field shapes table<integer|string, nerv.Shape>
@@ -22,6 +23,10 @@ local Memory = class("nerv.plan.Memory")
 ---@param exact boolean
 function Memory:__init(plan, assigned, exact)
     self.plan, self.assigned, self.exact, self.heights, self.buffers = plan, assigned, exact, {}, {}
+    self.paced = false
+    for _, node in ipairs(plan.graph.nodes) do
+        self.paced = self.paced or node.traits ~= nil and node.traits.paced == true
+    end
     self:reserve(1, plan.capacity)
 end
 
@@ -74,7 +79,7 @@ end
 ---@return nerv.Shape
 function Memory:padded_shape(lengths, given)
     local plan = self.plan
-    local bounds, key = Shape.bounds(lengths, not self.exact and plan.capacity or nil, given)
+    local bounds, key = Shape.bounds(lengths, not self.exact and plan.capacity or nil, given, self.paced)
     local shape = self.shapes[key]
     if not shape then
         shape = Shape.packed(plan.real.place, bounds, assert(plan.gaps))

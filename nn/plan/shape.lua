@@ -67,14 +67,16 @@ end
 ---@param lengths integer[]
 ---@param capacity? integer the most frames in any batch; without it the bounds are exact
 ---@param given? nerv.Bounds that hold the batch, in place of those that rounding gives
+---@param paced? boolean whether spare slots and steps cost time, as they do in a recurrent layer
 ---@return nerv.Bounds
 ---@return string key that is the same for equal bounds
-function Shape.bounds(lengths, capacity, given)
+function Shape.bounds(lengths, capacity, given, paced)
     local frames, longest = Shape.measure(lengths, 1)
     if not capacity then
         return { frames = frames, slots = #lengths, longest = longest, lengths = lengths }, table.concat(lengths, " ")
     end
-    local bounds = given or { slots = round_up(#lengths, 4), longest = round_up(longest, 8) }
+    local bounds = given
+        or { slots = round_up(#lengths, paced and 4 or 2), longest = round_up(longest, paced and 8 or 2) }
     bounds.frames = math.min(bounds.frames or round_up(frames, 16), bounds.slots * bounds.longest, capacity)
     return bounds, bounds.frames .. " " .. bounds.slots .. " " .. bounds.longest
 end

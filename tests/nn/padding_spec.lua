@@ -222,3 +222,26 @@ describe("a plan on the host", function()
         assert.is_true(#require("nerv.check").sorted_keys(alive) <= 128)
     end)
 end)
+
+describe("batches that fill a budget", function()
+    local function count_shapes(block)
+        local step, random = nerv.Step(nerv.network({}, 1, block), "evaluate", 16000), support.random(1)
+        local seen, count = {}, 0
+        for _ = 1, 400 do
+            local usual, lengths, frames = random(100, 1600), {}, 0
+            repeat
+                lengths[#lengths + 1] = math.floor(usual * random(0.9, 1.1))
+                frames = frames + lengths[#lengths]
+            until frames > 16000
+            lengths[#lengths] = nil
+            local shape = step:bind(lengths)
+            seen[shape], count = true, count + (seen[shape] and 0 or 1)
+        end
+        return count
+    end
+
+    it("share a few shapes, which are finer where a recurrent layer pays for spare steps", function()
+        local coarse, fine = count_shapes(nerv.nn.self_attention(1)), count_shapes(nerv.nn.gru(1))
+        assert(coarse <= 45 and coarse < fine and fine <= 120, coarse .. " and " .. fine)
+    end)
+end)
