@@ -88,6 +88,14 @@ local CASES = {
         end,
     },
     {
+        "GLULayer",
+        { 6 },
+        { 3 },
+        expect = function(x, j)
+            return x[1][j] / (1 + math.exp(-x[1][j + 3]))
+        end,
+    },
+    {
         "SiLULayer",
         { 5 },
         { 5 },
