@@ -35,7 +35,7 @@ local parallel = require("nerv.parallel")
 ---@field most_frames integer in any batch
 ---@field most_utterances integer
 ---@field longest integer
----@field whole table `batching` for all ranks
+---@field whole? {size: integer, ranks: integer} a batch as it was asked for
 ---@field masking? nerv.SpecAugment
 ---@overload fun(set: nerv.Dataset, frontend: nerv.Frontend, options?: nerv.BatchOptions): nerv.UtteranceLoader
 local UtteranceLoader = class("nerv.UtteranceLoader", "nerv.Loader")
@@ -110,19 +110,18 @@ function UtteranceLoader:__init(set, frontend, options)
     check.known_keys(options, OPTIONS, "UtteranceLoader")
     Loader.__init(self, set, frontend)
     self.batching = read_batching(set, options)
-    self.whole = self.batching
     self.masking = options.spec_augment and read_masking(options.spec_augment --[[@as true]], frontend.raw_dim) or nil
     self.most_frames, self.most_utterances, self.longest = self.handle:measure(self.batching)
 end
 
 ---A rank that works alone takes all batches whole, and so has them cut to the size of its parts.
 function UtteranceLoader:follow_ranks()
-    local whole = self.whole
-    if parallel.size ~= self.batching.ranks then
-        local size = whole.cutting == "chunks" and "batch_utterances" or "batch_frames"
-        local alone = { rank = 0, ranks = 1, [size] = math.ceil(whole[size] / whole.ranks) }
-        self.batching = parallel.size == whole.ranks and whole or setmetatable(alone, { __index = whole })
-        self.set.opened_by = nil
+    local batching = self.batching
+    if parallel.size ~= batching.ranks then
+        local size = batching.cutting == "chunks" and "batch_utterances" or "batch_frames"
+        self.whole = self.whole or { size = batching[size], ranks = batching.ranks }
+        batching[size] = math.ceil(self.whole.size * parallel.size / self.whole.ranks)
+        batching.ranks, self.set.opened_by = parallel.size, nil
     end
 end
 

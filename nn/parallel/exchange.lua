@@ -40,7 +40,8 @@ local function readiness(plan)
             local trains = instruction.phase == "update" and graphs.is_trained(node)
             for _, param in ipairs((trains or not node.traits) and node.params or {}) do
                 local is_known = node.traits and node.traits.trains and param:updates_as_standard()
-                if not (param.frozen or is_known and param.statistic) then
+                local is_other = is_known and (param.statistic or instruction.bundle and param.trans:nrow() > 1)
+                if not (param.frozen or is_other) then
                     ready[param] = math.max(ready[param] or 0, is_known and i or math.huge)
                 end
             end

@@ -39,19 +39,6 @@ local function make_job(kind, settings, checkpoint)
     return job
 end
 
----Puts the trainer where the newest checkpoint has left it, if there is one.
----@param trainer nerv.Trainer
----@param claim nerv.Claim
-local function resume(trainer, claim)
-    local own = claim.newest or {}
-    local newest, tensors = ranks.broadcast(0, { path = own.path, training = own.training }, own.tensors)
-    if newest.path then
-        newest.tensors, claim.newest = tensors, nil
-        check.context(newest.path, trainer.restore, trainer, newest)
-        log.info("going on from %s", newest.path)
-    end
-end
-
 ---@param job nerv.Job
 ---@param claim nerv.Claim
 ---@param record table what settings.json receives
@@ -62,7 +49,7 @@ local function train(job, claim, record, early)
     if not parallel.agree(json.encode(claim.request.identity.job)) then
         check.fail("the ranks have different networks or data; they need the same config and files")
     end
-    local results = ranks.broadcast(0, claim.newest and checkpoints:results())
+    local results = ranks.broadcast(0, run.writes and claim.newest and checkpoints:results())
     if results then
         log.info("%s has finished already; its model is %s", run.directory, run:path("final.safetensors"))
         return next(results) and results or nil
@@ -70,7 +57,11 @@ local function train(job, claim, record, early)
     run:start(record, early)
     checkpoints:start()
     local trainer = Trainer(job, run, checkpoints, claim.request.identity)
-    resume(trainer, claim)
+    if claim.newest then
+        check.context(claim.newest.path, trainer.restore, trainer, claim.newest)
+        log.info("going on from %s", claim.newest.path)
+        claim.newest = nil
+    end
     results = trainer:train()
     for _, key in ipairs(check.sorted_keys(results or {})) do
         if RESULT_FORMATS[key] then
@@ -95,6 +86,7 @@ return function(path, arguments)
     end
     local ok, results = pcall(function()
         claim:inspect()
+        claim.newest = ranks.share_checkpoint(claim.newest)
         local job = memory.advising(memory.SMALLER_NETWORK, make_job, kind, settings, claim.newest)
         local record = config.merge(config.merge(options, { config = path }, "options"), settings, "settings")
         request.identity.job = identity.of_job(job)
@@ -104,6 +96,7 @@ return function(path, arguments)
             claim, record.out, job.gconf.out = unfinished, unfinished.run.directory, unfinished.run.directory
         end
         claim:take()
+        claim.newest = ranks.share_checkpoint(claim.newest)
         return memory.advising(function()
             return job.memory_advice and job.memory_advice() or memory.lower(job.gconf, "batch_size")
         end, train, job, claim, record, early)

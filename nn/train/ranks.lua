@@ -32,6 +32,20 @@ function ranks.broadcast(root, value, tensors)
     return sent.value, tensors
 end
 
+---@param own? nerv.Checkpoint
+---@return nerv.Checkpoint? checkpoint rank 0's
+function ranks.share_checkpoint(own)
+    if parallel.agree(own and own.path or "") then
+        return own
+    end
+    local checkpoint, tensors =
+        ranks.broadcast(0, own and { path = own.path, training = own.training }, own and own.tensors)
+    if checkpoint then
+        checkpoint.tensors = tensors
+    end
+    return checkpoint
+end
+
 ---@param rank integer
 ---@return string
 local function prefix_of(rank)

@@ -85,6 +85,28 @@ return {
         end,
     },
     {
+        name = "Conformer blocks, whose biases a GPU bundles",
+        sequence = true,
+        ctc = true,
+        batches = { SINGLE, FULL, FULL, FULL },
+        blocks = function()
+            local function block()
+                return nn.conformer({ heads = 2, kernel = 3, norm = "batch" })
+            end
+            return { nn.affine(8), block(), block(), nn.affine(5) }
+        end,
+    },
+    {
+        name = "recomputation, and a parameter in an expression",
+        sequence = true,
+        blocks = function()
+            local part = nn.recompute({ nn.tdnn(8, { -1, 0, 1 }), nn.batch_norm(), nn.tanh() })
+            return function(x)
+                return nn.affine(5)(nn.subsample(2)(part(x) + nn.parameter(1, 8)))
+            end
+        end,
+    },
+    {
         name = "several buckets",
         gconf = { lrate = 0.01 },
         batches = { SINGLE, FULL, FULL, FULL },

@@ -1,6 +1,7 @@
 -- Launching nerv on several ranks.
 local fs = require("nerv.fs")
 local support = require("tests.support")
+local train = require("tests.train.helpers")
 
 local helpers = {}
 
@@ -28,6 +29,13 @@ end
 -- Runs that, and returns {status, stdout, stderr}.
 function helpers.mpirun(ranks, ...)
     return support.shell(helpers.command(ranks, ...))
+end
+
+-- As train.train, on so many ranks.
+function helpers.train(ranks, ...)
+    return train.train_through(function(...)
+        return helpers.mpirun(ranks, ...)
+    end, ...)
 end
 
 return helpers

@@ -104,10 +104,10 @@ function helpers.nerv_config(changes)
     return support.temp_file("nerv_config.lua", source:format(initial, changes or ""))
 end
 
--- Runs `nerv train`, by default into a new directory. The result also has `out`, and `metrics` if any were written.
-function helpers.train(device, config, ...)
+-- As `train`, through a function that takes the place of support.nerv.
+function helpers.train_through(launch, device, config, ...)
     local out = ("\n" .. table.concat({ ... }, "\n")):match("\nout=([^\n]*)") or support.temp_dir() .. "/run"
-    local run = support.nerv("--device", device, "train", config, "out=" .. out, ...)
+    local run = launch("--device", device, "train", config, "out=" .. out, ...)
     run.out, run.metrics = out, {}
     if fs.exists(out .. "/metrics.jsonl") then
         for line in io.lines(out .. "/metrics.jsonl") do
@@ -115,6 +115,11 @@ function helpers.train(device, config, ...)
         end
     end
     return run
+end
+
+-- Runs `nerv train`, by default into a new directory. The result also has `out`, and `metrics` if any were written.
+function helpers.train(...)
+    return helpers.train_through(support.nerv, ...)
 end
 
 -- As `train`, for a run that has to succeed.
