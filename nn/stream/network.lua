@@ -149,11 +149,15 @@ function streaming.layer_by_layer(network, real)
         local before = waiting[wire]
         waiting[wire] = before and before:nrow() > 0 and matrix.concat({ before, rows }) or rows
     end
-    local function take(wires)
-        local count, taken = math.huge, {}
+    local function ready(wires)
+        local count = math.huge
         for _, wire in ipairs(wires) do
             count = constants[wire] and count or math.min(count, waiting[wire]:nrow())
         end
+        return count
+    end
+    local function take(wires)
+        local count, taken = ready(wires), {}
         for port, wire in ipairs(wires) do
             taken[port] = constants[wire] or waiting[wire]:rows(0, count)
             waiting[wire] = waiting[wire] and waiting[wire]:rows(count)
@@ -163,7 +167,8 @@ function streaming.layer_by_layer(network, real)
     return function(piece, last)
         put(graph.inputs[1], piece)
         for i, node in ipairs(graph.nodes) do
-            for port, rows in ipairs(runners[i](take(node.inputs), last)) do
+            local rests = not last and waiting[node.outputs[1]] and ready(node.inputs) == 0
+            for port, rows in ipairs(rests and {} or runners[i](take(node.inputs), last)) do
                 put(node.outputs[port], rows)
             end
         end
