@@ -20,7 +20,8 @@ end
 ---@param options table the command's
 ---@return boolean detects
 function detect.override(model, options)
-    local changes = { words = options.detect and List.words((options.detect:gsub(",", " "))) }
+    local changes = {} ---@type table<string, any>
+    changes.words = options.detect and List.words((options.detect:gsub(",", " ")))
     for _, name in ipairs({ "threshold", "smoothing", "refractory" }) do
         changes[name] = tonumber(options[name] or "") or options[name]
     end

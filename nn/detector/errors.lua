@@ -115,12 +115,12 @@ end
 ---@return nerv.OperatingPoint
 ---@return nerv.Candidate[] those that reach the threshold
 function DetectionErrors:count(detections, threshold)
-    local reaching, hit, hits, accepted, last = {}, {}, 0, 0, nil
+    local reaching, hit, hits, accepted = {}, {}, 0, 0
+    local last = { stop = 0 } ---@type table
     for _, detection in ipairs(detections) do
         if detection.confidence >= threshold then
             reaching[#reaching + 1] = detection
-            local follows = last and last.recording == detection.recording
-            if not follows or Peaks.is_rested(detection.stop, last.stop, self.refractory) then
+            if last.recording ~= detection.recording or Peaks.is_rested(detection.stop, last.stop, self.refractory) then
                 last, accepted = detection, accepted + 1
                 for _, target in ipairs(detection.targets) do
                     if not hit[target] then

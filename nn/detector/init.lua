@@ -26,7 +26,7 @@ local RANGES = { threshold = { 1 / Peaks.STEPS, 1 }, smoothing = { 0, 10 }, refr
 ---@param options nerv.DetectorOptions
 function Detector:__init(options)
     check.known_keys(options, Detector.DEFAULTS, "Detector")
-    local words = options.words
+    local words = options.words --[[@as string[] ]]
     local is_list = type(words) == "table" and #words > 0 and #words == #check.sorted_keys(words)
     self.words = {}
     for i, word in ipairs(check.that(is_list, words, "words", 'a list of at least one, such as {"seven"}')) do

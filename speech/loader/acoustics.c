@@ -31,7 +31,7 @@ static const nerv_sound *draw_sound(const nerv_sounds *sounds, uint64_t key) {
 }
 
 static float *new_samples(int64_t count, nerv_error *err) {
-    float *samples = malloc(count * sizeof *samples);
+    float *samples = calloc(count, sizeof *samples);
     if (!samples) nerv_set_error(err, "out of memory for %" PRId64 " samples", count);
     return samples;
 }
@@ -76,7 +76,7 @@ static bool reverberate(const nerv_audio *audio, const nerv_sounds *rooms, uint6
     bool ok = response.samples && wet.samples && nerv_read_sound(response.samples, rooms, room, 0, room->count, err) &&
               nerv_convolve(wet.samples, audio, &response, normalize_response(&response), convolver, err);
     double power = ok ? nerv_power(wet.samples, wet.count) : 0;
-    if (power > SILENCE) {
+    if (ok && power > SILENCE) {
         amplify(&wet, nerv_power(audio->samples, audio->count) / power);
         memcpy(audio->samples, wet.samples, audio->count * sizeof *wet.samples);
     }
