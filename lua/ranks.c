@@ -5,7 +5,9 @@
 #include "lua/state.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const nerv_ranks *started(lua_State *L) {
     const nerv_ranks *ranks = nerv_lua_state_of(L)->ranks;
@@ -23,11 +25,14 @@ static int l_open(lua_State *L) {
     return 2;
 }
 
-/* abort_ranks(status) */
+/* abort_ranks(message, seconds): waits so long, prints the message and ends all ranks */
 static int l_abort(lua_State *L) {
-    int status = (int)nerv_lua_integer_in(L, 1, "the status", 1, UINT8_MAX);
+    const nerv_ranks *ranks = started(L);
+    const char *message = nerv_lua_c_string(L, 1, "the message");
+    sleep((unsigned)nerv_lua_integer_in(L, 2, "the seconds", 0, INT32_MAX));
+    fprintf(stderr, "%s\n", message);
     fflush(NULL);
-    started(L)->abort(status);
+    ranks->abort(EXIT_FAILURE);
     return 0;
 }
 

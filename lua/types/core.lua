@@ -160,7 +160,7 @@
 ---@field repack fun(layout: userdata, action: "pad"|"unpad"|"clear", padded: nerv.Matrix, tight?: nerv.Matrix)
 ---ranks.c
 ---@field open_ranks fun(): integer, integer
----@field abort_ranks fun(status: integer)
+---@field abort_ranks fun(message: string, seconds: integer)
 ---@field load_links fun(): boolean, string
 ---@field link_gpus fun()
 ---@field gather_numbers fun(own: number[]): number[][]

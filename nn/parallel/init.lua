@@ -18,8 +18,9 @@ local random = require("nerv.random")
 ---@field staged boolean sums on the GPU go through the host
 local parallel = { rank = 0, size = 1, started = false, staged = false }
 
----How long a failing rank leaves the first word to rank 0, which often has the same thing to say.
-local DEFERENCE_SECONDS = 0.5
+---How long a failing rank leaves the first word to rank 0, which often has the same thing to say. mpirun takes a
+---second to end the others.
+local DEFERENCE_SECONDS = 2
 
 ---@param value number[]|string lists need one length on all ranks
 ---@return any[] values by rank, from index 1
@@ -232,14 +233,11 @@ function parallel.start()
 end
 
 ---Reports an error that ends this process, and ends the other ranks, which may be waiting for it.
----@param message string
+---@param message any
 function parallel.abort(message)
-    local until_time = core.now() + (parallel.rank > 0 and DEFERENCE_SECONDS or 0)
-    repeat
-    until core.now() >= until_time
-    log.muted = false
-    log.info("nerv: %s%s", parallel.rank > 0 and ("rank %d: "):format(parallel.rank) or "", message)
-    core.abort_ranks(1)
+    local who = parallel.rank > 0 and ("rank %d: "):format(parallel.rank) or ""
+    log.status(nil)
+    core.abort_ranks(("nerv: %s%s"):format(who, message), parallel.rank > 0 and DEFERENCE_SECONDS or 0)
 end
 
 return parallel

@@ -86,7 +86,7 @@ end
 
 local function exercise_all(owner, functions, self)
     for _, name in ipairs(check.sorted_keys(functions)) do
-        if type(functions[name]) == "function" and name ~= "__gc" and name ~= "bind_class" then
+        if type(functions[name]) == "function" and name ~= "__gc" and name ~= "bind_class" and name ~= "open_ranks" then
             exercise(owner .. "." .. name, functions[name], self)
         end
     end

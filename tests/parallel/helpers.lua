@@ -6,8 +6,8 @@ local train = require("tests.train.helpers")
 local helpers = {}
 
 -- Open MPI leaves memory behind, and by default spends a while looking for network cards.
-helpers.MPIRUN = 'env ASAN_OPTIONS="$ASAN_OPTIONS:detect_leaks=0" OMPI_MCA_pml=ob1'
-    .. " timeout 120 mpirun --allow-run-as-root --oversubscribe --bind-to none"
+local PREAMBLE = 'env ASAN_OPTIONS="$ASAN_OPTIONS:detect_leaks=0" OMPI_MCA_pml=ob1 timeout 120 '
+local MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none -n %d"
 
 function helpers.need_mpi()
     local plugin = support.executable:gsub("bin/nerv$", "lib/libnerv-mpi.so")
@@ -16,19 +16,14 @@ function helpers.need_mpi()
     end
 end
 
--- The shell command that runs nerv with these arguments on so many ranks.
-function helpers.command(ranks, ...)
+-- Runs nerv with these arguments, and returns {status, stdout, stderr}. `ranks` is their number, or a launcher's command.
+function helpers.mpirun(ranks, ...)
     helpers.need_mpi()
-    local words = { helpers.MPIRUN, "-n", ranks, support.quote(support.executable) }
+    local words = { PREAMBLE .. (tonumber(ranks) and MPIRUN:format(ranks) or ranks), support.quote(support.executable) }
     for _, argument in ipairs({ ... }) do
         words[#words + 1] = support.quote(tostring(argument))
     end
-    return table.concat(words, " ")
-end
-
--- Runs that, and returns {status, stdout, stderr}.
-function helpers.mpirun(ranks, ...)
-    return support.shell(helpers.command(ranks, ...))
+    return support.shell(table.concat(words, " "))
 end
 
 -- As train.train, on so many ranks.

@@ -69,6 +69,15 @@ describe("nerv train on several ranks", function()
         end
     end)
 
+    it("gives them from two network namespaces", function()
+        if support.shell("unshare --net --uts ip link add link0 type veth peer name link1").status ~= 0 then
+            support.skip("needs iproute2, and the right to make network namespaces")
+        end
+        local config = transcripts()
+        local apart = helpers.train("tests/parallel/two_hosts", "cpu", config)
+        assert_same_within_rounding(train.trained("cpu", config), apart)
+    end)
+
     it("logs and prints once, and does not train again once it has finished", function()
         local config = train.config()
         local run = helpers.train(2, "cpu", config, "epochs=1")
