@@ -69,7 +69,7 @@ local function network(gconf, dim_in, definition, options)
     }
     local conf, inputs = { dim_in = type(dim_in) == "table" and dim_in or { dim_in }, dim_out = {} }, {}
     for port, width in ipairs(conf.dim_in) do
-        check.integer(width, "an input's width", 1)
+        width = check.integer(width, "an input's width", 1)
         local rows = port == 1 and { per = "frame", stride = 1 } or {}
         inputs[port] = Block.new_value(builder, ("<input>[%d]"):format(port), width, rows)
     end

@@ -96,17 +96,28 @@ function Value:chain()
     return inputs, links
 end
 
+---Cuts the chain that leads to a value, if one layer could not hold it.
+function Value:shorten()
+    for _, operand in ipairs(self.term) do
+        local inputs, links = self:chain()
+        if Value.is(operand) and (#inputs > Formula.MAX_INPUTS or #links > Formula.MAX_TERMS) then
+            operand--[[@as nerv.Value]]:materialize()
+        end
+    end
+end
+
 ---Gives the value a port, by adding the layer that computes it.
 function Value:materialize()
     if not self.term then
         return
     end
+    self:shorten() -- links that have got ports since are further inputs
     local numbers, formula, rows, inputs, links = {}, {}, {}, self:chain()
     for port, input in ipairs(inputs) do
         numbers[input], rows[port] = port, Value.fit(input.shape, self.shape)
     end
     for i, link in ipairs(links) do
-        local term = link.term
+        local term = assert(link.term)
         local a, b = term[1], term[2]
         local number = type(a) == "number" and a or type(b) == "number" and b or term.alpha
         formula[i] = {
@@ -162,12 +173,7 @@ local function apply(name, term)
             value:materialize()
         end
     end
-    for _, value in ipairs(values) do
-        local inputs, links = result:chain()
-        if #inputs > Formula.MAX_INPUTS or #links > Formula.MAX_TERMS then
-            value:materialize()
-        end
-    end
+    result:shorten()
     return result
 end
 
@@ -206,7 +212,7 @@ Value.__add, Value.__sub = signed_sum('"+"', 1), signed_sum('"-"', -1)
 local multiply, divide = binary('"*"', "mul_elem"), binary('"/"', "div_elem")
 
 ---@param a nerv.Operand
----@param b nerv.Operand
+---@param b any
 ---@return nerv.Value
 function Value.__mul(a, b)
     if type(a) == "number" then
@@ -216,7 +222,7 @@ function Value.__mul(a, b)
 end
 
 ---@param a nerv.Operand
----@param b nerv.Operand
+---@param b any
 ---@return nerv.Value
 function Value.__div(a, b)
     return is_finite(b) and apply('"/"', { a, op = "div_scalar", alpha = b }) or divide(a, b)
@@ -230,16 +236,16 @@ end
 local power = binary('"^"', "pow_elem")
 
 ---A whole exponent is multiplied out, which also suits a base below 0.
----@param base nerv.Operand
----@param exponent nerv.Operand
----@return nerv.Value
+---@param base any
+---@param exponent any
+---@return any
 function Value.__pow(base, exponent)
     if type(exponent) ~= "number" or exponent % 1 ~= 0 or exponent == 0 then
         return power(base, exponent)
     elseif exponent < 0 then
         return 1 / base ^ -exponent
     elseif exponent == 1 then
-        return base --[[@as nerv.Value]]
+        return base
     end
     local half = base ^ math.floor(exponent / 2)
     return exponent % 2 == 0 and half * half or half * half * base

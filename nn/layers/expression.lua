@@ -17,7 +17,7 @@ local Expression = class("nerv.ExpressionLayer", "nerv.Layer")
 function Expression:__init(id, gconf, conf)
     Layer.__init(self, id, gconf, conf)
     self:check_dim_len(-1, 1)
-    self.formula = check.context(('layer "%s"'):format(id), Formula, #self.dim_in, conf.formula)
+    self.formula = check.context(('layer "%s"'):format(id), Formula --[[@as function]], #self.dim_in, conf.formula)
     self:check(type(conf.rows) == "table", conf.rows, "rows", "a list with an entry for each input")
     self.fixed_ports, self.utterance_ports, self.keeps = {}, {}, {}
     local width, leader = self.dim_out[1], nil

@@ -2,6 +2,8 @@ local Layer = require("nerv.layer")
 local Pointwise = require("nerv.layers.pointwise")
 local class = require("nerv.class")
 
+local MAX_OFFSET = 1000
+
 ---Frame t of the output is frame t + offset of the input, or zero where that lies outside the utterance.
 ---@class nerv.ShiftLayer: nerv.PointwiseLayer
 ---@field offset integer
@@ -13,7 +15,8 @@ local Shift = class("nerv.ShiftLayer", "nerv.PointwiseLayer")
 function Shift:__init(id, gconf, conf)
     Pointwise.__init(self, id, gconf, conf)
     local offset = conf.offset
-    self.offset = self:check(type(offset) == "number" and offset % 1 == 0, offset, "offset", "a whole number")
+    local fits = type(offset) == "number" and offset % 1 == 0 and math.abs(offset) <= MAX_OFFSET
+    self.offset = self:check(fits, offset, "offset", ("a whole number from -%d to %d"):format(MAX_OFFSET, MAX_OFFSET))
     self.context, self.left_context, self.right_context = math.abs(offset), math.max(0, -offset), math.max(0, offset)
 end
 

@@ -120,16 +120,12 @@ describe("expressions", function()
 
         it("skip a step whose loss is not finite", function()
             local gconf = helpers.gconf(device)
-            local network = nerv.network(
-                gconf,
-                2,
-                {
-                    nn.affine(2),
-                    nn.loss(function(x)
-                        return x:rowmax() / (x - x)
-                    end),
-                }
-            )
+            local network = nerv.network(gconf, 2, {
+                nn.affine(2),
+                nn.loss(function(x)
+                    return x:rowmax() / (x - x)
+                end),
+            })
             local step, before = nerv.Step(network, "train", 4), helpers.weights(network)
             helpers.run_step(step, helpers.batch(gconf, 1, 4, 2, 2))
             assert.equal(1, (step:skipped()))
@@ -222,6 +218,18 @@ describe("expressions", function()
             nn.affine(2),
         })
         assert.equal("Affine Expression Affine", classes_in(network))
+    end)
+
+    it("cut a chain that has gained inputs, since a block has taken one of its links", function()
+        local network = nerv.network(helpers.gconf("cpu", { type = "double" }), { 2, 2, 2, 2, 2, 2 }, function(a, ...)
+            local link = a:tanh()
+            local sum = link * a
+            for _, other in ipairs({ ... }) do
+                sum = sum + other
+            end
+            return link:softmax(), sum
+        end)
+        assert.is_true(nerv.gradcheck(network, { rows = 1 }) < 1e-6)
     end)
 
     it("keep values in bf16 after a product, and sums and losses in float", function()
