@@ -10,7 +10,7 @@ static bool check_step(nerv_expression *expression, int i, nerv_error *err) {
     if (step->kind < NERV_STEP_CONSTANT && !(step->op < NERV_MAP_COUNT && nerv_map_gradients[step->op][0]))
         return nerv_fail(err, "step %d needs an op that has gradients", i + 1);
     for (int s = 0; s < NERV_SOURCE_COUNT; s++) {
-        int source = step->sources[s];
+        int8_t source = step->sources[s];
         if (source >= i || (source >= 0 && expression->steps[source].kind == NERV_STEP_STORE))
             return nerv_fail(err, "step %d reads step %d; it needs an earlier one with a result", i + 1, source + 1);
     }
