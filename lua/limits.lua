@@ -7,6 +7,7 @@ local limits = {
     JSON_DEPTH = 1000,
     LITERAL_DEPTH = 64,
     WIDTH = 2 ^ 22, -- of a layer's port, and either side of a matrix that has no elements to vouch for it
+    OFFSET = 1000, -- in frames, of a context, a splice, a TDNN or a shift
     LAYERS = 100000, -- counting a shared one at each use
     ALL_LAYERS = 1000000, -- the sum of that over all graphs of a file
     LAYER_DEPTH = 64,

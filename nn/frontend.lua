@@ -32,7 +32,7 @@ local Frontend = class("nerv.Frontend")
 Frontend.USUAL_PERIOD = 0.01
 
 local OPTIONS = { features = true, dim = true, deltas = true, cmvn = true, norm_vars = true, context = true }
-local MAX_CONTEXT, MAX_DELTA_ORDER, MAX_DELTA_WINDOW, VARIANCE_FLOOR = 1000, 4, 100, 1e-10
+local MAX_DELTA_ORDER, MAX_DELTA_WINDOW, VARIANCE_FLOOR = 4, 100, 1e-10
 
 ---@param value any
 ---@param name string
@@ -60,7 +60,7 @@ function Frontend:__init(options)
     end
     self.cmvn = check.choice(options.cmvn or "global", "cmvn", { "global", "speaker", "utterance", "none" })
     self.norm_vars = check.that(type(norm_vars) == "boolean", norm_vars, "norm_vars", "true or false")
-    self.context = integer_in(options.context or 0, "context", 0, MAX_CONTEXT)
+    self.context = integer_in(options.context or 0, "context", 0, limits.OFFSET)
     self.frame_dim = self.raw_dim * (self.deltas and self.deltas.order + 1 or 1)
     self.shift = matrix.class("host", "float")(1, self.frame_dim)
     self.scale = self.shift + 1

@@ -92,11 +92,23 @@ local function log_sum_exp(logits, classes)
     return most + math.log(sum)
 end
 
+---@param scores nerv.Matrix
+---@return boolean
+local function has_nan(scores)
+    local sum = scores:sum()
+    return sum ~= sum
+end
+
 ---@param scores nerv.Matrix logits or log-posteriors of the next rows, on any device
 function Peaks:feed(scores)
     scores = matrix.as(matrix.check(scores, "the scores"), Float)
     if scores:ncol() ~= self.classes then
         check.fail("the scores have %d columns; they need %d, one for each token", scores:ncol(), self.classes)
+    end
+    for row = 0, has_nan(scores) and scores:nrow() - 1 or -1 do -- which must not be read through a pointer
+        if has_nan(scores[row]) then
+            check.fail("row %d has a score that is not finite", self.rows + row)
+        end
     end
     local values, stride = scores:pointer()
     local row = 0

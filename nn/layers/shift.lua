@@ -1,8 +1,7 @@
 local Layer = require("nerv.layer")
 local Pointwise = require("nerv.layers.pointwise")
 local class = require("nerv.class")
-
-local MAX_OFFSET = 1000
+local limits = require("nerv.limits")
 
 ---Frame t of the output is frame t + offset of the input, or zero where that lies outside the utterance.
 ---@class nerv.ShiftLayer: nerv.PointwiseLayer
@@ -15,8 +14,9 @@ local Shift = class("nerv.ShiftLayer", "nerv.PointwiseLayer")
 function Shift:__init(id, gconf, conf)
     Pointwise.__init(self, id, gconf, conf)
     local offset = conf.offset
-    local fits = type(offset) == "number" and offset % 1 == 0 and math.abs(offset) <= MAX_OFFSET
-    self.offset = self:check(fits, offset, "offset", ("a whole number from -%d to %d"):format(MAX_OFFSET, MAX_OFFSET))
+    local fits = type(offset) == "number" and offset % 1 == 0 and math.abs(offset) <= limits.OFFSET
+    self.offset =
+        self:check(fits, offset, "offset", ("a whole number from -%d to %d"):format(limits.OFFSET, limits.OFFSET))
     self.context, self.left_context, self.right_context = math.abs(offset), math.max(0, -offset), math.max(0, offset)
 end
 

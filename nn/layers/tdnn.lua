@@ -2,9 +2,8 @@ local Layer = require("nerv.layer")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
+local limits = require("nerv.limits")
 local matrix = require("nerv.matrix")
-
-local MAX_OFFSET = 1000
 
 ---A 1-D convolution: y[t] = the sum over i of x[t + offsets[i]] W_i, plus bp, where x is zero outside its utterance.
 ---`ltp` holds the W_i one above another, so it is that of an affine layer on spliced frames. No frame is copied: the
@@ -24,14 +23,14 @@ function TDNN.check_offsets(offsets, where)
     local listed = type(offsets) == "table"
     local valid, shown = listed and offsets[1] ~= nil, {}
     for i, offset in ipairs(listed and offsets or {}) do
-        valid = valid and type(offset) == "number" and offset % 1 == 0 and math.abs(offset) <= MAX_OFFSET
+        valid = valid and type(offset) == "number" and offset % 1 == 0 and math.abs(offset) <= limits.OFFSET
         valid = valid and (i == 1 or offset > offsets[1] and offset - offsets[i - 1] == offsets[2] - offsets[1])
         shown[i] = check.describe(offset)
     end
     if not valid then
         local found = listed and "{" .. table.concat(shown, ", ") .. "}" or check.describe(offsets)
         local needed = "evenly spaced, rising whole numbers from %d to %d, such as {-3, 0, 3}"
-        check.fail("%s: the offsets are %s; they need to be " .. needed, where, found, -MAX_OFFSET, MAX_OFFSET)
+        check.fail("%s: the offsets are %s; they need to be " .. needed, where, found, -limits.OFFSET, limits.OFFSET)
     end
     return offsets
 end

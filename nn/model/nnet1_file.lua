@@ -117,12 +117,20 @@ function Reader:copy_to(target, bytes)
     self.offset = self.offset + bytes
 end
 
----@param ctype string
----@return number
-function Reader:raw(ctype)
-    local value = ffi.new(ctype .. "[1]") --[[@as any]]
-    self:copy_to(value, ffi.sizeof(ctype) --[[@as integer]])
+---@return integer
+function Reader:int32()
+    local value = ffi.new("int32_t[1]") --[[@as any]]
+    self:copy_to(value, 4)
     return value[0]
+end
+
+---This goes through a matrix because LuaJIT would take some NaNs, read through the FFI, for other values.
+---@param size 4|8
+---@return number
+function Reader:real(size)
+    local value = matrix.class("host", size == 4 and "float" or "double")(1, 1)
+    self:copy_to(value:pointer(), size)
+    return value:get_elem(0)
 end
 
 ---In a binary file, a byte with its size comes first.
@@ -135,7 +143,7 @@ function Reader:number(whole)
         value = tonumber(self:accept("[-+.%w]+"))
     elseif size == 4 or size == 8 and not whole then
         self.offset = start + 1
-        value = self:raw(whole and "int32_t" or size == 4 and "float" or "double")
+        value = whole and self:int32() or self:real(size)
     end
     if not value or value - value ~= 0 or whole and (value % 1 ~= 0 or math.abs(value) >= 2 ^ 31) then
         self.offset = start
@@ -180,7 +188,7 @@ function Reader:offsets()
     local offsets = {}
     if self.binary then
         for i = 1, limits.check(self:number(true), "the number of offsets", limits.WIDTH) do
-            offsets[i] = self:raw("int32_t")
+            offsets[i] = self:int32()
         end
         return offsets
     end

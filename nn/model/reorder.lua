@@ -3,9 +3,8 @@ local Layer = require("nerv.layer")
 local Pointwise = require("nerv.layers.pointwise")
 local check = require("nerv.check")
 local class = require("nerv.class")
+local limits = require("nerv.limits")
 local matrix = require("nerv.matrix")
-
-local MAX_OFFSET = 1000
 
 ---Row i is the rows i + offsets[k] side by side, where an utterance's edge rows repeat.
 ---@class nerv.model.Splice: nerv.Layer
@@ -23,8 +22,8 @@ function Splice:__init(id, gconf, conf)
     self.offsets = self:check(type(conf.offsets) == "table", conf.offsets, "offsets", "a list")
     self.left_context, self.right_context = 0, 0
     for _, offset in ipairs(self.offsets) do
-        check.integer(offset, ('layer "%s": an offset'):format(id), -MAX_OFFSET)
-        self:check(offset <= MAX_OFFSET, offset, "an offset", "at most " .. MAX_OFFSET)
+        check.integer(offset, ('layer "%s": an offset'):format(id), -limits.OFFSET)
+        self:check(offset <= limits.OFFSET, offset, "an offset", "at most " .. limits.OFFSET)
         self.left_context = math.max(self.left_context, -offset)
         self.right_context = math.max(self.right_context, offset)
     end

@@ -221,6 +221,12 @@ describe("a file is refused that claims", function()
             "an empty one needs sides of at most",
         },
         ["a huge layer"] = { MODEL, "a.safetensors", model({ layer("TanhLayer", 1e12) }), "dim_in[1] is 1000" },
+        ["a huge shift"] = {
+            MODEL,
+            "a.safetensors",
+            model({ layer("ShiftLayer", 1, { offset = -1e9 }) }),
+            "from -1000 to 1000",
+        },
         ["a huge frontend"] = { MODEL, "a.safetensors", model(tanh, { frontend = '{"dim":1e9}' }), "dim is 1000" },
         ["graphs nested without end"] = { MODEL, "a.safetensors", model(nested(2000, 1)), "depth of its nested" },
         ["graphs that double at each level"] = { MODEL, "a.safetensors", model(nested(60, 2)), "number of its layers" },

@@ -88,6 +88,23 @@ describe("no code runs from", function()
         end
     end)
 
+    it("a NaN whose bits are those of a LuaJIT value", function()
+        local one = "\4\1\0\0\0"
+        for tag = 0, 15 do
+            local float = "\0\0" .. string.char(0xc0 + 4 * tag) .. "\255"
+            local double = ("\8\0\0\0\0\0%s\255"):format(string.char(tag % 2 * 128, 0xf8 + math.floor(tag / 2)))
+            for _, number in ipairs({ "\4" .. float, double }) do
+                support.assert_error(function()
+                    nerv.Model.load(write("a.nnet", "\0B<Nnet> <Dropout> " .. one .. one .. "<DropoutRate> " .. number))
+                end, "where a number is needed")
+            end
+            local scores = nerv.kaldi.read(write("scores", "\0BFV \4\2\0\0\0" .. float .. float))
+            support.assert_error(function()
+                nerv.Detector({ words = { "b" } }):search({ "a", "b" }, 0.01):feed(scores)
+            end, "row 0 has a score that is not finite")
+        end
+    end)
+
     -- Calls visit(text) with the JSON once for each of its strings, and once for each of its objects, in which
     -- `planted` has replaced the string or has been put under the names that options for files have.
     local function each_planting(text, planted, visit)

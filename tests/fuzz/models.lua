@@ -61,6 +61,7 @@ function models.all()
                 return nn.concat(sums, x:cols(1):greater(0):one_hot(2)):rearrange_frm(3)
             end,
         },
+        { nn.depthwise(3, { causal = true }), nn.glu() },
         { nn.conv2d(1, 2, { kernel = { 3, 1 }, stride = 2 }) },
         { nn.positions({ scale = 2 }), nn.self_attention(1, { positions = "rotary", dropout = 0.1 }) },
         { nn.self_attention(2, { positions = "relative", reach = 1, chunk = 2, left_chunks = 1 }) },
