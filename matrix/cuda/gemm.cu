@@ -63,14 +63,28 @@ void gemm_in_aligned_parts(const nerv_product_args *args, int axis) {
     if (aligned < size) gemm(nerv_slice_product(&rest, args, nerv_axis(axis), aligned, size - aligned));
 }
 
+/* Where cuBLAS 12 or 13 shares a long sum out among blocks, it can lose the terms after the last whole step of its
+ * kernel: on Hopper, the last 2 of 9794. So it is given whole steps, and then a rest that is too short to share. */
+int64_t safe_terms(const nerv_product_args *args) {
+    constexpr int64_t LONGEST_STEP = 128;
+    int64_t terms = nerv_inner_size(args);
+    return terms > 2 * LONGEST_STEP ? terms / LONGEST_STEP * LONGEST_STEP : terms;
+}
+
 } // namespace
 
 void nerv_cuda_gemm(const nerv_product_args *args) {
     constexpr double LARGE = 2e8; /* multiplications that take far longer than a launch */
     const nerv_matrix *a = args->a, *c = args->c;
-    bool tensor_cores = a->type == NERV_BF16 || (a->type == NERV_FLOAT && args->tf32);
-    bool large = double(c->nrow) * double(c->ncol) * double(nerv_inner_size(args)) >= LARGE;
-    tensor_cores &&large ? gemm_in_aligned_parts(args, 0) : gemm(args);
+    if (a->type != NERV_BF16 && !(a->type == NERV_FLOAT && args->tf32)) return gemm(args);
+    int64_t terms = safe_terms(args), rest = nerv_inner_size(args) - terms;
+    nerv_product_part part;
+    nerv_slice_product(&part, args, NERV_AXIS_INNER, 0, terms);
+    if (double(c->nrow) * double(c->ncol) * double(terms) >= LARGE)
+        gemm_in_aligned_parts(&part.args, 0);
+    else
+        gemm(&part.args);
+    if (rest > 0) nerv_cuda_gemm(nerv_slice_product(&part, args, NERV_AXIS_INNER, terms, rest));
 }
 
 void nerv_cuda_describe_gemm(nerv_device_info *info) {

@@ -221,6 +221,16 @@ support.each_device(function(device)
                 end)
             end)
 
+            it("loses no term of a long sum", function()
+                local a, b, c = class(10000, 496), class(10000, 72), real(496, 72)
+                a:fill(1)
+                b:fill(1)
+                for terms = 9794, 250, device == "cuda" and -62 or -4772 do
+                    core.mul({ c = c, a = a:rows(0, terms), b = b:rows(0, terms), transpose_a = true, tf32 = kind.tf32 })
+                    assert.equal(terms, c:to(nil, "double"):mean())
+                end
+            end)
+
             it("gives and applies the gradient of a convolution", function()
                 each_tapped(device, function(rows, inputs, outputs, taps, shape)
                     local a, x = sample(class, rows, inputs)
