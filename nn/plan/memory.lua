@@ -5,7 +5,7 @@ local core = require("nerv.core")
 local matrix = require("nerv.matrix")
 
 ---Rare shapes go on turning up for hours. On the host they hold no captured step, and are cheap to make again.
-local MOST_HOST_SHAPES = 128
+local MOST_HOST_SHAPES, MOST_GPU_SHAPES = 128, 1024
 
 ---@class nerv.PlanMemory
 ---@field plan nerv.Plan
@@ -71,7 +71,8 @@ function Memory:has_room_for_shape()
     for _ in pairs(self.shapes) do
         count = count + 1
     end
-    return not self.exact and (count < MOST_HOST_SHAPES or core.device_info(self.plan.real.place).is_gpu)
+    local most = core.device_info(self.plan.real.place).is_gpu and MOST_GPU_SHAPES or MOST_HOST_SHAPES
+    return not self.exact and count < most
 end
 
 ---@param lengths integer[]
