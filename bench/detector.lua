@@ -7,6 +7,7 @@ parser:argument("model")
 parser:argument("audio")
 parser:option("--chunk", "seconds that the stream takes at a time", "0.01", tonumber)
 parser:option("--paced", "for so many seconds, wait for each chunk as for a microphone"):convert(tonumber)
+parser:option("--delay", "the stream's"):convert(tonumber)
 local options = parser:parse(arg)
 
 local ffi = require("ffi")
@@ -30,8 +31,10 @@ local function feed(accept)
     return os.clock() - started
 end
 
-local stream, found, seconds = model:stream(), 0, #pcm / 2 / rate
-stream:accept(("\0\0"):rep(rate)) -- starts the libraries
+local stream, found, seconds = model:stream({ delay = options.delay }), 0, #pcm / 2 / rate
+for _ = 1, 30 / options.chunk do -- leaves the start of the libraries and of the compiler out
+    stream:accept(("\0"):rep(size))
+end
 local spent = feed(function(chunk)
     stream:accept(chunk)
     found = found + #stream:take()

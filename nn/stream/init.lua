@@ -6,12 +6,13 @@ local wav = require("nerv.wav")
 
 ---@class nerv.StreamOptions
 ---@field stats? nerv.Matrix nerv.cmvn_stats to normalise by, for a model that needs a speaker's or an utterance's
+---@field delay? number seconds that an output of audio may wait, so that the network runs less often
 
 ---@class nerv.Stream
 ---@field private features? nerv.Features
 ---@field private nothing nerv.Matrix an empty chunk
 ---@field private no_outputs nerv.Matrix
----@field private held string 16-bit samples that wait until an output can come of them
+---@field private held (nerv.Matrix|string)[] samples that wait until an output is due
 ---@field private lacking number samples until then; it may be less, but is never more
 ---@field private samples_per_row integer
 ---@field private stages nerv.Stage[]
@@ -22,12 +23,15 @@ local Stream = class("nerv.Stream")
 
 local Float = matrix.class("host", "float")
 
+---A detector is always on, and each run of its network costs far more than a further row does.
+local DETECTOR_DELAY = 0.1
+
 ---@param model nerv.Model
 ---@param options? nerv.StreamOptions
 ---@return string? why the model cannot stream; nil if it can
 function Stream.obstacle(model, options)
     check.that(class.is_type(model, "nerv.Model"), model, "Stream: the argument", "a nerv.Model")
-    check.known_keys(options or {}, { stats = true }, "Stream")
+    check.known_keys(options or {}, { stats = true, delay = true }, "Stream")
     local frontend, why = model.frontend, model:inference().obstacle
     if not why and frontend and frontend:needs_stats() and not (options and options.stats) then
         local format =
@@ -52,16 +56,44 @@ function Stream:__init(model, options)
     self.search = model:search()
 
     local features, inference = self.features, model:inference()
-    self.no_outputs, self.held, self.lacking, self.samples_per_row = Float(0, inference.outputs), "", 0, 0
+    self.no_outputs, self.held, self.lacking, self.samples_per_row = Float(0, inference.outputs), {}, 0, 0
     if features and frontend then
-        local lookahead = inference.lookahead + frontend:delta_reach()
+        local delay = check.within(options and options.delay or model.detector and DETECTOR_DELAY or 0, "delay", 0, 60)
+        local waiting = math.floor(delay / model:period() + 1e-9) * inference.stride
+        local lookahead = inference.lookahead + frontend:delta_reach() + waiting
         self.lacking = lookahead * features.shift + features.first_start + features.length
         self.samples_per_row = inference.stride * features.shift
     end
 end
 
 ---@private
----@param piece nerv.Matrix
+---@param chunk nerv.Matrix|string
+function Stream:hold(chunk)
+    local held, before = self.held, self.held[#self.held]
+    if type(chunk) == "string" then
+        self.lacking = self.lacking - wav.count(chunk)
+        held[#held + (type(before) == "string" and 0 or 1)] = type(before) == "string" and before .. chunk or chunk
+    else
+        local rows = matrix.check(chunk, "the chunk"):nrow()
+        check.that(rows == 1, rows, "the number of the chunk's rows", "1, a row of samples")
+        self.lacking = self.lacking - chunk:ncol()
+        held[#held + 1] = chunk:ncol() > 0 and matrix.copy_as(chunk, Float) or nil -- the caller may reuse it
+    end
+end
+
+---@private
+---@return nerv.Matrix samples all that have been held
+function Stream:release()
+    local parts = {}
+    for i, part in ipairs(self.held) do
+        parts[i] = type(part) == "string" and wav.from_pcm(part) or part
+    end
+    self.held = {}
+    return #parts == 1 and parts[1] or matrix.concat(parts, "cols")
+end
+
+---@private
+---@param piece nerv.Matrix empty where samples are held
 ---@param last boolean
 ---@return nerv.Matrix outputs
 function Stream:push(piece, last)
@@ -69,9 +101,7 @@ function Stream:push(piece, last)
         check.fail("the stream has ended or failed; a new one is needed")
     end
     self.ended = true
-    if self.held ~= "" then
-        piece, self.held = matrix.concat({ wav.from_pcm(self.held), piece }, "cols"), ""
-    end
+    piece = self.held[1] and self:release() or piece
     for _, stage in ipairs(self.stages) do
         piece = stage(piece, last)
     end
@@ -86,28 +116,13 @@ end
 ---features, for a model without feature options
 ---@return nerv.Matrix outputs the network's, for the frames that are now certain
 function Stream:accept(chunk)
-    if self.features and type(chunk) == "string" then
-        self.lacking = self.lacking - wav.count(chunk)
-        if self.lacking > 0 and not self.ended then -- most chunks of live audio end here
-            self.held = self.held .. chunk
-            return self.no_outputs
-        end
-        chunk, self.held = self.held .. chunk, ""
-        return self:push(wav.from_pcm(chunk), false)
+    if not self.features then
+        local width, frames = self.nothing:ncol(), matrix.as(matrix.check(chunk, "the chunk"), Float)
+        check.that(frames:ncol() == width, frames:ncol(), "the chunk's width", tostring(width))
+        return self:push(frames, false)
     end
-    chunk = matrix.as(matrix.check(chunk, "the chunk"), Float)
-    if self.features then
-        check.that(chunk:nrow() == 1, chunk:nrow(), "the number of the chunk's rows", "1, a row of samples")
-        self.lacking = self.lacking - chunk:ncol()
-    else
-        check.that(
-            chunk:ncol() == self.nothing:ncol(),
-            chunk:ncol(),
-            "the chunk's width",
-            tostring(self.nothing:ncol())
-        )
-    end
-    return self:push(chunk, false)
+    self:hold(chunk)
+    return self.lacking > 0 and not self.ended and self.no_outputs or self:push(self.nothing, false)
 end
 
 ---@private
