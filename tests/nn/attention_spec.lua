@@ -139,6 +139,7 @@ support.each_device(function(device)
         for _, width in ipairs({ 1, 7, 44, 80, 131 }) do
             assert_like_host(device, 3 * 3 * width, nn.attention(3, { chunk = 40 }), { 33, 130 })
         end
+        assert_like_host(device, 3 * 5 * 44, nn.attention(5, { positions = "rotary" }), { 33, 130 })
         assert_like_host(device, 3 * 16, nn.attention(1), { 1100, 64 })
         assert_like_host(device, 3 * 16, nn.attention(1, { chunk = 33, left_chunks = 3 }), { 3000, 64 })
     end)
