@@ -16,7 +16,7 @@ static int8_t source_field(lua_State *L, int table, const char *name) {
 
 static void read_step(lua_State *L, int table, nerv_expression *expression, int i) {
     static const char *const kinds[] = {"apply", "gradient_a", "gradient_b", "constant", "load", "store", NULL};
-    static const char *const sources[NERV_SOURCE_COUNT] = {"a", "b", "y", "dy"};
+    static const char *const sources[NERV_SOURCE_COUNT] = {"main", "a", "b", "y"};
     nerv_lua_check_table(L, table, "a step");
     nerv_step *step = &expression->steps[i];
     step->kind = (uint8_t)nerv_lua_choice(L, nerv_lua_field(L, table, "kind"), "a step's kind", kinds, -1);
@@ -27,8 +27,10 @@ static void read_step(lua_State *L, int table, nerv_expression *expression, int 
         step->op = (uint8_t)nerv_lua_map_op_field(L, table, "op");
     }
     for (int s = 0; s < NERV_SOURCE_COUNT; s++) step->sources[s] = source_field(L, table, sources[s]);
-    expression->alpha[i] = nerv_lua_opt_number(L, nerv_lua_field(L, table, "alpha"), "alpha", 0);
-    expression->beta[i] = nerv_lua_opt_number(L, nerv_lua_field(L, table, "beta"), "beta", 0);
+    expression->scalars[i].alpha = nerv_lua_opt_number(L, nerv_lua_field(L, table, "alpha"), "alpha", 0);
+    expression->scalars[i].beta = nerv_lua_opt_number(L, nerv_lua_field(L, table, "beta"), "beta", 0);
+    expression->scalars[i].scale = nerv_lua_opt_number(L, nerv_lua_field(L, table, "scale"), "scale", 1);
+    expression->scalars[i].shift = nerv_lua_opt_number(L, nerv_lua_field(L, table, "shift"), "shift", -0.0);
 }
 
 /* link_expression(steps) -> handle */

@@ -25,7 +25,8 @@ local Formula = class("nerv.expression.Formula")
 ---With these, the gradients of any formula keep within the limits of expression.h.
 Formula.MAX_TERMS, Formula.MAX_INPUTS = 16, 6
 
-local SIDES = { "a", "b" }
+local SIDES, SOURCES = { "a", "b" }, { "main", "a", "b", "y" }
+local FOLDED = { scale = "scale", add_scalar = "shift" }
 
 ---@param op any
 ---@return {inputs: integer, [integer]: string}? signature if it has gradients, with their text
@@ -73,6 +74,30 @@ function Formula:__init(inputs, terms)
     self.inputs, self.terms, self.linked = inputs, terms, {}
 end
 
+---Any step can scale and shift its result, which saves a step of `scale` or `add_scalar` that alone reads it.
+---@param steps nerv.LinkedStep[]
+---@return userdata
+local function link(steps)
+    local readers, kept, places = {}, {}, {}
+    for _, step in ipairs(steps) do
+        for _, source in ipairs(SOURCES) do
+            readers[step[source] or 0] = (readers[step[source] or 0] or 0) + 1
+        end
+    end
+    for i, step in ipairs(steps) do
+        local field, earlier = FOLDED[step.op], readers[step.main] == 1 and kept[places[step.main]]
+        if field and earlier and not (earlier[field] or earlier.shift) then
+            earlier[field], places[i] = step.alpha, places[step.main]
+        else
+            for _, source in ipairs(SOURCES) do
+                step[source] = places[step[source]]
+            end
+            kept[#kept + 1], places[i] = step, #kept + 1
+        end
+    end
+    return core.link_expression(kept)
+end
+
 ---A new list of steps, with a function that adds one and a function that adds those which a value still needs. Each
 ---returns the number of the step that has the result.
 ---@private
@@ -96,7 +121,8 @@ function Formula:start_steps()
                 known[value] = compute(term.a)
             else
                 local b, a = compute(term.b, term), compute(term.a, term) -- the last result needs no slot
-                known[value] = add({ kind = "apply", op = term.op, a = a, b = b, alpha = term.alpha, beta = term.beta })
+                known[value] =
+                    add({ kind = "apply", op = term.op, main = a, b = b, alpha = term.alpha, beta = term.beta })
             end
         end
         return known[value]
@@ -109,8 +135,8 @@ end
 function Formula:forward()
     if not self.linked.forward then
         local steps, add, compute = self:start_steps()
-        add({ kind = "store", operand = self.inputs + 1, a = compute(self.inputs + #self.terms) })
-        self.linked.forward = { expression = core.link_expression(steps) }
+        add({ kind = "store", operand = self.inputs + 1, main = compute(self.inputs + #self.terms) })
+        self.linked.forward = { expression = link(steps) }
     end
     return self.linked.forward.expression
 end
@@ -153,7 +179,7 @@ function Formula:differentiate(wanted)
         for _, source in ipairs({ { "a", term.a }, { "b", term.b }, { "y", value } }) do
             step[source[1]] = text:find("%f[%w_]" .. source[1] .. "%f[^%w_]") and compute(source[2], term) or nil
         end
-        step.dy = gradient_of(value)
+        step.main = gradient_of(value)
         return add(step)
     end
     for value = result, self.inputs + 1, -1 do
@@ -163,17 +189,17 @@ function Formula:differentiate(wanted)
             if text ~= "0" and on_path[operand] then
                 local part, before = pass_back(value, term, SIDES[k], text), sums[operand]
                 sums[operand] = before
-                        and add({ kind = "apply", op = "add", a = before, b = part, alpha = 1, beta = 1 })
+                        and add({ kind = "apply", op = "add", main = part, b = before, alpha = 1, beta = 1 })
                     or part
             end
         end
     end
     for port = 1, self.inputs do
         reached[port] = sums[port]
-            and add({ kind = "store", operand = self.inputs + 1 + port, a = sums[port] })
+            and add({ kind = "store", operand = self.inputs + 1 + port, main = sums[port] })
             and true
     end
-    return { expression = steps[1] and core.link_expression(steps), reached = reached }
+    return { expression = steps[1] and link(steps), reached = reached }
 end
 
 ---The expression whose operands are the inputs, the output's gradient, and then the inputs' gradients. It computes

@@ -24,6 +24,9 @@ foreach(type ${element_types})
   target_link_libraries(nerv-cuda PRIVATE cuda_${type})
   list(APPEND targets cuda_${type})
 endforeach()
+if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.4)
+  set_source_files_properties(layers/expression.cu PROPERTIES COMPILE_OPTIONS --jump-table-density=50)
+endif()
 # The quick forms of exp, tanh and division are still as fine as bf16 and tf32.
 target_compile_options(cuda_bf16 PRIVATE --use_fast_math)
 

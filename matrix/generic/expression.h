@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-enum { NERV_MAX_STEPS = 112, NERV_MAX_STEP_OPERANDS = 13, NERV_MAX_SLOTS = 48 };
+enum { NERV_MAX_STEPS = 80, NERV_MAX_STEP_OPERANDS = 13, NERV_MAX_SLOTS = 48 };
 
 typedef enum {
     NERV_STEP_APPLY, /* an op of map_ops.def that has gradients */
@@ -18,19 +18,13 @@ typedef enum {
     NERV_STEP_GRADIENT_B,
     NERV_STEP_CONSTANT, /* its alpha */
     NERV_STEP_LOAD,
-    NERV_STEP_STORE, /* its a */
+    NERV_STEP_STORE,
 } nerv_step_kind;
 
-/* What a step reads, by the names of map_ops.def. */
-enum { NERV_SOURCE_A, NERV_SOURCE_B, NERV_SOURCE_Y, NERV_SOURCE_DY, NERV_SOURCE_COUNT };
-
-/* A step's main source is its dy, if it is a gradient, and otherwise its a. That one alone may be the result of the
- * step before, which then needs no slot. */
+/* What a step reads: first its a or, if it is a gradient, its dy; then whatever else its formula names. The first alone
+ * may be the result of the step before, which then needs no slot. */
+enum { NERV_SOURCE_MAIN, NERV_SOURCE_A, NERV_SOURCE_B, NERV_SOURCE_Y, NERV_SOURCE_COUNT };
 enum { NERV_FROM_LAST = -1 };
-
-NERV_INLINE int nerv_main_source(int kind) {
-    return kind == NERV_STEP_GRADIENT_A || kind == NERV_STEP_GRADIENT_B ? NERV_SOURCE_DY : NERV_SOURCE_A;
-}
 
 typedef struct {
     uint8_t kind, op;
@@ -43,7 +37,10 @@ typedef struct {
     int step_count, slot_count;
     unsigned loaded, stored; /* a bit for each operand */
     nerv_step steps[NERV_MAX_STEPS];
-    double alpha[NERV_MAX_STEPS], beta[NERV_MAX_STEPS];
+    struct {
+        double alpha, beta;
+        double scale, shift; /* each result is multiplied by the one and gains the other */
+    } scalars[NERV_MAX_STEPS];
 } nerv_expression;
 
 /* Takes steps whose sources are the numbers of earlier steps, or -1 where they are not read. Checks them, and turns

@@ -19,7 +19,7 @@ static bool check_step(nerv_expression *expression, int i, nerv_error *err) {
 }
 
 static bool passes_directly(const nerv_step *step, int i, int s) {
-    return s == nerv_main_source(step->kind) && (step->sources[s] < 0 || step->sources[s] == i - 1);
+    return s == NERV_SOURCE_MAIN && (step->sources[s] < 0 || step->sources[s] == i - 1);
 }
 
 bool nerv_expression_link(nerv_expression *expression, nerv_error *err) {
@@ -54,7 +54,8 @@ bool nerv_expression_link(nerv_expression *expression, nerv_error *err) {
 static bool check_layouts(const nerv_evaluate_args *args, nerv_error *err) {
     if (!args->by_utterance) return true;
     if (args->by_utterance & args->expression->stored) return nerv_fail(err, "an output needs a row for each frame");
-    if (args->layout && args->utterance_layout && args->layout->slots == args->utterance_layout->slots) return true;
+    const nerv_layout *utterances = args->utterance_layout;
+    if (args->layout && utterances && utterances->rows > 0 && args->layout->slots == utterances->slots) return true;
     return nerv_fail(err, "an input with a row for each utterance needs two layouts, with equally many slots");
 }
 

@@ -20,7 +20,14 @@ __device__ __forceinline__ Values repeated(real value) {
 /* A thread's slots. Each is two rows of 16-byte words, a word for each thread, which spreads a warp over the banks. */
 struct Slots {
     uint4 *first;
-    unsigned threads;
+    unsigned threads = blockDim.x;
+
+    __device__ Slots() {
+        extern __shared__ uint4 slot_words[];
+        auto address = unsigned(__cvta_generic_to_shared(slot_words + threadIdx.x));
+        asm volatile("" : "+r"(address)); /* or it would be worked out again for each access */
+        first = static_cast<uint4 *>(__cvta_shared_to_generic(address));
+    }
 
     __device__ Values operator[](int slot) const {
         uint4 words[] = {first[2 * slot * threads], first[(2 * slot + 1) * threads]};
@@ -56,56 +63,62 @@ __device__ __forceinline__ void store_values(const step_operand &operand, int64_
 }
 
 /* With a constant kind and op, only the slots that the formula names are read. */
-__device__ __forceinline__ Values apply(nerv_step_kind kind, nerv_map_op op, const nerv_step &step, const Slots &slots,
-                                        const Values &main, real alpha, real beta) {
-    Values a = kind == NERV_STEP_APPLY ? main : slots[step.sources[NERV_SOURCE_A]];
-    Values b = slots[step.sources[NERV_SOURCE_B]], y = slots[step.sources[NERV_SOURCE_Y]], result;
+__device__ __forceinline__ Values apply(nerv_step_kind kind, nerv_map_op op, const coded_step &step, const Slots &slots,
+                                        const Values &main) {
+    Values a = slots[step.sources[NERV_SOURCE_A]], b = slots[step.sources[NERV_SOURCE_B]];
+    Values y = slots[step.sources[NERV_SOURCE_Y]], result;
 #pragma unroll
     for (int k = 0; k < LANES; k++)
-        result.at[k] = step_formula(kind, op, a.at[k], b.at[k], y.at[k], main.at[k], alpha, beta);
+        result.at[k] = step_formula(kind, op, main.at[k], a.at[k], b.at[k], y.at[k], step.alpha, step.beta);
     return result;
 }
 
-__device__ __forceinline__ Values compute(const nerv_step &step, const Slots &slots, const Values &main, real alpha,
-                                          real beta) {
-    switch (STEP_CODE(step.kind, step.op)) {
-#define STEP_CASE(kind, name)                                                                                          \
-    case STEP_CODE(kind, NERV_MAP_##name):                                                                             \
-        return apply(kind, NERV_MAP_##name, step, slots, main, alpha, beta);
-#define MAP_OP(name, inputs, scalars, formula)
-#define MAP_GRADIENTS STEP_CASES
-#include "matrix/generic/map_ops.def"
-#undef MAP_OP
-    default: return main;
-    }
+__device__ __forceinline__ coded_step read_step(const expression_job &job, int i) {
+    struct {
+        uint2 at[sizeof(coded_step) / sizeof(uint2)];
+    } words = *reinterpret_cast<const decltype(words) *>(&job.steps[i]);
+    coded_step step;
+    memcpy(&step, &words, sizeof step);
+    return step;
 }
 
+/* Few warps wait their turn here, so the time goes into each step's chain of latencies. Hence steps are read one ahead,
+ * all threads take the same branches, padding too, and the switch is a jump table. */
 __global__ void __launch_bounds__(THREADS, 4)
     expression_kernel(int64_t packs, int64_t packs_per_row, int64_t ncol, const __grid_constant__ expression_job job) {
     int64_t pack = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
     int64_t row = packs == packs_per_row ? 0 : uint64_t(pack) / uint64_t(packs_per_row);
     int64_t col = (pack - row * packs_per_row) * LANES;
     int count = int(nerv_min(LANES, ncol - col));
+    Slots slots;
+    coded_step next = read_step(job, 0);
     await_inputs();
     if (pack >= packs) return;
     step_row at = locate_row(&job, row);
-    extern __shared__ uint4 slot_words[];
-    Slots slots = {slot_words + threadIdx.x, blockDim.x};
     Values last = {};
-    for (int i = 0; i < job.step_count; i++) {
-        const auto &[step, alpha, beta] = job.steps[i];
-        int main = step.sources[nerv_main_source(step.kind)];
-        if (at.is_padding && step.kind != NERV_STEP_STORE) continue;
-        if (!at.is_padding && main != NERV_FROM_LAST) last = slots[main];
-        if (step.kind < NERV_STEP_CONSTANT) {
-            last = compute(step, slots, last, alpha, beta);
-        } else if (step.kind == NERV_STEP_CONSTANT) {
-            last = repeated(alpha);
-        } else if (const step_operand &operand = job.operands[step.operand]; step.kind == NERV_STEP_LOAD) {
-            last = load_values(operand, offset_in(&operand, &at, col), count);
-        } else {
-            store_values(operand, offset_in(&operand, &at, col), last, count);
+    for (int i = 1; i <= job.step_count; i++) {
+        coded_step step = next;
+        next = read_step(job, i);
+        const step_operand &operand = job.operands[step.operand];
+        if (step.sources[NERV_SOURCE_MAIN] != NERV_FROM_LAST) last = slots[step.sources[NERV_SOURCE_MAIN]];
+        switch (step.code) {
+        case NERV_STEP_CONSTANT: last = repeated(step.alpha); break;
+        case NERV_STEP_LOAD: last = load_values(operand, offset_in(&operand, &at, col), count); break;
+        case NERV_STEP_STORE:
+            store_values(operand, offset_in(&operand, &at, col), at.is_padding ? Values{} : last, count);
+            continue;
+#define STEP_CASE(kind, name)                                                                                          \
+    case STEP_CODE(kind, NERV_MAP_##name):                                                                             \
+        last = apply(kind, NERV_MAP_##name, step, slots, last);                                                        \
+        break;
+#define MAP_OP(name, inputs, scalars, formula)
+#define MAP_GRADIENTS STEP_CASES
+#include "matrix/generic/map_ops.def"
+#undef MAP_OP
+        default: __builtin_unreachable();
         }
+#pragma unroll
+        for (real &value : last.at) value = value * step.scale + step.shift;
         if (step.slot >= 0) slots.keep(step.slot, last);
     }
 }

@@ -10,16 +10,16 @@
 
 enum { STRIP = 256 };
 
-static void load_strip(real *dst, const step_operand *operand, int64_t offset, int64_t count) {
-    const real *reals = (const real *)operand->data + offset;
+static void load_strip(real *dst, const coded_step *step, const step_operand *operand, int64_t offset, int64_t count) {
+    const real *reals = (const real *)operand->data + offset, scale = step->scale, shift = step->shift;
     const elem *elems = (const elem *)operand->data + offset;
     if (operand->one_column) {
-        real value = operand->holds_real ? *reals : widen(*elems);
+        real value = (operand->holds_real ? *reals : widen(*elems)) * scale + shift;
         for (int64_t j = 0; j < count; j++) dst[j] = value;
     } else if (operand->holds_real) {
-        memcpy(dst, reals, (size_t)count * sizeof *dst);
+        for (int64_t j = 0; j < count; j++) dst[j] = reals[j] * scale + shift;
     } else {
-        for (int64_t j = 0; j < count; j++) dst[j] = widen(elems[j]);
+        for (int64_t j = 0; j < count; j++) dst[j] = widen(elems[j]) * scale + shift;
     }
 }
 
@@ -31,20 +31,24 @@ static void store_strip(const step_operand *operand, int64_t offset, const real 
 }
 
 /* dst may be any of the sources. */
-NERV_INLINE void step_loop(nerv_step_kind kind, nerv_map_op op, real *dst, const real *const *sources, real alpha,
-                           real beta, int64_t count) {
-    const real *a = sources[NERV_SOURCE_A], *b = sources[NERV_SOURCE_B];
-    const real *y = sources[NERV_SOURCE_Y], *dy = sources[NERV_SOURCE_DY];
+NERV_INLINE void step_loop(nerv_step_kind kind, nerv_map_op op, real *dst, const coded_step *step,
+                           const real *const *sources, int64_t count) {
+    const real *main = sources[NERV_SOURCE_MAIN], *a = sources[NERV_SOURCE_A];
+    const real *b = sources[NERV_SOURCE_B], *y = sources[NERV_SOURCE_Y];
+    real alpha = step->alpha, beta = step->beta, scale = step->scale, shift = step->shift;
 #pragma omp simd
-    for (int64_t j = 0; j < count; j++) dst[j] = step_formula(kind, op, a[j], b[j], y[j], dy[j], alpha, beta);
+    for (int64_t j = 0; j < count; j++)
+        dst[j] = step_formula(kind, op, main[j], a[j], b[j], y[j], alpha, beta) * scale + shift;
 }
 
-static void compute_strip(real *dst, const nerv_step *step, const real *const *sources, real alpha, real beta,
-                          int64_t count) {
-    switch (STEP_CODE(step->kind, step->op)) {
+static void compute_strip(real *dst, const coded_step *step, const real *const *sources, int64_t count) {
+    switch (step->code) {
+    case NERV_STEP_CONSTANT:
+        for (int64_t j = 0; j < count; j++) dst[j] = step->alpha * step->scale + step->shift;
+        break;
 #define STEP_CASE(kind, name)                                                                                          \
     case STEP_CODE(kind, NERV_MAP_##name):                                                                             \
-        step_loop(kind, NERV_MAP_##name, dst, sources, alpha, beta, count);                                            \
+        step_loop(kind, NERV_MAP_##name, dst, step, sources, count);                                                   \
         break;
 #define MAP_OP(name, inputs, scalars, formula)
 #define MAP_GRADIENTS STEP_CASES
@@ -58,24 +62,21 @@ static void evaluate_strip(const expression_job *job, const step_row *at, int64_
     static const real zeros[STRIP];
     _Alignas(64) real slots[NERV_MAX_SLOTS][STRIP], passing[STRIP];
     const real *last = zeros;
-    for (int i = 0; i < job->step_count; i++) {
-        const nerv_step *step = &job->steps[i].step;
-        if (at->is_padding && step->kind != NERV_STEP_STORE) continue;
+    for (const coded_step *step = job->steps; step < job->steps + job->step_count; step++) {
+        const step_operand *operand = &job->operands[step->operand];
         const real *sources[NERV_SOURCE_COUNT];
         for (int s = 0; s < NERV_SOURCE_COUNT; s++) sources[s] = step->sources[s] >= 0 ? slots[step->sources[s]] : last;
-        if (step->kind == NERV_STEP_STORE) {
-            const step_operand *operand = &job->operands[step->operand];
-            store_strip(operand, offset_in(operand, at, col), at->is_padding ? zeros : sources[NERV_SOURCE_A], count);
-            continue;
+        if (step->code == NERV_STEP_STORE) {
+            store_strip(operand, offset_in(operand, at, col), at->is_padding ? zeros : sources[NERV_SOURCE_MAIN],
+                        count);
+        } else if (!at->is_padding) {
+            real *result = step->slot >= 0 ? slots[step->slot] : passing;
+            if (step->code == NERV_STEP_LOAD)
+                load_strip(result, step, operand, offset_in(operand, at, col), count);
+            else
+                compute_strip(result, step, sources, count);
+            last = result;
         }
-        real *result = step->slot >= 0 ? slots[step->slot] : passing;
-        if (step->kind == NERV_STEP_LOAD)
-            load_strip(result, &job->operands[step->operand], offset_in(&job->operands[step->operand], at, col), count);
-        else if (step->kind == NERV_STEP_CONSTANT)
-            for (int64_t j = 0; j < count; j++) result[j] = job->steps[i].alpha;
-        else
-            compute_strip(result, step, sources, job->steps[i].alpha, job->steps[i].beta, count);
-        last = result;
     }
 }
 
