@@ -372,6 +372,21 @@ static int l_receive(lua_State *L) {
     return 2;
 }
 
+/* set:contents(): the numbers and the lengths of the utterances in the buffer that has been received, in its order. */
+static int l_contents(lua_State *L) {
+    const nerv_loader *loader = open_loader(L);
+    lua_newtable(L);
+    lua_newtable(L);
+    for (int64_t i = 0; i < nerv_placement_count(&loader->schedule); i++) {
+        nerv_turn turn = nerv_placement_at(&loader->schedule, i)->turn;
+        lua_pushnumber(L, (double)turn.number + 1);
+        lua_rawseti(L, -3, (int)i + 1);
+        lua_pushnumber(L, turn.frames);
+        lua_rawseti(L, -2, (int)i + 1);
+    }
+    return 2;
+}
+
 static int l_advance(lua_State *L) {
     NERV_ONCE(L, nerv_loader_advance(open_loader(L), &err));
     return 0;
@@ -398,6 +413,7 @@ void nerv_lua_open_loader(lua_State *L) {
         {"rewind", l_rewind},
         {"poll", l_poll},
         {"receive", l_receive},
+        {"contents", l_contents},
         {"advance", l_advance},
         {"close", l_close},
         {NULL, NULL},

@@ -5,7 +5,7 @@ local core = require("nerv.core")
 
 local random = {}
 
-local BRANCHES = -1000 -- clear of the numbers by which a key's other users derive from it
+local BRANCHES, ASIDE = -1000, -1001 -- clear of the numbers by which a key's other users derive from it
 
 -- The keys of a seed's sequence derive from this.
 local sequence, drawn = core.derive_key(1, -2), 0
@@ -43,6 +43,21 @@ end
 function random.branch(key, n)
     sequence, drawn = core.derive_key(core.derive_key(key, BRANCHES), n), 0
     math.randomseed(sequence)
+end
+
+---Calls `action` with keys of its own, so that those which follow are the same with and without it.
+---@param action function
+---@param ... any
+---@return any result
+function random.aside(action, ...)
+    local from, before = sequence, drawn
+    sequence, drawn = core.derive_key(core.derive_key(from, ASIDE), before), 0
+    local ok, result = pcall(action, ...)
+    sequence, drawn = from, before
+    if not ok then
+        error(result, 0)
+    end
+    return result
 end
 
 ---Set by nerv.parallel.

@@ -44,6 +44,11 @@ local random = require("nerv.random")
 ---@field recorded? boolean asks for a record, ...
 ---@field earlier? nerv.SurveyRecord ... and one from the same options saves the reading, if no file has been touched
 
+---@class nerv.DatasetOptions
+---@field from_audio? boolean passes over a feats.scp
+---@field allow_pipes? boolean
+---@field unlabelled? boolean
+
 ---@class nerv.Dataset
 ---@field name string
 ---@field keys nerv.Keyed its utterances
@@ -60,8 +65,9 @@ local random = require("nerv.random")
 ---@field buffer_size integer likewise
 ---@field varies boolean likewise: whether its audio is drawn anew for each pass of training
 ---@field opened_by? nerv.Loader loaders may take turns, a pass at a time
+---@field unlabelled? boolean its own targets are passed over, and all utterances are of one class
 ---@field private utt2spk? string
----@overload fun(given: any, name: string, options?: {from_audio?: boolean, allow_pipes?: boolean}): nerv.Dataset
+---@overload fun(given: any, name: string, options?: nerv.DatasetOptions): nerv.Dataset
 local Dataset = class("nerv.Dataset")
 
 local KEYS = {
@@ -118,7 +124,7 @@ local function add_recording(corpus, key, recording)
 end
 
 ---@param given table<string, string>
----@param options {from_audio?: boolean, allow_pipes?: boolean}
+---@param options nerv.DatasetOptions
 function Dataset:open_tables(given, options)
     check.known_keys(given, KEYS, self.name)
     for _, key in ipairs(check.sorted_keys(given)) do
@@ -147,7 +153,7 @@ end
 
 ---@param given any
 ---@param name string
----@param options? {from_audio?: boolean, allow_pipes?: boolean} `from_audio` passes over a feats.scp
+---@param options? nerv.DatasetOptions
 function Dataset:__init(given, name, options)
     self.name, given = name, type(given) == "string" and { data = given } or given
     check.that(type(given) == "table", given, name, FORMS)
@@ -162,6 +168,10 @@ function Dataset:__init(given, name, options)
         self:open_tables(given, options or {})
     end
     check.that(self.keys:count() > 0, 0, "the number of utterances in " .. name, "at least 1")
+    if options and options.unlabelled then
+        self.unlabelled, self.targets, self.labels, self.weights = true, nil, nil, nil
+        return
+    end
     local text = not self.targets and self:list("text")
     self.words = text and text:count() > 0 and text or nil
     if not (self.targets or self.words or self.labels) then
@@ -215,7 +225,7 @@ end
 ---@return nerv.Archive?
 function Dataset:target_archive()
     local archive = ({ frames = self.targets, sequence = self.labels })[self.targeting]
-    if not (archive or self:list("text")) then
+    if not (archive or self.unlabelled or self:list("text")) then
         check.fail("%s has no targets that suit the network; it needs %s", self.name, TARGET_SOURCES[self.targeting])
     elseif self.weights and self.targeting ~= "frames" then
         check.fail("%s has weights, which need a target for each frame; the network has none", self.name)
@@ -294,6 +304,13 @@ function Dataset:describe(options)
         kept_bytes = options.targets and math.floor(math.min(cache_size * 1e6, 2 ^ 53)) or 0,
         dither_key = random.key(options.seed or 1),
     }
+    if self.unlabelled then
+        description.words, description.classes = List(), 1
+        tokens:add("none", "")
+        for number = 1, self.keys:count() do
+            description.words:add(self.keys:key(number), "none")
+        end
+    end
     if not self.features then
         if not frontend.features then
             check.fail("%s has only audio; the config needs `features`, the options to compute them with", self.name)

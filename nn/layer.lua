@@ -68,6 +68,7 @@ local matrix = require("nerv.matrix")
 ---@field sequence? boolean set by a user's layer that needs `batch.lengths`, and may then set the next two
 ---@field stride? number it gives ceil(n / stride) rows for an utterance of n, or one for math.huge
 ---@field utterance_ports? table<integer, true> inputs that have a row per utterance
+---@field input_strides? table<integer, number> those of an outermost graph's later inputs that need not be inferred
 ---@field fixed_ports? table<integer, true> a built-in layer's inputs that have a fixed height of their own
 ---@field output_height? integer its outputs' fixed height; by default they have that of its other inputs, if any
 ---@field context? integer the guard rows that a built-in sequence layer needs on each side

@@ -1,13 +1,16 @@
 ---Cuts batches from a surveyed data set. C threads fill and upload the next buffer of frames while this one is in
 ---use; the device normalises each buffer, and splices each batch. A set that fits one buffer stays there,
 ---unless each shuffled pass needs a new dither.
+local StagedTargets = require("nerv.staged_targets")
 local class = require("nerv.class")
 local core = require("nerv.core")
 local matrix = require("nerv.matrix")
 local parallel = require("nerv.parallel")
 
 ---speech/loader/loader.h describes them.
----@alias nerv.FrameBuffer table<"features"|"labels"|"shares"|"weights"|"bounds"|"order"|"picks", nerv.Matrix>
+---@class nerv.FrameBuffer
+---@field extras? nerv.StagedTargets
+---@field [string] nerv.Matrix features, labels, shares, weights, bounds, order and picks
 
 ---@class nerv.Loader
 ---@field set nerv.Dataset
@@ -22,6 +25,8 @@ local parallel = require("nerv.parallel")
 ---@field storage table<string, nerv.Matrix> the working copy of a buffer, at full capacity
 ---@field resident? nerv.FrameBuffer the whole set
 ---@field batch table<string, nerv.Matrix> a batch's labels and shares, on their way to distributions
+---@field ports? integer how many of a step's inputs are for the set's features, targets and weights; by default all
+---@field extras? nerv.ExtraPort[] among the others
 ---@overload fun(set: nerv.Dataset, frontend: nerv.Frontend): nerv.Loader
 local Loader = class("nerv.Loader")
 
@@ -67,7 +72,12 @@ function Loader:next_buffer(Input)
         buffer[name] = reuse(self.storage, name, Class, part:nrow(), self.capacity[name], part:ncol())
         buffer[name]:convert(part)
     end
+    local numbers, lengths
+    if self.extras then
+        numbers, lengths = self.handle:contents()
+    end
     self.handle:advance()
+    buffer.extras = numbers and StagedTargets(self.extras, numbers, lengths, batches[1] and batches or nil)
     return buffer, batches
 end
 
@@ -128,6 +138,14 @@ function Loader:buffers(Input, key, skipped)
     return only_buffer, skipped
 end
 
+---@param inputs nerv.Matrix[] a step's
+---@return nerv.Matrix? targets
+---@return nerv.Matrix? weights
+function Loader:target_ports(inputs)
+    local last = self.ports or #inputs
+    return last >= 2 and inputs[2] or nil, last >= 3 and inputs[3] or nil
+end
+
 ---@param targets nerv.Matrix labels or distributions
 ---@param weights? nerv.Matrix
 ---@param buffer nerv.FrameBuffer
@@ -160,7 +178,13 @@ function Loader:gather_frames(inputs, row, buffer, index)
         parts[port] = index:nrow() == input:nrow() and input or input:rows(row, row + index:nrow())
     end
     parts[1]:gather_rows(buffer.features, index, self.frontend.context, buffer.bounds)
-    self:gather_targets(parts[2], parts[3], buffer, index)
+    local targets, weights = self:target_ports(parts)
+    if targets then
+        self:gather_targets(targets, weights, buffer, index)
+    end
+    if buffer.extras then
+        buffer.extras:write_frames(parts, index)
+    end
 end
 
 ---An iterator that writes each batch into the step's inputs and gives its rows. Only the last may be short.
@@ -174,7 +198,7 @@ function Loader:batches(step, key, skipped)
     local size, full = math.min(self.batch_size or math.huge, capacity * parallel.size), step:inputs(capacity)
     local done = math.min((skipped or 0) * size, self.frames)
     local next_buffer, first = self:buffers(getmetatable(full[1]), key, done)
-    local buffer, used, left = nil, 0, 0
+    local buffer, used, left = {}, 0, 0
     return function()
         local total, seen = math.min(size, self.frames - done), 0
         local own_first, own_last = parallel.share(total)

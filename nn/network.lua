@@ -2,50 +2,19 @@
 local Block = require("nerv.blocks.block")
 local DAG = require("nerv.layers.dag")
 local LayerRepo = require("nerv.layer_repo")
+local builders = require("nerv.blocks.builder")
 local check = require("nerv.check")
 local class = require("nerv.class")
 
 local nn = Block.makers
 require("nerv.blocks.attention")
 require("nerv.blocks.conv2d")
-require("nerv.blocks.ctc")
 require("nerv.blocks.conformer")
 require("nerv.blocks.frames")
+require("nerv.blocks.losses")
 require("nerv.blocks.nodes")
 require("nerv.blocks.sequence")
 require("nerv.blocks.recurrent")
-
----The connections of all values, with a fork for each that is read more than once.
----@param builder nerv.Builder
----@return table<string, string>
-local function connect(builder)
-    local connections = {}
-    for _, value in ipairs(builder.values) do
-        connections[value.port] = value.readers[1]
-        if #value.readers > 1 then
-            local id, conf = Block.new_id(builder, "fork"), { dim_in = { value.width }, dim_out = {}, lambda = { 1 } }
-            connections[value.port] = id .. "[1]"
-            for port, reader in ipairs(value.readers) do
-                conf.dim_out[port], connections[("%s[%d]"):format(id, port)] = value.width, reader
-            end
-            builder.layers:add(id, class.get("nerv.CombinerLayer")(id, builder.gconf, conf))
-        end
-    end
-    return connections
-end
-
----Runs a definition, during which parameters and constants go to this builder.
----@param builder nerv.Builder
----@param definition fun(...: nerv.Value): nerv.Value, ...
----@param inputs nerv.Value[]
----@return any[] outputs
-local function define(builder, definition, inputs)
-    local outer = Block.builder
-    Block.builder = builder
-    local results = { pcall(definition, unpack(inputs)) }
-    Block.builder = outer
-    return table.remove(results, 1) and results or error(results[1], 0)
-end
 
 ---@param gconf table
 ---@param dim_in integer|integer[] the width of each input
@@ -53,38 +22,7 @@ end
 ---@param options? {id?: string, output_width?: integer} an id also prefixes those of the layers and parameters
 ---@return nerv.DAGLayer
 local function network(gconf, dim_in, definition, options)
-    options = options or {}
-    check.that(type(gconf) == "table", gconf, "network: gconf", "a table")
-    check.known_keys(options, { id = true, output_width = true }, "network")
-    ---@type nerv.Builder
-    local builder = {
-        gconf = gconf,
-        prefix = options.id and options.id .. "." or "",
-        output_width = options.output_width,
-        layers = LayerRepo(),
-        values = {},
-        counts = {},
-        weights = {},
-        initializers = {},
-    }
-    local conf, inputs = { dim_in = type(dim_in) == "table" and dim_in or { dim_in }, dim_out = {} }, {}
-    for port, width in ipairs(conf.dim_in) do
-        width = check.integer(width, "an input's width", 1)
-        local rows = port == 1 and { per = "frame", stride = 1 } or {}
-        inputs[port] = Block.new_value(builder, ("<input>[%d]"):format(port), width, rows)
-    end
-    for port, value in ipairs(define(builder, nn.chain(definition), inputs)) do
-        conf.dim_out[port] = Block.check_value(value, "network: output " .. port).width
-        if value.shape.height then
-            check.fail("network: output %d is %s; it needs a row per frame or utterance", port, value)
-        end
-        table.insert(value.readers, ("<output>[%d]"):format(port))
-    end
-    for _, initialize in ipairs(builder.initializers) do
-        initialize()
-    end
-    conf.sub_layers, conf.connections = builder.layers, connect(builder)
-    return DAG(options.id or "network", gconf, conf)
+    return (builders.network(gconf, dim_in, definition, options))
 end
 
 ---A graph that takes `body`'s input and a column of labels, and ends in softmax and cross-entropy, or else in CTC.

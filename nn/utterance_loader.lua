@@ -180,11 +180,14 @@ function UtteranceLoader:batches(step, key, skipped)
             return batch.lengths, batch
         end
         local picks, inputs = self:count_rows(batch), step:inputs(batch.lengths)
-        local order, targets = buffer.order:rows(row, row + batch.frames), inputs[2]
+        local order, targets, weights = buffer.order:rows(row, row + batch.frames), self:target_ports(inputs)
         inputs[1]:gather_rows(buffer.features, order, self.frontend.context, buffer.bounds)
         if targets then
             targets = self.set.targeting == "sequence" and fit_sequences(targets, buffer.labels:ncol()) or targets
-            self:gather_targets(targets, inputs[3], buffer, buffer.picks:rows(pick, pick + picks))
+            self:gather_targets(targets, weights, buffer, buffer.picks:rows(pick, pick + picks))
+        end
+        if buffer.extras then
+            buffer.extras:write_batch(inputs, done)
         end
         row, pick = row + batch.frames, pick + picks
         return batch.lengths, batch

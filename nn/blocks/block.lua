@@ -15,7 +15,9 @@ local params = require("nerv.param")
 ---@field values nerv.Value[]
 ---@field counts table<string, integer> layers so far, by stem
 ---@field weights table<nerv.Block, table> each block's parameters
----@field initializers fun()[]
+---@field initializers fun()[] that have not run yet
+---@field taps table<string, nerv.Value>
+---@field losses nerv.LossLayer[]
 
 ---Called with values, a block adds its layer and returns its outputs. Using it twice shares its parameters.
 ---@class nerv.Block
@@ -98,6 +100,7 @@ function Block:add_to(builder, ...)
     self:configure(builder, id, conf, outputs)
     local layer = class.descendant(self.class_name, "nerv.Layer")(id, builder.gconf, conf)
     builder.layers:add(id, layer)
+    builder.losses[#builder.losses + 1] = class.is_type(layer, "nerv.LossLayer") and layer or nil
     if inputs[1] then
         inputs[1].activation = inputs[1].activation or (Layer.traits_of(layer) or {}).activation
     end
@@ -221,6 +224,27 @@ function nn.chain(parts)
         end
         return unpack(values)
     end
+end
+
+---Passes a value on, and lets a config's `losses` read it under this name.
+---@param name string
+---@return fun(x: nerv.Value): nerv.Value
+function nn.tap(name)
+    check.that(type(name) == "string", name, "tap: the name", "a string")
+    return function(x)
+        check.that(Value.is(x), x, "tap: its input", "a network's input or a block's output")
+        if x.builder.taps[name] then
+            check.fail('there are two taps called "%s"; each needs its own name', name)
+        end
+        x.builder.taps[name] = x
+        return x
+    end
+end
+
+---@return integer width that a last nn.affine() would take
+function nn.output_width()
+    return Block.builder and Block.builder.output_width
+        or check.fail("nn.output_width needs to be called inside a network whose labels or tokens are known")
 end
 
 ---As nn.chain, but a training step does not keep the values inside for its backward pass: it computes them again.

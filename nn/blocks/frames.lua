@@ -50,20 +50,3 @@ end
 function nn.product()
     return nn.layer("nerv.ProductLayer")
 end
-
----Takes logits and a column of labels, or distributions as wide as the logits, and perhaps a column of frame weights.
----It has no output.
----@param options? {smoothing?: number}
----@return nerv.Block
-function nn.softmax_ce(options)
-    check.known_keys(options or {}, { smoothing = true }, "softmax_ce")
-    return Block.new("ce", "nerv.SoftmaxCELayer", function(_, _, _, conf)
-        conf.compressed, conf.dim_out, conf.smoothing = conf.dim_in[2] == 1, {}, options and options.smoothing
-    end)
-end
-
----Takes a prediction and a target. It has no output.
----@return nerv.Block
-function nn.mse()
-    return nn.layer("nerv.MSELayer", { dim_out = {} })
-end

@@ -4,7 +4,7 @@ local Value = require("nerv.blocks.value")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local matrix = require("nerv.matrix")
-for name in ("columns expression log_softmax matmul reductions shift sources value_loss"):gmatch("%S+") do
+for name in ("columns expression log_softmax matmul reductions shift sources"):gmatch("%S+") do
     require("nerv.layers." .. name)
 end
 require("nerv.model.reorder")
@@ -306,26 +306,5 @@ for _, reduction in ipairs({ "sum", "mean", "max" }) do
         check_frames(x, "col" .. reduction)
         local reduced = node("UtteranceReduce", x.width, { reduction = reduction }, x)
         return reduction == "max" and with_gradient(x, reduced, Value.colsum) or reduced
-    end
-end
-
--- ---- Losses ----
-
----A loss whose value is the sum of each row of its input or, given a function, of that function's result.
----@param definition? any what nn.chain takes
----@return fun(...: nerv.Value)
-function nn.loss(definition)
-    local apply = nn.chain(definition or {})
-    return function(...)
-        local losses = Block.check_value(apply(...), "loss: the value")
-        check_shape(
-            not losses.shape.height,
-            losses,
-            "loss: the value",
-            "a row per frame or utterance; add it to such a loss"
-        )
-        Block.new("loss", "nerv.ValueLossLayer", function(_, _, _, conf)
-            conf.dim_out = {}
-        end)(losses:rowsum())
     end
 end

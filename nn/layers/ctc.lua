@@ -31,6 +31,7 @@ function CTC:compute(input, args, batch)
     args.logits, args.targets, args.site = input[1], input[2], ('layer "%s"'):format(self.id)
     args.smoothing = self:smoothing_for(batch)
     core.ctc(args)
+    self:weigh(args.gradient)
 end
 
 ---@param input nerv.Matrix[]

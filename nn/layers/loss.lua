@@ -1,4 +1,5 @@
 local Layer = require("nerv.layer")
+local check = require("nerv.check")
 local class = require("nerv.class")
 local matrix = require("nerv.matrix")
 
@@ -9,8 +10,11 @@ local matrix = require("nerv.matrix")
 ---@field settled number[] the part of each total that is not in the tally
 ---@field total_frames integer
 ---@field smoothing? number the share of the targets that training spreads evenly over the classes
+---@field weight number multiplies its gradient, and leaves its totals alone
+---@field leads? boolean an update divides by its rows, even if it is not the first loss
 ---@field takes_weights? boolean whether a third port may give each frame a weight
 local Loss = class("nerv.LossLayer", "nerv.Layer")
+Loss.weight = 1
 
 ---@param id string
 ---@param gconf table
@@ -21,6 +25,19 @@ function Loss:__init(id, gconf, conf)
     self:check((self.dim_in[3] or 1) == 1, self.dim_in[3], "dim_in[3]", "1, a column of weights")
     self:check(#self.dim_out <= 1, #self.dim_out, "the number of outputs", "0 or 1")
     self:check((self.dim_out[1] or 1) == 1, self.dim_out[1], "dim_out[1]", "1")
+    self:take_weight(conf)
+end
+
+---@param conf table
+function Loss:take_weight(conf)
+    self.weight = check.number(conf.weight or 1, ('layer "%s": weight'):format(self.id))
+end
+
+---@param gradient? nerv.Matrix at an input
+function Loss:weigh(gradient)
+    if gradient and self.weight ~= 1 then
+        gradient:scale(gradient, self.weight)
+    end
 end
 
 ---Reads the option of label smoothing.

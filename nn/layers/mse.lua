@@ -41,7 +41,7 @@ end
 ---@param input nerv.Matrix[]
 ---@param batch? nerv.Batch
 function MSE:back_propagate(bp_err, next_bp_err, input, _, batch)
-    local scale, weights = 2 / self.dim_in[1], bp_err and bp_err[1] or Loss.mask(input[1], batch)
+    local scale, weights = 2 * self.weight / self.dim_in[1], bp_err and bp_err[1] or Loss.mask(input[1], batch)
     for port = 1, 2 do
         local dx = next_bp_err[port]
         if dx then

@@ -39,6 +39,7 @@ function SoftmaxCE:compute(input, args, batch)
         batch.layout:clear_padding(input[3])
     end
     core.cross_entropy(args)
+    self:weigh(args.gradient)
     if self.dim_in[3] and args.log_likelihood then
         args.log_likelihood:scale_rows_by_col(input[3])
     end

@@ -18,6 +18,7 @@ function ValueLoss:__init(id, gconf, conf)
     self:check_dim_len(1, #self.dim_out == 0 and 0 or 1)
     self:check(self.dim_in[1] == 1, self.dim_in[1], "dim_in[1]", "1, a loss for each row")
     self:check_same_width()
+    self:take_weight(conf)
 end
 
 ---@param input nerv.Matrix[]
@@ -34,13 +35,13 @@ end
 ---@param bp_err nerv.Matrix[] a weight per row, if given
 ---@param next_bp_err nerv.Matrix[]
 ---@param batch? nerv.Batch
-function ValueLoss.back_propagate(_, bp_err, next_bp_err, _, _, batch)
+function ValueLoss:back_propagate(bp_err, next_bp_err, _, _, batch)
     local dx = next_bp_err[1]
     local weights = dx and (bp_err and bp_err[1] or Loss.mask(dx, batch))
     if weights then
-        dx:identity(weights)
+        dx:scale(weights, self.weight)
     elseif dx then
-        dx:fill(1)
+        dx:fill(self.weight)
     end
 end
 

@@ -107,9 +107,9 @@ end
 ---@param inherited? boolean
 ---@return nerv.Graph
 function graph.flatten(layer, inherited)
-    local flat = { nodes = {}, inputs = {} }
+    local flat, known = { nodes = {}, inputs = {} }, layer.input_strides or {}
     for port, width in ipairs((layer:get_dim())) do
-        flat.inputs[port] = { width = width, storage = "real", stride = port == 1 and 1 or nil }
+        flat.inputs[port] = { width = width, storage = "real", stride = port == 1 and 1 or known[port] }
     end
     flat.outputs = { unpack(expand(flat.nodes, layer, { unpack(flat.inputs) }, inherited)) }
     strides.finish(flat)

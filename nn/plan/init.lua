@@ -122,16 +122,19 @@ function Plan:append_finish(instructions)
     }
 end
 
----The stride of the rows by which gradients are divided: those of the first loss, or else of the first output.
+---The stride of the rows by which gradients are divided: those of the loss that leads, or else of the first loss or
+---output.
 ---@param graph nerv.Graph
 ---@return number
 local function loss_stride(graph)
+    local stride
     for _, node in ipairs(graph.nodes) do
-        if node.layer.__traits and node.layer.__traits.loss then
-            return node.stride
+        local layer = node.layer --[[@as nerv.LossLayer]]
+        if layer.__traits and layer.__traits.loss and (layer.leads or not stride) then
+            stride = node.stride
         end
     end
-    return graph.outputs[1] and graph.outputs[1].stride or 1
+    return stride or graph.outputs[1] and graph.outputs[1].stride or 1
 end
 
 ---@param network nerv.Layer

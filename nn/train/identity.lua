@@ -1,4 +1,5 @@
 ---What has to be the same for a run to go on: its settings, its network and its data.
+local blueprint = require("nerv.blueprint")
 local check = require("nerv.check")
 local core = require("nerv.core")
 local fs = require("nerv.fs")
@@ -10,8 +11,8 @@ local identity = {}
 ---@alias nerv.Identity table<string, string> values as a message shows them, by name
 
 ---These leave the result alone, or are compared by what comes of them, so that data may move.
-local FREE = {}
-for key in ("out checkpoints cache_size allow_pipes max_skipped network train valid test"):gmatch("%S+") do
+local FREE = { out = true, checkpoints = true, cache_size = true, allow_pipes = true, max_skipped = true }
+for key in ("network train valid test targets teacher"):gmatch("%S+") do
     FREE[key] = true
 end
 
@@ -19,7 +20,7 @@ local MAX_DEPTH, MAX_SHOWN, CHUNK_BYTES = 4, 200, 2 ^ 20
 
 ---@param checksum integer
 ---@return string
-local function spell(checksum)
+function identity.spell(checksum)
     return ("checksum %08x"):format(checksum)
 end
 
@@ -45,7 +46,8 @@ local function flatten(found, name, value, depth)
             shown[i] = items[key]
         end
         local text = "{" .. table.concat(shown, ", ") .. "}"
-        found[name] = is_list and (#text <= MAX_SHOWN and text or "a list with " .. spell(core.crc32(text))) or nil
+        found[name] = is_list and (#text <= MAX_SHOWN and text or "a list with " .. identity.spell(core.crc32(text)))
+            or nil
     end
 end
 
@@ -71,12 +73,13 @@ end
 ---@return string
 function identity.of_survey(found)
     local utterances = found.flaws.total - found.flaws.count
-    return ("%d utterances of %d frames with %s"):format(utterances, found.frames, spell(found.checksum))
+    return ("%d utterances of %d frames with %s"):format(utterances, found.frames, identity.spell(found.checksum))
 end
 
 ---@param paths any[] all but regular files are passed over
+---@param noun? string
 ---@return string
-function identity.of_files(paths)
+function identity.of_files(paths, noun)
     local checksum = 0
     for _, path in ipairs(paths) do
         if type(path) == "string" and fs.is_regular(path) then
@@ -87,15 +90,29 @@ function identity.of_files(paths)
             file:close()
         end
     end
-    return "lists with " .. spell(checksum)
+    return (noun or "lists") .. " with " .. identity.spell(checksum)
+end
+
+---@param layers table[] of a nerv.Blueprint
+---@return string
+local function of_layers(layers)
+    return ("%d layers with %s"):format(#layers, identity.spell(core.crc32(json.encode(layers))))
+end
+
+---@param network nerv.Layer
+---@return string
+function identity.of_graph(network)
+    return of_layers(blueprint.describe({ network = network }, {}).layers)
 end
 
 ---This also shows at once whether the model can be saved.
 ---@param job nerv.Job
 ---@return nerv.Identity
 function identity.of_job(job)
-    local layers = json.decode(select(2, job.model:serialize(true)).graph).layers
-    local found = { ["the network"] = ("%d layers with %s"):format(#layers, spell(core.crc32(json.encode(layers)))) }
+    local found = { ["the network"] = of_layers(json.decode(select(2, job.model:serialize(true)).graph).layers) }
+    for name, value in pairs(job.identity or {}) do
+        found[name] = value
+    end
     for set, contents in pairs(job.data) do
         found[("the %s set"):format(set)] = contents
     end

@@ -27,31 +27,40 @@ local MAX_SKIPPED_IN_A_ROW, MAX_NAMED = 10, 4
 ---@field key? integer all its random numbers derive from this and the number of the batch
 ---@field position? nerv.Position where it starts; this is kept up to date
 ---@field resume? fun() puts the layers back as they were there
+---@field hooks? nerv.Hooks
 
----@class nerv.PassResult
----@field loss? number per row that it is taken over, summed over the loss layers
+---@class nerv.LossResult
+---@field loss? number per row that it is taken over, summed over its layers
 ---@field accuracy? number in percent
----@field wer? number likewise
+
+---@class nerv.PassResult: nerv.LossResult those of the main loss
+---@field others? table<string, nerv.LossResult>
+---@field wer? number in percent
 ---@field frames integer
 ---@field seconds number
 ---@field skipped integer updates
 
----The statistics of all layers that keep them in NERV's fields.
+---The statistics of the job's losses, or else of all layers that keep them in NERV's fields.
+---@param job nerv.Job
 ---@param step nerv.Step
----@return number? loss
----@return number? accuracy that of the first to count it
-local function statistics(step)
+---@param set string
+---@return nerv.LossResult
+---@return table<string, nerv.LossResult>? others
+local function statistics(job, step, set)
+    if job.objective then
+        return job.objective:statistics(set)
+    end
     local loss, accuracy, seen = nil, nil, {}
     for _, node in ipairs(step.plan.graph.nodes) do
         local layer = node.layer --[[@as any]]
         local frames = not seen[layer] and layer.total_frames
-        local total, correct =
-            frames and (layer.total_ce or layer.total_mse or layer.total_ctc), frames and layer.total_correct
+        local total = frames and (layer.total_ce or layer.total_mse or layer.total_ctc or layer.total_loss)
+        local correct = frames and layer.total_correct
         loss = total and (loss or 0) + total / frames or loss
         accuracy = accuracy or correct and 100 * correct / frames or nil
         seen[layer] = true
     end
-    return loss, accuracy
+    return { loss = loss, accuracy = accuracy }
 end
 
 ---@param job nerv.Job
@@ -137,7 +146,7 @@ end
 return function(job, step, plan)
     local at = plan.position or { batches = 0, frames = 0, seconds = 0 }
     at.skipped_before = at.skipped_before or step:skipped()
-    local started, schedule, recent = core.now() - at.seconds, plan.schedule, {}
+    local started, schedule, hooks, recent = core.now() - at.seconds, plan.schedule, plan.hooks, {}
     local function pause(failed)
         if plan.pauser and step:is_flushed() then
             at.seconds = core.now() - started
@@ -164,14 +173,20 @@ return function(job, step, plan)
         elseif schedule then
             schedule:next_batch(at.batches, plan.epoch - 1 + (total and math.min(1, at.frames / total) or 0))
         end
+        if hooks and at.batches % step.accumulates == 0 then
+            hooks:before_step(plan.epoch, assert(schedule))
+        end
         if plan.key and parallel.rank > 0 then -- ranks draw the same batch, but their layers other noise
             random.branch(random.key(), parallel.rank)
         end
         step:run(size)
         at.frames, at.batches = at.frames + frames_of(size, info), at.batches + 1
         recent[at.batches] = info and info.numbers
+        if hooks and at.batches % step.accumulates == 0 then
+            hooks:call("after_step", plan.epoch, assert(schedule))
+        end
         if progress:is_due() then
-            progress:show(at.frames, (statistics(step)))
+            progress:show(at.frames, statistics(job, step, plan.set).loss)
             check_divergence(job, step, plan.title, at.batches, recent)
         end
         pause()
@@ -180,12 +195,16 @@ return function(job, step, plan)
     check.that(at.frames > 0, at.frames, ("the number of frames in the %s set"):format(plan.set), "at least 1")
     if schedule then
         step:flush()
+        if hooks and at.batches % step.accumulates > 0 then
+            hooks:call("after_step", plan.epoch, schedule)
+        end
         schedule:end_epoch()
     end
     check_divergence(job, step, plan.title, at.batches, recent, true)
     local result = { frames = at.frames, skipped = step:skipped() - at.skipped_before }
     ranks.sum_totals(step)
-    result.loss, result.accuracy = statistics(step)
+    local main, others = statistics(job, step, plan.set)
+    result.loss, result.accuracy, result.others = main.loss, main.accuracy, others
     result.seconds = core.now() - started
     step.plan:restore_layers()
     if job.measure then

@@ -5,16 +5,19 @@ local Dataset = require("nerv.dataset")
 local Detection = require("nerv.train.detection")
 local Features = require("nerv.features")
 local Frontend = require("nerv.frontend")
+local Hooks = require("nerv.train.hooks")
 local Layer = require("nerv.layer")
 local Loader = require("nerv.loader")
 local Model = require("nerv.model")
 local Newbob = require("nerv.train.newbob")
+local Objective = require("nerv.train.objective")
 local Recognizer = require("nerv.train.recognizer")
 local Surveys = require("nerv.train.surveys")
 local Step = require("nerv.step")
 local UtteranceLoader = require("nerv.utterance_loader")
 local acoustics = require("nerv.train.acoustics")
 local add_sequences = require("nerv.train.sequences")
+local builders = require("nerv.blocks.builder")
 local chain = require("nerv.model.chain")
 local check = require("nerv.check")
 local config = require("nerv.train.config")
@@ -40,6 +43,7 @@ local DEFAULTS = {
     lexicon = "",
     sentencepiece = "",
     label_smoothing = 0,
+    teacher = "",
 }
 ---The keys that apply only to training on utterances.
 local SEQUENCE_DEFAULTS = {
@@ -67,10 +71,21 @@ local OTHER_KEYS = {
     noise = true,
     rooms = true,
     volume = true,
+    losses = true,
+    loss_weights = true,
+    class_weights = true,
+    targets = true,
+    hooks = true,
 }
-local UNITS = { "labels", "characters", "subwords", "words", "phones" }
+local UNITS = { "labels", "characters", "subwords", "words", "phones", "none" }
 local DELTAS = { order = 2, window = 2 }
 local FRAME_BATCH, UTTERANCE_BATCH, RECORDINGS_AT_ONCE = 256, 4000, 4096
+
+---@param tokens any
+---@return boolean
+local function spells(tokens)
+    return tokens ~= nil and tokens ~= "labels" and tokens ~= "none"
+end
 
 ---@param settings table
 local function validate(settings)
@@ -83,7 +98,8 @@ local function validate(settings)
     check.that(smoothing >= 0 and smoothing < 1, smoothing, "label_smoothing", "from 0 to below 1")
     check.integer(settings.bptt, "bptt", 0)
     check.integer(settings.max_frames, "max_frames", 0)
-    if check.choice(settings.tokens, "tokens", UNITS) ~= "labels" then
+    Hooks.validate(settings.hooks or {})
+    if spells(check.choice(settings.tokens, "tokens", UNITS)) then
         check.known_keys(settings.decoder, Recognizer.DEFAULTS, "decoder")
     elseif settings.decoder or settings.lexicon ~= "" or settings.sentencepiece ~= "" then
         local key = settings.decoder and "decoder" or settings.lexicon ~= "" and "lexicon" or "sentencepiece"
@@ -97,7 +113,7 @@ end
 ---@param options table<string, any>
 ---@return table settings without `batch_size` where the network is to decide it
 function recipe.settings(given, path, overrides, options)
-    local transcribes = (overrides.tokens or given.tokens or "labels") ~= "labels"
+    local transcribes = spells(overrides.tokens or given.tokens)
     local defaults = config.merge(config.defaults(path), config.merge(DEFAULTS, SEQUENCE_DEFAULTS, "keys"), "keys")
     defaults = config.merge(defaults, transcribes and CTC_DEFAULTS or nil, "keys")
     local sets_newbob = given.newbob or (" " .. table.concat(check.sorted_keys(overrides), " ")):find(" newbob%.")
@@ -116,6 +132,7 @@ function recipe.settings(given, path, overrides, options)
         settings[name] = overrides[name] or settings[name]
     end
     acoustics.settle(settings, overrides)
+    Objective.settle(settings)
     config.override(settings, overrides, options, { deltas = DELTAS, spec_augment = UtteranceLoader.MASKING })
     settings.deltas = settings.deltas
         and config.merge(DELTAS, settings.deltas ~= true and settings.deltas or nil, "deltas")
@@ -128,6 +145,7 @@ end
 ---@return nerv.Dataset[] sets train, valid and perhaps test
 local function open_sets(settings)
     local sets, options = {}, { from_audio = settings.features ~= nil, allow_pipes = settings.allow_pipes }
+    options.unlabelled = settings.tokens == "none"
     local held_out = type(settings.valid) == "table" and settings.valid.held_out
     for i, name in ipairs({ "train", "valid", settings.test and "test" or nil }) do
         sets[i] = Dataset(settings[name == "valid" and held_out and "train" or name], name, options)
@@ -142,7 +160,7 @@ local function open_sets(settings)
     return sets
 end
 
----@param body nerv.DAGLayer
+---@param body nerv.Layer
 ---@return number? stride input frames for each row of its output; nil if it takes frames one by one
 local function stride_of(body)
     local flat = graphs.flatten(body)
@@ -188,10 +206,44 @@ end
 ---@field sets nerv.Dataset[] train, valid and perhaps test
 ---@field frontend nerv.Frontend
 ---@field body nerv.DAGLayer
+---@field input nerv.Value this and the next are the body's
+---@field output nerv.Value
+---@field objective? nerv.Objective
 ---@field survey nerv.SurveyOptions what all sets share
 ---@field recognizer? nerv.Recognizer
 ---@field detection? nerv.Detection
 ---@field acoustics? nerv.Acoustics
+
+---@param parts nerv.RecipeParts
+---@return nerv.Model
+local function model_of(parts)
+    return Model({
+        network = parts.body,
+        frontend = parts.frontend,
+        tokens = parts.survey.tokens,
+        decoder = parts.recognizer and parts.recognizer.decoder,
+        detector = parts.detection and parts.detection.detector,
+        logits = not parts.sets[1].unlabelled,
+    })
+end
+
+---Adds the config's own losses. With CTC they have to wait for the longest transcript.
+---@param parts nerv.RecipeParts
+---@param settings table
+---@param transcribes boolean
+---@return number? stride as stride_of gives it, if a loss or the teacher needs whole utterances
+local function add_objective(parts, settings, transcribes)
+    local objective = Objective(settings, parts, model_of(parts))
+    local taught = objective.teacher and stride_of(objective.teacher.body)
+    if taught and settings.bptt > 0 then
+        check.fail("the teacher needs whole utterances, which bptt would cut into chunks; leave that out")
+    end
+    parts.objective = objective
+    if not transcribes then
+        objective:build()
+        return taught or stride_of(objective.losses:graph(true))
+    end
+end
 
 ---Opens the sets and builds what follows from them, without reading their utterances.
 ---@param settings table
@@ -207,7 +259,7 @@ local function assemble(settings)
             norm_vars = settings.norm_vars,
             context = settings.context,
         })
-    local recognizer = settings.tokens ~= "labels" and Recognizer(settings, train) or nil
+    local recognizer = spells(settings.tokens) and Recognizer(settings, train) or nil
     local transcribes = recognizer ~= nil or train.labels ~= nil
     local detection = settings.detector and Detection(settings, sets)
     local labels = detection and detection.tokens or not transcribes and train.words and train:tokens() or nil
@@ -216,7 +268,7 @@ local function assemble(settings)
 
     local gconf = config.merge(settings, nil, "settings")
     gconf.cumat_type, gconf.mmat_type = matrix.class("compute", "float"), matrix.class("host", "float")
-    local body = network.build(gconf, frontend:dim(), settings.network, { output_width = classes })
+    local body, inputs, values = builders.network(gconf, frontend:dim(), settings.network, { output_width = classes })
     local outputs = select(2, body:get_dim())
     check.that(#outputs == 1, #outputs, "the number of the network's outputs", "1")
     if select(2, chain.behead(body)) then
@@ -228,16 +280,12 @@ local function assemble(settings)
 
     local survey = { frontend = frontend, tokens = labels, classes = classes or outputs[1] }
     survey.buffer_size, survey.seed = settings.buffer_size, settings.seed
-    choose_targets(survey, settings, stride_of(body), transcribes)
+    local parts = { sets = sets, frontend = frontend, body = body, input = inputs[1], output = values[1] }
+    parts.survey, parts.recognizer, parts.detection = survey, recognizer, detection
+    local stride = Objective.is_wanted(settings) and add_objective(parts, settings, transcribes) or stride_of(body)
+    choose_targets(survey, settings, stride, transcribes)
     gconf.batch_size = settings.batch_size
-    return {
-        sets = sets,
-        frontend = frontend,
-        body = body,
-        survey = survey,
-        recognizer = recognizer,
-        detection = detection,
-    }
+    return parts
 end
 
 ---@param parts nerv.RecipeParts
@@ -273,6 +321,12 @@ function recipe.check(settings, report)
             report(set.name, flaw)
         end
         set:survey(options)
+        if parts.objective then
+            parts.objective:verify(set, options.report)
+        end
+    end
+    if parts.objective and not parts.objective.losses then
+        parts.objective:build(1)
     end
 end
 
@@ -301,13 +355,14 @@ end
 ---@param job nerv.Job
 ---@param parts nerv.RecipeParts
 ---@param loss table the options of with_loss
+---@return table<string, nerv.Loader> loaders by set
 local function add_frames(job, parts, loss)
     local loaders, size = {}, job.gconf.batch_size * Bmuf.batches_at_once(job.gconf)
     for _, set in ipairs(parts.sets) do
         loaders[set.name] = Loader(set, parts.frontend)
         loaders[set.name].batch_size = size
     end
-    job.network = network.with_loss(parts.body, loss)
+    job.network = parts.objective and parts.objective.losses.network or network.with_loss(parts.body, loss)
     job.buffer_advice = memory.lower(job.gconf, "buffer_size")
     function job.new_step(mode)
         return Step(job.network, mode, math.ceil(size / parallel.size))
@@ -315,6 +370,7 @@ local function add_frames(job, parts, loss)
     function job.open(name, step, key, skipped)
         return loaders[name]:batches(step, key, skipped), loaders[name].frames
     end
+    return loaders
 end
 
 ---@param parts nerv.RecipeParts
@@ -327,7 +383,7 @@ local function test_results(parts, run, evaluate)
         return nil
     elseif parts.recognizer then
         return { test_wer = evaluate("test").wer }
-    elseif parts.survey.targets == "sequence" then
+    elseif parts.survey.targets == "sequence" or test.unlabelled then
         return { test_loss = evaluate("test").loss }
     elseif test.words and not test.features and parts.frontend.cmvn ~= "speaker" then
         return { test_accuracy = word_accuracy(Model.load(run:path("final.safetensors")), test) }
@@ -341,28 +397,23 @@ end
 function recipe.job(settings, checkpoint)
     local parts, loss = assemble(settings), { smoothing = settings.label_smoothing }
     local frontend, train, targets = parts.frontend, parts.sets[1], parts.survey.targets
-    local decoder = parts.recognizer and parts.recognizer.decoder
-    local model = Model({
-        network = parts.body,
-        frontend = frontend,
-        tokens = parts.survey.tokens,
-        decoder = decoder,
-        detector = parts.detection and parts.detection.detector,
-        logits = true,
-    })
+    local model, objective = model_of(parts), parts.objective
     parts.acoustics = acoustics.open(settings, parts)
     local surveys, data = Surveys(checkpoint), {}
     local advice = targets and "lower cache_size" or memory.lower(settings, "buffer_size")
     for _, set in ipairs(parts.sets) do -- the test set too: its faults should not wait until training has ended
         memory.advising(advice, surveys.survey, surveys, set, survey_options(parts, set))
         set.found.flaws:accept(settings.max_skipped)
+        if objective then
+            objective:verify(set)
+        end
         data[set.name] = identity.of_survey(set.found)
         loss.soft, loss.weighted = loss.soft or set.found.soft, loss.weighted or set.weights ~= nil
     end
     if frontend.cmvn ~= "none" then
         frontend:fit(train.found.stats)
     end
-    if targets ~= "sequence" then
+    if targets ~= "sequence" and not train.unlabelled then
         model.counts = train.found.counts
     end
 
@@ -371,7 +422,11 @@ function recipe.job(settings, checkpoint)
         return test_results(parts, run, evaluate)
     end
     local add_batches = targets and add_sequences or add_frames
-    add_batches(job, parts, loss)
+    local loaders = add_batches(job, parts, loss)
+    job.hooks = settings.hooks
+    if objective then
+        objective:join(job, loaders)
+    end
     if parts.detection then
         parts.detection:join(job, parts)
     end

@@ -83,7 +83,8 @@ end
 ---An utterance beyond the budget would otherwise be the first to run out of memory, perhaps hours into an epoch.
 ---@param step nerv.Step
 ---@param loader nerv.UtteranceLoader
-local function rehearse_longest(step, loader)
+---@param objective? nerv.Objective
+local function rehearse_longest(step, loader, objective)
     for _, param in ipairs(step.plan.params) do
         if not param:updates_as_standard() then -- nothing would cancel its update
             return
@@ -93,6 +94,9 @@ local function rehearse_longest(step, loader)
     for port, input in ipairs(step:inputs(lengths)) do
         input:fill(port == 2 and loader.set.targeting == "sequence" and -1 or 0)
     end
+    if objective then
+        objective:complete(step, lengths, "train")
+    end
     step:rehearse(lengths)
 end
 
@@ -100,8 +104,9 @@ end
 ---@param job nerv.Job
 ---@param parts nerv.RecipeParts its sets surveyed
 ---@param loss table the options of with_loss, apart from `ctc`
+---@return table<string, nerv.Loader> loaders by set
 return function(job, parts, loss)
-    local settings, body, recognizer = job.gconf, parts.body, parts.recognizer
+    local settings, body, recognizer, objective = job.gconf, parts.body, parts.recognizer, parts.objective
     local loaders, capacities, most_labels = {}, { train = 1, evaluate = 1 }, 1
     for _, set in ipairs(parts.sets) do
         local loader, mode =
@@ -111,20 +116,25 @@ return function(job, parts, loss)
         most_labels = math.max(most_labels, set.found.most_labels)
     end
     loss = parts.survey.targets == "sequence" and { ctc = most_labels, smoothing = loss.smoothing } or loss
-    job.network = network.with_loss(body, loss)
-    local state = settings.bptt > 0 and class.get("nerv.State")(body, settings.streams)
+    if objective and loss.ctc then
+        objective:build(most_labels)
+    end
+    job.network = objective and objective.losses.network or network.with_loss(body, loss)
+    local state = settings.bptt > 0 and class.get("nerv.State")(job.network, settings.streams)
     if state and #state.layers == 0 then
         check.fail("bptt is %d, but no layer carries a state from chunk to chunk; leave it out", settings.bptt)
     end
 
     function job.new_step(mode)
-        local decodes = recognizer and mode == "evaluate"
-        local graph = decodes and Recognizer.with_logits(body, job.network:get_layer("loss")) or job.network
+        local graph = job.network
+        if recognizer and mode == "evaluate" then
+            graph = objective and objective.losses:graph(true) or Recognizer.with_logits(body, graph:get_layer("loss"))
+        end
         local step = Step(graph, mode, capacities[mode])
         if state and step.training then
             step:carry(state)
         elseif step.training and loaders.train.longest > settings.batch_size then
-            rehearse_longest(step, loaders.train)
+            rehearse_longest(step, loaders.train, objective)
         end
         return step
     end
@@ -160,4 +170,5 @@ return function(job, parts, loss)
             job.model.decoder = recognizer.decoder
         end
     end
+    return loaders
 end

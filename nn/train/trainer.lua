@@ -1,5 +1,6 @@
 ---The training loop: epochs, their verdicts, and the checkpoints from which it goes on as if it had never stopped.
 local Average = require("nerv.train.average")
+local Hooks = require("nerv.train.hooks")
 local Schedule = require("nerv.train.schedule")
 local State = require("nerv.train.state")
 local Step = require("nerv.step")
@@ -27,6 +28,9 @@ local ranks = require("nerv.train.ranks")
 ---@field network nerv.DAGLayer ends in the loss
 ---@field model nerv.Model what is saved
 ---@field data table<string, string> a description of each set that changes if the set does
+---@field identity? nerv.Identity whatever else has to be the same for a run to go on
+---@field objective? nerv.Objective unless the standard loss is the only one
+---@field hooks? table<string, function>
 ---@field new_step? fun(mode: "train"|"evaluate"): nerv.Step by default of `network`, for `batch_size` frames
 ---@field open nerv.OpenSet
 ---@field seeks? boolean `open` can skip batches; otherwise they are read and dropped
@@ -71,6 +75,7 @@ local ranks = require("nerv.train.ranks")
 ---@field schedule nerv.Schedule
 ---@field average nerv.Average
 ---@field parts table<string, nerv.Part>
+---@field hooks? nerv.Hooks
 ---@field resume_layers? fun() until the pass that was stopped has been opened again
 ---@overload fun(job: nerv.Job, run: nerv.Run, checkpoints: nerv.Checkpoints, identity: table): nerv.Trainer
 local Trainer = class("nerv.train.Trainer")
@@ -115,9 +120,14 @@ end
 ---@param result nerv.PassResult
 ---@return string
 local function summary(result)
+    local others = {}
+    for i, name in ipairs(check.sorted_keys(result.others or {})) do
+        others[i] = name .. " " .. summary(result.others[name] --[[@as nerv.PassResult]])
+    end
     return (result.loss and ("loss %.4f"):format(result.loss) or "no loss")
         .. (result.accuracy and (", accuracy %.2f%%"):format(result.accuracy) or "")
         .. (result.wer and (", WER %.2f%%"):format(result.wer) or "")
+        .. (others[1] and " (" .. table.concat(others, "; ") .. ")" or "")
 end
 
 ---@param job nerv.Job
@@ -132,6 +142,7 @@ function Trainer:__init(job, run, checkpoints, identity)
     self.training, self.validation, self.set_frames = new_step("train"), new_step("evaluate"), {}
     self.state = memory.advising(memory.SMALLER_NETWORK, State --[[@as function]], self.training)
     self.key_of_epoch, self.first_gconf = random.upcoming(), scalars_of(job.gconf, {})
+    self.hooks = job.hooks and Hooks(job, self.training)
 end
 
 ---@param set string
@@ -152,6 +163,7 @@ function Trainer:enter(stage)
     self.stage, self.schedule = stage, Schedule(self.job.gconf, stage.initial)
     self.average = Average(self.training.plan.params)
     self.parts = { state = self.state, schedule = self.schedule, average = self.average, run = self.run }
+    self.parts.hooks = self.hooks
     for name, part in pairs(self.job.parts or {}) do
         self.parts[name] = part
     end
@@ -183,11 +195,7 @@ function Trainer:restore(checkpoint)
         self.parts[name]:restore(tensors, saved.parts[name], self.stage)
     end
     local function restore_layers()
-        layer_state.restore(
-            self.training,
-            tensors,
-            (saved.other_layers or {})[parallel.rank] or saved.layers
-        )
+        layer_state.restore(self.training, tensors, (saved.other_layers or {})[parallel.rank] or saved.layers)
         self.resume_layers = nil
     end
     restore_layers()
@@ -252,12 +260,11 @@ end
 
 -- ---- Epochs ----
 
----Writes an epoch's line to the log and to the metrics.
----@param run nerv.Run
+---Writes an epoch's line to the log, and completes that for the metrics.
 ---@param metrics table<string, any> its number, rate and verdict
 ---@param trained nerv.PassResult
 ---@param valid nerv.PassResult
-local function report(run, metrics, trained, valid)
+local function report(metrics, trained, valid)
     local rate = trained.frames / trained.seconds
     local notes = (trained.skipped > 0 and ("; %d batches skipped"):format(trained.skipped) or "")
         .. (metrics.accepted and "" or "; worse, so undone")
@@ -266,7 +273,12 @@ local function report(run, metrics, trained, valid)
     metrics.train_loss, metrics.cv_loss = trained.loss or json.null, valid.loss or json.null
     metrics.cv_accuracy, metrics.cv_wer = valid.accuracy or json.null, valid.wer
     metrics.frames_per_second, metrics.skipped_batches = rate, trained.skipped
-    run:record(metrics)
+    for prefix, result in pairs({ train = trained, cv = valid }) do
+        for name, own in pairs(result.others or {}) do
+            metrics[("%s_loss_%s"):format(prefix, name)] = own.loss
+            metrics[("%s_accuracy_%s"):format(prefix, name)] = own.accuracy
+        end
+    end
 end
 
 ---@param epoch integer
@@ -276,7 +288,7 @@ function Trainer:train_epoch(epoch)
     local plan = { set = "train", title = "epoch " .. epoch, frames = stage.frames, schedule = self.schedule }
     stage.position = stage.position or { batches = 0, frames = 0, seconds = 0 }
     plan.epoch, plan.key, plan.resume = epoch, self.key_of_epoch(epoch), self.resume_layers
-    plan.position, plan.pauser = stage.position, self
+    plan.position, plan.pauser, plan.hooks = stage.position, self, self.hooks
     local trained = pass(self.job, self.training, plan)
     stage.gconf = scalars_of(self.job.gconf, self.first_gconf)
     return trained
@@ -300,11 +312,17 @@ function Trainer:next_epoch()
     random.branch(self.key_of_epoch(epoch), -1)
     local valid = self:evaluate("valid", true)
     local accepted, goes_on = self.schedule:judge(epoch, self.state:is_finite() and valid or nil)
-    report(self.run, { epoch = epoch, lrate = self.schedule.last_rate, accepted = accepted }, trained, valid)
+    local metrics = { epoch = epoch, lrate = self.schedule.last_rate, accepted = accepted }
+    report(metrics, trained, valid)
+    if not accepted then
+        self.state:roll_back()
+    end
+    if self.hooks and self.hooks:after_epoch(metrics, self.schedule) then
+        goes_on = false
+    end
+    self.run:record(metrics)
     if accepted then
         self:accept(epoch, valid)
-    else
-        self.state:roll_back()
     end
     if gconf.average > 1 and epoch > gconf.epochs - gconf.average then
         memory.advising(memory.SMALLER_NETWORK, self.average.add, self.average)

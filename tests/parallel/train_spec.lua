@@ -21,6 +21,15 @@ local function transcripts(changes)
     ]] .. (changes or ""))
 end
 
+local OBJECTIVES = [[
+    config.teacher, config.lrate = %q, 0.1
+    config.targets = { take = { labels = function(_, audio) return audio:match("(%%d).wav") %% 2 end } }
+    config.losses = {
+        take = function(v) nn.softmax_ce()(nn.affine(2)(v.output:colmean()), v.take) end,
+        distilled = function(v) nn.kl_divergence()(v.output, v.teacher) end,
+    }
+    config.hooks = { before_step = function(run) run.loss_weights.take = 1 / run.step end }]]
+
 local function streams()
     return archives("network = { nn.lstm(6), nn.affine(7) }, bptt = 5, streams = 4, buffer_size = 200")
 end
@@ -53,6 +62,10 @@ describe("nerv train on several ranks", function()
         end,
         ["transcripts, with augmentation and batch norm"] = transcripts,
         ["streams that carry a state"] = streams,
+        ["losses with rows of two kinds, extra targets, a teacher and a hook"] = function()
+            local teacher = train.trained("cpu", transcripts(), "epochs=1").out .. "/final.safetensors"
+            return transcripts(OBJECTIVES:format(teacher))
+        end,
         ["a NERV config"] = function()
             return train.nerv_config("gconf.epochs, gconf.buffer_size = 2, 100")
         end,

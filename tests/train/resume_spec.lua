@@ -21,6 +21,16 @@ local OWN_LAYER = [[
     function Restless:back_propagate(bp_err, next_bp_err) next_bp_err[1]:identity(bp_err[1]) end
     table.insert(config.network, 2, nn.layer("spec.RestlessLayer", {}))]]
 
+local OBJECTIVES = [[teacher = %q, targets = { clean = { matrices = %q } }, buffer_size = 100,
+    losses = {
+        clean = function(v) nn.mse()(nn.affine(3)(nn.dropout(0.2)(v.output)), v.clean) end,
+        distilled = function(v) nn.kl_divergence()(v.output, v.teacher) end,
+    },
+    hooks = { after_step = function(run)
+        run.state.count, run.state.sum = (run.state.count or 0) + 1 / 3, (run.state.sum or nerv.CuMatrixFloat(1, 1)) + 1
+        run.loss_weights.clean = 1 / (run.state.count + run.state.sum:get_elem(0))
+    end }]]
+
 local function archives(extra)
     local set = data.set(40)
     return data.config({ train = set, valid = data.set(8) }, extra)
@@ -72,6 +82,10 @@ local CASES = {
     ["a Conformer, whose dropout is fused"] = function()
         local block = "nn.conformer({ heads = 2, kernel = 3, dropout = 0.2, attention = { dropout = 0.2 } })"
         return archives(("network = { nn.affine(8), %s, nn.affine(7) }, batch_size = 60"):format(block)), 7
+    end,
+    ["several losses, extra targets, a teacher, and hooks that keep a state"] = function()
+        local teacher = helpers.trained("cpu", archives("epochs = 1")).out .. "/final.safetensors"
+        return archives(OBJECTIVES:format(teacher, data.set(40).features)), 9
     end,
     ["streams that carry a state"] = function()
         return archives("network = { nn.lstm(6), nn.affine(7) }, bptt = 5, streams = 4, buffer_size = 200"), 16

@@ -122,7 +122,7 @@ describe("nerv train", function()
         local config = helpers.config()
         for _, name in ipairs({ "train.log", "settings.json", "metrics.jsonl", "final.nerv", "epoch-3.nerv" }) do
             local path = support.temp_file(name, "mine")
-            assert.matches(path, helpers.train("cpu", config, "out=" .. path:match("^(.*)/")).stderr, 1, true)
+            assert.matches(path, support.nerv("train", config, "out=" .. path:match("^(.*)/")).stderr, 1, true)
             assert.equal("mine", fs.read(path))
         end
         local first = helpers.trained("cpu", config, "epochs=1")
