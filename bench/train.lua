@@ -16,6 +16,7 @@ parser
 parser:option("--seconds", "timed seconds per line", "1"):convert(tonumber)
 local options = parser:parse(arg)
 local link = nerv.parallel.start()
+assert(not (link and options.modes), "only the trainer's step runs on several ranks; leave out --modes")
 
 local function trainer_step(network, size, batches, targets)
     local step = nerv.Step(network, "train", batches[1]:nrow())

@@ -25,7 +25,6 @@ return function(arguments)
     if not ok and type(results) == "table" and results.status then -- a signal has stopped it
         log.muted = parallel.rank > 0
         log.info("nerv: %s", results)
-        parallel.barrier() -- the first rank to exit ends the others
         return results.status
     elseif not ok then
         error(results, 0)

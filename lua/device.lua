@@ -39,7 +39,7 @@ end
 ---Whether the user has asked for a number of threads.
 device.threads_chosen = os.getenv("OMP_NUM_THREADS") ~= nil
 
----@param threads integer|string for work on the CPU
+---@param threads integer for work on the CPU
 function device.set_threads(threads)
     core.set_threads(threads)
     device.threads_chosen = true

@@ -207,6 +207,7 @@ function Loader:batches(step, key, skipped)
                 buffer = assert(next_buffer())
                 used, left, first = first, buffer.order:nrow() - first, 0
             end
+            ---@cast buffer -nil
             local count = math.min(total - seen, left)
             local from, to = math.max(seen, own_first), math.min(seen + count, own_last)
             if from < to then

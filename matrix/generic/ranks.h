@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* What the MPI plug-in gives. It lasts until the process exits, which with a status other than 0 ends all ranks. */
+/* What the MPI plug-in gives. It lasts until the process exits, and a failure then ends all ranks. */
 typedef struct {
     int rank, size;
     bool (*gather)(void *all, const void *own, int bytes, nerv_error *err); /* `all` has room for each rank's */

@@ -11,14 +11,15 @@
 #include <time.h>
 
 enum { SPIN_NANOSECONDS = 200000, NAP_NANOSECONDS = 50000, BACKGROUND_NAP_NANOSECONDS = 500000 };
-enum { MOST_AT_ONCE = 1 << 28 }; /* MPI counts in int */
+enum { STOPPED_BY_SIGNAL = 128 }; /* statuses from this on are no failures: the ranks have agreed to stop */
+enum { MOST_AT_ONCE = 1 << 28 };  /* MPI counts in int */
 
 /* A sum that is under way. */
 typedef struct pending {
     MPI_Request request;
     nerv_matrix result; /* retained */
     struct pending *next;
-    _Alignas(double) char terms[]; /* Open MPI's sums in place take a tree, whose root is a bottleneck */
+    _Alignas(double) char terms[]; /* not all of Open MPI's algorithms work in place */
 } pending;
 
 static struct {
@@ -170,7 +171,7 @@ static void abort_all(int status) { LOCKED(MPI_Abort(MPI_COMM_WORLD, status)); }
 
 static void leave(int status, void *unused) {
     (void)unused;
-    if (status != 0) abort_all(status);
+    if (status > 0 && status < STOPPED_BY_SIGNAL) abort_all(status);
     MPI_Request sent;
     nerv_error err;
     if (!succeeded(LOCKED(MPI_Isend(&job.calls, 1, MPI_INT64_T, neighbour(1), 0, MPI_COMM_WORLD, &sent)), &err) ||
@@ -183,6 +184,8 @@ static void leave(int status, void *unused) {
 bool nerv_mpi_plugin_open(const nerv_ranks **ranks, nerv_error *err) {
     *ranks = &job.ranks;
     if (job.ranks.size > 0) return true;
+    /* Below four ranks Open MPI would sum along a tree, which uses each link in one direction at a time. */
+    setenv("OMPI_MCA_coll_libnbc_iallreduce_algorithm", "rabenseifner", 0);
     int provided;
     if (MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided) != MPI_SUCCESS)
         return nerv_fail(err, "MPI does not start");

@@ -57,7 +57,7 @@ end
 ---@param dy? nerv.Matrix
 ---@param through_relu? boolean
 function BatchNorm:compute(result, x, batch, dy, through_relu)
-    local of_batch, kept, sums = self:measures(batch), batch.kept, result and self:shared_sums(batch)
+    local of_batch, kept, sums = self:measures(batch), assert(batch.kept), result and self:shared_sums(batch)
     local function call(into)
         core.batch_norm({
             layout = batch.layout.handle,

@@ -95,6 +95,18 @@ function Exchange:shares_statistics(instruction)
     return false
 end
 
+---Sums go one after another, and the backward pass waits for those of statistics. So a bucket lets the next of those
+---go first, and has the time until the one after.
+---@return integer[] turns for each instruction, the one after which a bucket that it completes is sent
+function Exchange:turns_to_send()
+    local instructions, turns, next_shared = self.plan.phases.step, {}, nil
+    for i = #instructions, 1, -1 do
+        next_shared = self:shares_statistics(instructions[i]) and i or next_shared
+        turns[i] = next_shared or i
+    end
+    return turns
+end
+
 ---@param bucket nerv.Bucket
 ---@param batch nerv.Batch
 function Exchange:send(bucket, batch)
@@ -136,6 +148,7 @@ function Exchange:extend_plan(accumulates)
         list[#list + 1], self.collective[#self.collective + 1] = instruction, instruction
     end
     self.collective = {}
+    local turns = self:turns_to_send()
     for i, instruction in ipairs(plan.phases.step) do
         if self:shares_statistics(instruction) then
             add_collective(instruction)
@@ -143,7 +156,7 @@ function Exchange:extend_plan(accumulates)
             list[#list + 1] = instruction
         end
         for _, bucket in ipairs(accumulates and {} or self.buckets.list) do
-            if bucket.ready == i then
+            if turns[bucket.ready] == i then
                 add_collective(instruction_of("all-reduce", function(_, batch)
                     self:send(bucket, batch)
                 end))

@@ -224,7 +224,7 @@ function parallel.start()
     local looks = parallel.rank == 0 and not device.threads_chosen and os.getenv("OMPI_MCA_orte_bound_at_launch")
     local unused = looks and cores.unused(all) or 0
     if unused >= parallel.size then
-        log.warning("mpirun has bound the ranks so that %d cores stay idle; --bind-to none frees them", unused)
+        log.warning("mpirun's binding leaves %d of the cores idle; --bind-to none lets the ranks use them", unused)
     end
     log.muted = parallel.rank > 0
     parallel.link = join_devices()

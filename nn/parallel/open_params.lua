@@ -10,7 +10,7 @@ local parallel = require("nerv.parallel")
 ---@class nerv.OpenParams
 ---@field list nerv.MatrixParam[]
 ---@field versions? number[] of their weights, when the update began
----@field set_aside table<nerv.Param, {[1]: function?}> the `update` that each had as a field of its own
+---@field set_aside table<nerv.MatrixParam, {[1]: function?}> the `update` that each had as a field of its own
 ---@field warned? boolean
 ---@overload fun(list: nerv.MatrixParam[]): nerv.OpenParams
 local OpenParams = class("nerv.parallel.OpenParams")

@@ -210,5 +210,5 @@ return function(job, step, plan)
     if job.measure then
         job.measure(result, plan.set)
     end
-    return result
+    return (ranks.broadcast(0, result)) -- all have to judge an epoch alike, whatever a config measures
 end

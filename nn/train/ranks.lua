@@ -23,7 +23,7 @@ function ranks.broadcast(root, value, tensors)
     for name, m in pairs(tensors) do
         shapes[name] = { m.element_type, m:nrow(), m:ncol() }
     end
-    local text = is_root and Checkpoints.encode({ value = value, shapes = shapes }) or nil
+    local text = is_root and Checkpoints.encode({ value = value, shapes = shapes }) or ""
     local sent = Checkpoints.decode(parallel.broadcast(text, root), "a message from rank " .. root)
     for _, name in ipairs(check.sorted_keys(sent.shapes)) do
         local shape = sent.shapes[name]

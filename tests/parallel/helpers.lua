@@ -16,7 +16,7 @@ function helpers.need_mpi()
     end
 end
 
--- Runs nerv with these arguments, and returns {status, stdout, stderr}. `ranks` is their number, or a launcher's command.
+-- As support.nerv. `ranks` is their number, or else a launcher's command.
 function helpers.mpirun(ranks, ...)
     helpers.need_mpi()
     local words = { PREAMBLE .. (tonumber(ranks) and MPIRUN:format(ranks) or ranks), support.quote(support.executable) }
