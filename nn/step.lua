@@ -88,18 +88,11 @@ function Step:join_ranks()
     end
 end
 
----Is due when a number that the layers pass to their kernels has changed.
-function Step:forget_captures()
-    for _, segment in ipairs(self.segments) do
-        segment:forget_captures()
-    end
-end
-
 ---Begins a pass: resets the layers' statistics, and picks up any change to their options.
 function Step:init()
     Layer.prepare(self.network, self.plan.capacity)
-    if not self.plan.gaps then
-        self:forget_captures() -- a user's captured layer may depend on anything
+    for _, segment in ipairs(not self.plan.gaps and self.segments or {}) do
+        segment:forget_captures() -- a user's captured layer may depend on anything
     end
 end
 
@@ -107,8 +100,8 @@ end
 ---@param state? nerv.State nil makes them start from zero again
 function Step:carry(state)
     check.that(state == nil or class.is_type(state, "nerv.State"), state, "carry: the state", "a nerv.State or nil")
-    if state ~= self.state then
-        self:forget_captures()
+    for _, segment in ipairs(state ~= self.state and self.segments or {}) do
+        segment:forget_captures()
     end
     self.state = state
 end

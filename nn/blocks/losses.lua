@@ -102,15 +102,13 @@ end
 ---@return fun(logits: nerv.Value, targets: nerv.Value)
 function nn.binary_ce(options)
     options = read_options(options, "binary_ce", "positive_weights")
-    ---@param logits any
-    ---@param targets any
-    local function losses(logits, targets)
+    return nn.loss(function(logits, targets)
         check_alike("binary_ce", logits, targets)
-        local misses, given = targets * (-logits):softplus(), options.positive_weights
+        local negated = -logits --[[@as nerv.Value]]
+        local misses, given = targets * negated:softplus(), options.positive_weights
         misses = given and misses * column_weights(given, "positive_weights", logits) or misses
         return misses + (1 - targets) * logits:softplus()
-    end
-    return nn.loss(losses, { weight = options.weight })
+    end, { weight = options.weight })
 end
 
 ---Takes logits, and those of a teacher, which get no gradient. The factor T^2 keeps the gradient's size at any T.

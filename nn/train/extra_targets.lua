@@ -87,8 +87,9 @@ function Source:note_entry(number)
     if sum - sum ~= 0 or shape.rows * shape.width == 0 then
         error("it is empty, or has a value that is not finite", 0)
     elseif self.archive.content == "alignment" then
-        local row = m:trans() ---@type any
-        check.integer(-(-row):rowmax():get_elem(0), "its least label", 0)
+        local row = m:trans()
+        local negated = -row --[[@as nerv.Matrix]]
+        check.integer(-negated:rowmax():get_elem(0), "its least label", 0)
         shape.classes = row:rowmax():get_elem(0) + 1
     end
     self.shapes[number], self.checksum = shape, core.crc32(m, self.checksum)

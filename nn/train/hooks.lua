@@ -2,6 +2,7 @@
 local check = require("nerv.check")
 local class = require("nerv.class")
 local config = require("nerv.train.config")
+local json = require("nerv.json")
 local parallel = require("nerv.parallel")
 
 ---What each hook is given. It may change the last five.
@@ -19,10 +20,14 @@ local parallel = require("nerv.parallel")
 ---@class nerv.Hooks: nerv.Part
 ---@field given table<string, fun(run: nerv.HookView)>
 ---@field job nerv.Job
----@field step nerv.Step
 ---@field view nerv.HookView
----@overload fun(job: nerv.Job, step: nerv.Step): nerv.Hooks
+---@overload fun(job: nerv.Job): nerv.Hooks
 local Hooks = class("nerv.train.Hooks")
+
+local FIELDS = {}
+for name in ("model network epoch step lrate loss_weights state metrics stop"):gmatch("%S+") do
+    FIELDS[name] = true
+end
 
 ---@param given any
 function Hooks.validate(given)
@@ -33,18 +38,17 @@ function Hooks.validate(given)
 end
 
 ---@param job nerv.Job
----@param step nerv.Step that of training
-function Hooks:__init(job, step)
+function Hooks:__init(job)
     local weights = config.merge({}, job.gconf.loss_weights, "loss_weights")
-    self.given, self.job, self.step = job.hooks, job, step
+    self.given, self.job = job.hooks, job
     self.view = { model = job.model, network = job.network, loss_weights = weights, state = {} }
 end
 
 function Hooks:apply_weights()
     local objective, weights = self.job.objective, self.view.loss_weights
     check.known_keys(weights, self.job.gconf.loss_weights or {}, "loss_weights")
-    if objective and objective.losses:set_weights(weights, "loss_weights") then
-        self.step:forget_captures()
+    if objective then
+        objective.losses:set_weights(weights)
     end
 end
 
@@ -57,6 +61,7 @@ function Hooks:call(name, epoch, schedule)
         view.epoch, view.step, view.lrate = epoch, schedule.updates, gconf.lrate
         check.context("hooks." .. name, function()
             hook(view)
+            check.known_keys(view, FIELDS, "run")
             gconf.lrate = check.within(view.lrate, "lrate", 0, 1e30)
             self:apply_weights()
         end)
@@ -77,6 +82,7 @@ function Hooks:after_epoch(metrics, schedule)
     self.view.metrics = metrics
     self:call("after_epoch", metrics.epoch, schedule)
     self.view.metrics = nil
+    check.context("hooks.after_epoch: run.metrics", json.encode, metrics)
     return parallel.max({ self.view.stop and 1 or 0 })[1] > 0
 end
 
@@ -89,6 +95,7 @@ function Hooks:save(tensors)
         if class.is_type(value, "nerv.Matrix") then
             tensors["$hooks." .. key], saved.places[key] = value, value.place
         else
+            check.context("hooks: run.state." .. key, json.encode, value)
             saved.values[key] = value
         end
     end

@@ -17,7 +17,7 @@ local nn = Block.makers
 ---@field classes? integer
 
 ---Each reading of one is an input of its own, which can so have the type and the rows that its reader needs.
----@class nerv.Feed
+---@class nerv.LossFeed
 ---@field name string of the supply
 ---@field value nerv.Value
 ---@field term nerv.LossTerm
@@ -35,7 +35,7 @@ local nn = Block.makers
 ---@field inputs nerv.Value[] the features, the set's own targets and weights, and the feeds
 ---@field own_ports integer those ahead of the feeds
 ---@field supplies table<string, nerv.Supply>
----@field feeds nerv.Feed[]
+---@field feeds nerv.LossFeed[]
 ---@field terms nerv.LossTerm[] the main one first
 ---@field network nerv.DAGLayer
 ---@field flat nerv.Graph
@@ -180,18 +180,13 @@ function Losses:balance(frames, utterances)
 end
 
 ---@param weights table<string, any> by name
----@param where string
----@return boolean changed
-function Losses:set_weights(weights, where)
-    local changed = false
+function Losses:set_weights(weights)
     for _, term in ipairs(self.terms) do
-        local given = check.number(weights[term.name], where .. "." .. term.name)
+        local given = check.number(weights[term.name], "loss_weights." .. term.name)
         for _, layer in ipairs(term.layers) do
-            local weight = given * self.factors[layer]
-            changed, layer.weight = changed or weight ~= layer.weight, weight
+            layer.weight = given * self.factors[layer]
         end
     end
-    return changed
 end
 
 ---@param term nerv.LossTerm

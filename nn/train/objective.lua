@@ -234,7 +234,7 @@ end
 function Objective:join(job, loaders)
     local found, open = loaders.train.set.found, job.open
     self.losses:balance(found.frames, found.flaws.total - found.flaws.count)
-    self.losses:set_weights(self.settings.loss_weights, "loss_weights")
+    self.losses:set_weights(self.settings.loss_weights)
     for _, loader in pairs(loaders) do
         self:equip(loader)
     end

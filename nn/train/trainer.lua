@@ -142,7 +142,7 @@ function Trainer:__init(job, run, checkpoints, identity)
     self.training, self.validation, self.set_frames = new_step("train"), new_step("evaluate"), {}
     self.state = memory.advising(memory.SMALLER_NETWORK, State --[[@as function]], self.training)
     self.key_of_epoch, self.first_gconf = random.upcoming(), scalars_of(job.gconf, {})
-    self.hooks = job.hooks and Hooks(job, self.training)
+    self.hooks = job.hooks and Hooks(job)
 end
 
 ---@param set string

@@ -247,6 +247,8 @@ describe("a config's own losses are refused", function()
         refused('tokens = "none"', "the config needs losses.main")
         refused("hooks = { after_epoc = print }", 'did you mean "after_epoch"')
         refused("hooks = { after_step = function(run) run.lrate = nil end }", "hooks.after_step: lrate is missing")
+        refused("hooks = { after_epoch = function(run) run.stopp = true end }", 'did you mean "stop"')
+        refused("hooks = { after_epoch = function(run) run.state.own = run.state end }", "hooks: run.state.own: ")
         refused(("targets = { extra = { labels = %q } }"):format(speakers(parity)), "no loss reads targets.extra")
     end)
 

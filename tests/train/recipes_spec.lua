@@ -71,6 +71,22 @@ describe("the recipe", function()
             assert.is_true(run.metrics[4].test_accuracy >= 90, run.stdout)
         end)
 
+        it("of an additive-margin softmax tells them apart too #slow", function()
+            local options = { "data=" .. fsdd(), "width=32", "epochs=2" }
+            local run = helpers.trained(device, "examples/research/speakers.lua", unpack(options))
+            assert.is_true(run.metrics[3].test_accuracy >= 90, run.stdout)
+        end)
+
+        it("of distillation on AN4 lowers all three of its losses #slow", function()
+            local options = { "data=" .. support.data("an4"), "width=16", "speeds=1", "features.num_mel_bins=16" }
+            local teacher = helpers.trained(device, "examples/an4/tdnn.lua", "epochs=1", unpack(options))
+            options[#options + 1] = ("teacher=%s/final.safetensors"):format(teacher.out)
+            local run = helpers.trained(device, "examples/research/distill.lua", "epochs=2", unpack(options))
+            for _, key in ipairs({ "train_loss", "train_loss_intermediate", "train_loss_distillation" }) do
+                assert.is_true(run.metrics[2][key] < 0.8 * run.metrics[1][key], run.stderr)
+            end
+        end)
+
         it('of a wake word learns "seven" in under 100,000 weights #slow', function()
             local options = { "data=" .. fsdd(), "epochs=2", "detector.repeats=1" }
             local run = helpers.trained(device, "examples/wakeword/train.lua", unpack(options))
