@@ -88,17 +88,24 @@ static int l_apply_gradients(lua_State *L) {
     return 0;
 }
 
-/* column_sums(list), of tables with the fields `dst` and `src` */
-static int l_column_sums(lua_State *L) {
-    int64_t count;
-    nerv_pending_sum *list = push_array(L, &count, 1, "the sums", sizeof *list);
-    for (int i = 0, top = lua_gettop(L); i < count; i++, lua_settop(L, top)) {
-        lua_rawgeti(L, 1, i + 1);
-        nerv_lua_check_table(L, top + 1, "a sum");
-        list[i].dst = nerv_lua_matrix_field(L, top + 1, "dst");
-        list[i].src = nerv_lua_matrix_field(L, top + 1, "src");
+/* sum_gradients{list, adds, tf32}; the list keeps its matrices alive */
+static int l_sum_gradients(lua_State *L) {
+    nerv_lua_check_table(L, 1, "the argument");
+    nerv_sum_gradients_args args;
+    int given = nerv_lua_field(L, 1, "list");
+    nerv_gradient_terms *list = push_array(L, &args.count, given, "list", sizeof *list);
+    for (int i = 0, top = lua_gettop(L); i < args.count; i++, lua_settop(L, top)) {
+        lua_rawgeti(L, given, i + 1);
+        nerv_lua_check_table(L, top + 1, "an entry of the list");
+        list[i].error = nerv_lua_matrix_field(L, top + 1, "error");
+        list[i].input = nerv_lua_opt_matrix_field(L, top + 1, "input");
+        list[i].weight = nerv_lua_opt_matrix_field(L, top + 1, "weight");
+        list[i].bias = nerv_lua_opt_matrix_field(L, top + 1, "bias");
     }
-    NERV_TRY(L, nerv_column_sums(list, count, &err));
+    args.list = list;
+    args.adds = nerv_lua_flag_field(L, 1, "adds");
+    args.tf32 = nerv_lua_flag_field(L, 1, "tf32");
+    NERV_TRY(L, nerv_sum_gradients(&args, &err));
     return 0;
 }
 
@@ -199,7 +206,7 @@ void nerv_lua_open_training(lua_State *L) {
         {"tally", l_tally},
         {"row_sum", l_row_sum},
         {"column_sum", l_column_sum},
-        {"column_sums", l_column_sums},
+        {"sum_gradients", l_sum_gradients},
         {"one_hot", l_one_hot},
         {"transpose", l_transpose},
         {"row_max", l_row_max},

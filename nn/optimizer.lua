@@ -69,7 +69,7 @@ end
 ---@field direct table<nerv.Param, true> those with a single gradient, which need not be summed
 ---@field clip? {limit: number, clipped: nerv.Matrix} the second is a double 1 x 1 to work in; it takes a guard
 ---@field accumulates? boolean the sums outlast the scope, and grow with the next one's
----@field sums? {dst: nerv.Matrix, src: nerv.Matrix}[] see optimizer.summing_together
+---@field sums? nerv.GradientSums see optimizer.summing_together
 ---@field gradient_of? fun(param: nerv.MatrixParam): nerv.Matrix where each is gathered, for a sum over ranks
 ---@field gathered table the parameters that have gradients to apply, as a list and a set
 
@@ -119,12 +119,18 @@ function optimizer.moments(param)
     return first, param.gconf.optimizer == "adamw" and state_of(param, "second_moment") or nil
 end
 
+---@param scope nerv.UpdateScope
+---@return boolean
+local function waits_for_all(scope)
+    return not not (scope.clip or scope.accumulates or scope.gradient_of)
+end
+
 ---Whether a parameter's gradient may be applied as it is made, and never be stored.
 ---@param param nerv.MatrixParam
 ---@return boolean
 function optimizer.steps_at_once(param)
     local scope = optimizer.scope
-    return not scope or scope.direct[param] and not (scope.clip or scope.accumulates or scope.gradient_of)
+    return not scope or scope.direct[param] and not waits_for_all(scope)
 end
 
 ---Where a parameter's gradient waits for the end of the current scope.
@@ -156,14 +162,45 @@ function optimizer.gathered_during(action)
     return during
 end
 
----Calls `action`. The gradients that it gives biases are then summed together, and applied at the scope's end.
+---Calls `action`, and then sums the gradients that it has deferred. They are applied too, unless they have to wait for
+---the others.
 ---@param action fun()
 function optimizer.summing_together(action)
-    local scope, sums = optimizer.scope or {}, {}
-    scope.sums = sums
-    action()
-    scope.sums = nil
-    core.column_sums(sums)
+    local scope = optimizer.scope or {}
+    local function sum()
+        scope.sums = { list = {}, adds = scope.accumulates, tf32 = true }
+        action()
+        core.sum_gradients(scope.sums)
+        scope.sums = nil
+    end
+    if not scope.owner or waits_for_all(scope) then
+        return sum()
+    end
+    optimizer.gathered_during(function()
+        sum()
+        optimizer.apply_gathered()
+    end)
+end
+
+---Leaves the gradient input' error, or a bias's without an input, to optimizer.summing_together, if that can take it.
+---@param param nerv.MatrixParam
+---@param error nerv.Matrix
+---@param input? nerv.Matrix
+---@return boolean deferred
+function optimizer.defer(param, error, input)
+    local scope = optimizer.scope
+    local sums = scope and scope.direct[param] and scope.sums
+    if not sums then
+        return false
+    end
+    local field, terms = input and "weight" or "bias", sums.list[#sums.list]
+    if not (terms and rawequal(terms.error, error) and not terms[field]) then -- a layer's two go together
+        terms = { error = error }
+        table.insert(sums.list, terms)
+    end
+    terms[field], terms.input = optimizer.gathered(param), input or terms.input
+    sums.tf32 = sums.tf32 and param.gconf.precision == "tf32"
+    return true
 end
 
 ---The columns of a guard, and that which counts the steps applied; see ops.h.

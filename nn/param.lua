@@ -124,10 +124,8 @@ end
 ---@param taps? nerv.Taps shifts of the input, each for a block of the weights' rows
 function MatrixParam:learn(error, input, taps)
     local scope, standard = optimizer.scope, self:updates_as_standard()
-    if self.frozen then
+    if self.frozen or standard and not taps and optimizer.defer(self, error, input) then
         return
-    elseif standard and not input and scope and scope.sums and scope.direct[self] and not scope.accumulates then
-        return table.insert(scope.sums, { dst = optimizer.gathered(self), src = error })
     elseif standard and optimizer.steps_at_once(self) then
         return optimizer.step(self, scope and scope.rows or error:nrow(), input or error, input and error, taps)
     end

@@ -21,7 +21,7 @@ local CORE_OPS = {
     "tally",
     "row_sum",
     "column_sum",
-    "column_sums",
+    "sum_gradients",
     "softmax",
     "random",
     "dropout",

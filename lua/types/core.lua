@@ -41,6 +41,11 @@
 ---@field result? nerv.Matrix
 ---@field dy? nerv.Matrix
 
+---@class nerv.GradientSums
+---@field list {error: nerv.Matrix, input?: nerv.Matrix, weight?: nerv.Matrix, bias?: nerv.Matrix}[]
+---@field adds? boolean
+---@field tf32? boolean
+
 ---@class nerv.DepthwiseArgs
 ---@field layout userdata
 ---@field x nerv.Matrix
@@ -207,7 +212,7 @@
 ---@field tally fun(tally: nerv.Matrix, losses: nerv.Matrix, guard?: nerv.Matrix, weights?: nerv.Matrix)
 ---@field row_sum nerv.UnaryOp
 ---@field column_sum nerv.UnaryOp
----@field column_sums fun(list: {dst: nerv.Matrix, src: nerv.Matrix}[])
+---@field sum_gradients fun(args: nerv.GradientSums)
 ---@field one_hot nerv.UnaryOp
 ---@field transpose nerv.UnaryOp
 ---@field row_max nerv.UnaryOp

@@ -42,7 +42,7 @@ if(CMAKE_CUDA_ARCHITECTURES MATCHES "90a")
     set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES 90a-real)
     target_compile_options(${target} PRIVATE $<$<NOT:${widened}>:--use_fast_math>)
     target_compile_definitions(${target} PRIVATE NERV_ELEMENT_${type} NERV_HOPPER_WIDENED=${widened}
-      NERV_HOPPER_PRODUCT=nerv_hopper_product_${precision})
+      NERV_HOPPER_PRODUCT=nerv_hopper_product_${precision} NERV_HOPPER_GRADIENTS=nerv_hopper_gradients_${precision})
     target_link_libraries(nerv-cuda PRIVATE ${target})
     list(APPEND targets ${target})
   endforeach()

@@ -80,4 +80,8 @@ bool nerv_hopper_product_float(const nerv_product_args *args);
 bool nerv_hopper_product_tf32(const nerv_product_args *args);
 bool nerv_hopper_product_bf16(const nerv_product_args *args);
 
+/* Likewise, all the terms of its type that have a product. */
+bool nerv_hopper_gradients_tf32(const nerv_sum_gradients_args *args);
+bool nerv_hopper_gradients_bf16(const nerv_sum_gradients_args *args);
+
 extern const nerv_kernels nerv_cuda_float, nerv_cuda_double, nerv_cuda_bf16, nerv_cuda_int;

@@ -1,37 +1,10 @@
-/* Summing, clipping and applying all the gradients of a network. A launch takes a group of matrices as its argument,
- * so a recording needs no table in memory, and gives each a range of its blocks. */
-
-template <class Item, int SIZE>
-struct Group {
-    Item items[SIZE];
-    unsigned first_block[SIZE + 1] = {};
-    int count = 0;
-
-    void add(const Item &item, int64_t blocks) {
-        items[count] = item;
-        first_block[count + 1] = first_block[count] + unsigned(blocks);
-        count++;
-    }
-
-    bool is_full() const { return count == SIZE; }
-    unsigned blocks() const { return first_block[count]; }
-
-    /* The item that this block works on. */
-    __device__ int find() const {
-        int low = 0, high = count - 1;
-        while (low < high) {
-            int middle = (low + high) / 2;
-            blockIdx.x < first_block[middle + 1] ? high = middle : low = middle + 1;
-        }
-        return low;
-    }
-};
+/* Summing, clipping and applying all the gradients of a network, in groups. */
 
 /* The items in a group that keeps a launch's arguments below 4 KB, and in one that fills all the room there is. A large
  * group takes longer to launch, and so serves only long lists. */
-constexpr int SMALL_GROUP = 44, LARGE_GROUP = CUDART_VERSION >= 12010 ? 384 : SMALL_GROUP;
+constexpr int SMALL_GROUP = 44, LARGE_GROUP = LARGE_ARGUMENTS ? 384 : SMALL_GROUP;
 
-/* ---- Column sums ---- */
+/* ---- Sums ---- */
 
 struct ColumnSum {
     nerv_matrix src;
@@ -43,26 +16,40 @@ using ColumnSums = Group<ColumnSum, SMALL_GROUP>;
 /* A block takes all the rows of a strip, which is narrow so that there are many. */
 constexpr int NARROW_PACKS = 4, NARROW = NARROW_PACKS * PACK, MAX_NARROW_ROWS = 1 << 14;
 
-__global__ void __launch_bounds__(BLOCK) column_sums_kernel(const __grid_constant__ ColumnSums group) {
+__global__ void __launch_bounds__(BLOCK) column_sums_kernel(const __grid_constant__ ColumnSums group, bool adds) {
     int i = group.find();
     const ColumnSum &item = group.items[i];
     int64_t strip = int64_t(blockIdx.x - group.first_block[i]) * NARROW;
     real sum = strip_sum<NARROW_PACKS, 8>(item.src, strip, 0, item.src.nrow);
-    if (threadIdx.x < NARROW && strip + threadIdx.x < item.src.ncol) item.dst[strip + threadIdx.x] = sum;
+    int64_t col = strip + threadIdx.x;
+    if (threadIdx.x < NARROW && col < item.src.ncol) item.dst[col] = adds ? item.dst[col] + sum : sum;
 }
 
-void column_sums(const nerv_pending_sum *list, int64_t count) {
-    for (int64_t i = 0; i < count;) {
+/* Whether a kernel has found the weights' gradients, and those of the biases that go with them. */
+bool sum_products_together([[maybe_unused]] const nerv_sum_gradients_args *args) {
+#ifdef NERV_HOPPER
+    if (ELEM_TYPE == NERV_BF16) return nerv_hopper_gradients_bf16(args);
+    if (ELEM_TYPE == NERV_FLOAT && args->tf32) return nerv_hopper_gradients_tf32(args);
+#endif
+    return false;
+}
+
+void sum_gradients(const nerv_sum_gradients_args *args) {
+    bool together = sum_products_together(args);
+    for (int64_t i = 0; i < args->count;) {
         ColumnSums group;
-        for (; i < count && !group.is_full(); i++) {
-            const nerv_matrix *src = list[i].src, *dst = list[i].dst;
-            if (src->type != ELEM_TYPE || src->ncol == 0) continue;
-            if (src->nrow > MAX_NARROW_ROWS)
-                column_sum(dst, src);
+        for (; i < args->count && !group.is_full(); i++) {
+            const nerv_gradient_terms *terms = &args->list[i];
+            if (has_product(terms) && together) continue;
+            if (nerv_product_args weight = product_of(terms, args); has_product(terms)) product(&weight);
+            if (!has_column_sums(terms)) continue;
+            if (terms->error->nrow > MAX_NARROW_ROWS && !args->adds)
+                column_sum(terms->bias, terms->error);
             else
-                group.add({*src, real_row_of(dst, 0)}, nerv_ceil_div(src->ncol, NARROW));
+                group.add({*terms->error, real_row_of(terms->bias, 0)}, nerv_ceil_div(terms->error->ncol, NARROW));
         }
-        if (group.blocks() > 0) launch(list->src->device, column_sums_kernel, {dim3(group.blocks()), BLOCK}, group);
+        if (group.blocks() > 0)
+            launch(args->list->error->device, column_sums_kernel, {dim3(group.blocks()), BLOCK}, group, args->adds);
     }
 }
 

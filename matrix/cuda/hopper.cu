@@ -13,6 +13,13 @@ namespace {
 
 #include "matrix/cuda/hopper_kernel.cuh"
 
+#if !NERV_HOPPER_WIDENED
+#include "matrix/cuda/group.cuh"
+#include "matrix/cuda/layers/mma.cuh"
+
+#include "matrix/cuda/hopper_gradients.cuh"
+#endif
+
 bool is_aligned(const nerv_matrix *m) {
     return !m || (reinterpret_cast<uintptr_t>(m->data) % 16 == 0 && m->stride * nerv_type_size(m->type) % 16 == 0);
 }
@@ -90,6 +97,7 @@ void launch_tiles(const nerv_product_args *args, Spread spread) {
     job.releases_late = WIDENED || (T::TF32 && T::PASS == Pass::backward) || (T::PASS != Pass::forward && is_long);
     job.c = *args->c, job.bias = optional(args->bias), job.aux = optional(args->aux), job.activation = args->activation;
     job.sums = optional(args->sums);
+    if (!T::UPDATES) job.weights = *args->b;
     if (args->update) job.target = target_of(args->update);
 
     auto kernel = hopper_kernel<T>;
@@ -202,3 +210,46 @@ bool NERV_HOPPER_PRODUCT(const nerv_product_args *given) {
         return false;
     return true;
 }
+
+#if !NERV_HOPPER_WIDENED
+bool NERV_HOPPER_GRADIENTS(const nerv_sum_gradients_args *args) {
+    constexpr int64_t SHORT = 2048; /* rows for which idle multiprocessors cost less than a launch for each product */
+    const nerv_gradient_terms *end = args->list + args->count;
+    nerv_device *device = args->list->error->device;
+    auto tiles_of = [](const nerv_matrix *m) { return nerv_ceil_div(m->nrow, SIDE) * nerv_ceil_div(m->ncol, SIDE); };
+    int64_t tiles = 0, tallest = 0;
+    for (const nerv_gradient_terms *terms = args->list; terms < end; terms++) {
+        if (!has_product(terms)) continue;
+        if (!is_aligned(terms->input) || !is_aligned(terms->error) || terms->error->nrow == 0) return false;
+        tiles += tiles_of(terms->weight), tallest = nerv_max(tallest, terms->error->nrow);
+    }
+    if (!gpu_of(device)->encode_tensor_map || tiles == 0 ||
+        (tallest > SHORT && 4 * tiles < gpu_of(device)->multiprocessors))
+        return false;
+
+    constexpr int BYTES = GRADIENT_STAGES * GradientTile::STAGE_BYTES + SWIZZLE_ALIGNMENT;
+    if (!nerv_cuda_ok(device,
+                      cudaFuncSetAttribute(gradients_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, BYTES)))
+        return true;
+    for (const nerv_gradient_terms *terms = args->list; terms < end;) {
+        GradientJobs jobs;
+        for (; terms < end && !jobs.is_full(); terms++) {
+            if (!has_product(terms)) continue;
+            const nerv_matrix *weight = terms->weight;
+            GradientJob job = {{},
+                               {},
+                               real_row_of(weight, 0),
+                               static_cast<float *>(optional(terms->bias).data),
+                               weight->stride,
+                               int(weight->nrow),
+                               int(weight->ncol),
+                               int(nerv_ceil_div(terms->error->nrow, LINE))};
+            if (!encode(&job.input, terms->input, LINE) || !encode(&job.error, terms->error, LINE)) return true;
+            jobs.add(job, tiles_of(weight));
+        }
+        if (jobs.blocks() > 0)
+            launch(device, gradients_kernel, {dim3(jobs.blocks()), GradientTile::THREADS, BYTES}, jobs, args->adds);
+    }
+    return true;
+}
+#endif

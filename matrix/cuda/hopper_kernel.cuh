@@ -59,6 +59,7 @@ struct HopperJob {
      * in an update, of the tiles down. */
     int first_shift, shift_step, tap_rows, per_tap;
     nerv_matrix c, bias, aux, sums;
+    nerv_matrix weights; /* to prefetch */
     nerv_map_op activation;
     update_target target;
 };
@@ -67,6 +68,17 @@ struct Ring {
     uint8_t *stages;
     uint64_t *filled, *emptied;
     int size, stage = 0, parity = 0;
+
+    /* All of a block's threads call this, and then meet at a barrier. */
+    static __device__ __forceinline__ Ring start(uint8_t *memory, uint64_t *filled, uint64_t *emptied, int size,
+                                                 int workers) {
+        if (threadIdx.x < size) {
+            barrier_init(&filled[threadIdx.x], 1);
+            barrier_init(&emptied[threadIdx.x], workers / WARP);
+            publish_shared();
+        }
+        return {memory + (-shared_address(memory) & (SWIZZLE_ALIGNMENT - 1)), filled, emptied, size};
+    }
 
     __device__ void advance() {
         if (++stage == size) stage = 0, parity ^= 1;
@@ -313,6 +325,9 @@ struct Epilogue {
     }
 };
 
+/* The most bytes to prefetch. Only in a short product does the wait for the first of them count. */
+constexpr int SMALL_WEIGHTS = 2 << 20;
+
 template <class T>
 __global__ void __launch_bounds__(T::THREADS, T::PER_MULTIPROCESSOR)
     hopper_kernel(const __grid_constant__ HopperJob job) {
@@ -320,16 +335,13 @@ __global__ void __launch_bounds__(T::THREADS, T::PER_MULTIPROCESSOR)
     __shared__ uint64_t filled[MAX_STAGES], emptied[MAX_STAGES];
     __shared__ update_rule rule;
     __shared__ bool skipped;
-    Ring ring = {memory + (-shared_address(memory) & (SWIZZLE_ALIGNMENT - 1)), filled, emptied, job.stages};
     int begin = job.depth * blockIdx.z >> job.log_splits, end = job.depth * (blockIdx.z + 1) >> job.log_splits;
     bool works = __shfl_sync(~0U, threadIdx.x, 0) < T::WORKERS; /* so the compiler sees that warps do not diverge */
 
     if (threadIdx.x == T::WORKERS) prefetch_map(&job.a), prefetch_map(&job.b);
-    if (threadIdx.x < job.stages) {
-        barrier_init(&filled[threadIdx.x], 1);
-        barrier_init(&emptied[threadIdx.x], T::WORKERS / WARP);
-        publish_shared();
-    }
+    Ring ring = Ring::start(memory, filled, emptied, job.stages, T::WORKERS);
+    if (!T::UPDATES && threadIdx.x / WARP == 1) prefetch_share(job.weights, SMALL_WEIGHTS);
+    if (T::PASS == Pass::backward && threadIdx.x / WARP == 2) prefetch_share(job.aux);
     Epilogue<T> epilogue(job, ring.stages);
     __syncthreads();
     await_inputs(!job.releases_late);

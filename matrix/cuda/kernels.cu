@@ -17,9 +17,12 @@ namespace {
 #include "matrix/cuda/reduce.cuh"
 #include "matrix/cuda/softmax.cuh"
 
-#include "matrix/cuda/gradients.cuh"
 #include "matrix/cuda/loss.cuh"
 #include "matrix/cuda/product.cuh"
+
+#include "matrix/cuda/group.cuh"
+
+#include "matrix/cuda/gradients.cuh"
 #endif
 
 #ifdef ELEM_IS_REAL

@@ -17,6 +17,25 @@ __device__ __forceinline__ void await_inputs(bool releases_next = true) {
     if (releases_next) release_next();
 }
 
+/* A warp asks for its block's share of a matrix to be brought to the L2 cache, unless the whole has more than `most`
+ * bytes. That is only a hint, and so may come before await_inputs. */
+[[maybe_unused]] __device__ __forceinline__ void prefetch_share(const nerv_matrix &m, int most = 20 << 20) {
+#if __CUDA_ARCH__ >= 900
+    constexpr unsigned PIECE = 2048;
+    int64_t all = ((m.nrow - 1) * m.stride + m.ncol) * int64_t(sizeof(elem));
+    if (!m.data || all <= 0 || all > most || m.stride > 2 * m.ncol || reinterpret_cast<uintptr_t>(m.data) % 16 != 0)
+        return;
+    unsigned bytes = unsigned(all) & ~15U, blocks = gridDim.x * gridDim.y * gridDim.z;
+    unsigned each = (bytes / PIECE + blocks) / blocks; /* pieces */
+    unsigned first = ((blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x) * each;
+    for (unsigned piece = first + threadIdx.x % WARP; piece < first + each && piece < (bytes + PIECE - 1) / PIECE;
+         piece += WARP)
+        asm volatile(
+            "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const char *>(m.data) + piece * PIECE),
+            "r"(min(PIECE, bytes - piece * PIECE)));
+#endif
+}
+
 struct Shape {
     dim3 grid, block;
     size_t shared_bytes = 0;
@@ -110,12 +129,14 @@ __device__ __forceinline__ Pack<T, N> pack_of(F f) {
     return pack;
 }
 
-[[maybe_unused]] __device__ __forceinline__ Pack<real> widened(const Pack<elem> &x) {
-    return pack_of<real>([&](int k) { return widen(x.at[k]); });
+template <int N>
+__device__ __forceinline__ Pack<real, N> widened(const Pack<elem, N> &x) {
+    return pack_of<real, N>([&](int k) { return widen(x.at[k]); });
 }
 
-[[maybe_unused]] __device__ __forceinline__ Pack<elem> narrowed(const Pack<real> &x) {
-    return pack_of([&](int k) { return narrow(x.at[k]); });
+template <int N>
+__device__ __forceinline__ Pack<elem, N> narrowed(const Pack<real, N> &x) {
+    return pack_of<elem, N>([&](int k) { return narrow(x.at[k]); });
 }
 
 /* ---- Element-wise launches ---- */

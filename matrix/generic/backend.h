@@ -41,7 +41,6 @@ typedef struct {
     void (*row_sum)(const nerv_matrix *dst, const nerv_matrix *src);
     void (*row_max)(const nerv_matrix *dst, const nerv_matrix *index, const nerv_matrix *src);
     void (*column_sum)(const nerv_matrix *dst, const nerv_matrix *src);
-    void (*column_sums)(const nerv_pending_sum *list, int64_t count); /* those of its type; some may be empty */
     void (*total)(const nerv_matrix *dst, const nerv_matrix *src, bool squares);
     void (*softmax)(const nerv_softmax_args *args);
     void (*softmax_grad)(const nerv_matrix *dx, const nerv_matrix *dy, const nerv_matrix *y);
@@ -52,6 +51,7 @@ typedef struct {
     void (*guard_advance)(const nerv_matrix *guard);
     void (*apply_gradient)(const nerv_update *update, const nerv_matrix *gradient);
     void (*product)(const nerv_product_args *args);
+    void (*sum_gradients)(const nerv_sum_gradients_args *args); /* those of its type; some may be empty */
 
     const nerv_attention_kernels *attention;
     const nerv_ctc_kernels *ctc;

@@ -52,6 +52,9 @@ NERV_INLINE bool nerv_check_rate(double rate, nerv_error *err) {
     return (rate >= 0 && rate < 1) || nerv_fail(err, "the rate is %g; it needs to be at least 0 and below 1", rate);
 }
 
+/* Checks that a product's inner sizes agree, and that BLAS can count all its sides. */
+bool nerv_check_product_sizes(const nerv_product_args *args, nerv_error *err);
+
 /* Checks an update's own operands. */
 bool nerv_admit_update(const nerv_update *update, const nerv_matrix *source, const nerv_matrix *other_source,
                        nerv_error *err);

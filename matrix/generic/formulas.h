@@ -154,6 +154,23 @@ NERV_INLINE update_rule rule_of(const update_target *target) {
     return rule;
 }
 
+/* Whether these terms have a weight's gradient for this type's kernels to find. */
+NERV_INLINE bool has_product(const nerv_gradient_terms *terms) {
+    return terms->error->type == ELEM_TYPE && terms->weight && terms->weight->nrow > 0 && terms->weight->ncol > 0;
+}
+
+NERV_INLINE bool has_column_sums(const nerv_gradient_terms *terms) {
+    return terms->error->type == ELEM_TYPE && terms->bias && terms->bias->ncol > 0;
+}
+
+NERV_INLINE nerv_product_args product_of(const nerv_gradient_terms *terms, const nerv_sum_gradients_args *args) {
+    nerv_product_args product;
+    memset(&product, 0, sizeof product);
+    product.c = terms->weight, product.a = terms->input, product.b = terms->error, product.transpose_a = true;
+    product.alpha = 1, product.beta = args->adds, product.activation = NERV_MAP_identity, product.tf32 = args->tf32;
+    return product;
+}
+
 /* A nerv_clip_args by value, without its gradients. */
 typedef struct {
     double *clipped, *guard;

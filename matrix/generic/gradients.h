@@ -8,11 +8,21 @@
 extern "C" {
 #endif
 
-/* nerv_column_sum for the gradients of many biases, on one device. The outputs must be distinct. */
+/* The gradients of an affine layer, or of a bias alone. They are real, and either is optional. */
 typedef struct {
-    const nerv_matrix *dst, *src;
-} nerv_pending_sum;
-bool nerv_column_sums(const nerv_pending_sum *list, int64_t count, nerv_error *err);
+    const nerv_matrix *error;
+    const nerv_matrix *input, *weight; /* both or neither: weight = input' error */
+    const nerv_matrix *bias;           /* the column sums of the error */
+} nerv_gradient_terms;
+
+/* Many of those, on one device. No output may be another's operand. */
+typedef struct {
+    const nerv_gradient_terms *list;
+    int64_t count;
+    bool adds; /* to the outputs, which are otherwise overwritten */
+    bool tf32; /* as in nerv_product_args */
+} nerv_sum_gradients_args;
+bool nerv_sum_gradients(const nerv_sum_gradients_args *args, nerv_error *err);
 
 /* Clipping by global norm. With g = scale * factor * gradient, as in nerv_update, and n the norm of all the g together,
  * `clipped` receives factor * min(1, limit / n). A norm that is not finite trips the guard. */

@@ -3,20 +3,30 @@
 
 #include <inttypes.h>
 
-bool nerv_column_sums(const nerv_pending_sum *list, int64_t count, nerv_error *err) {
-    if (count == 0) return true;
-    for (const nerv_pending_sum *sum = list; sum < list + count; sum++) {
-        const nerv_operand operands[] = {
-            NERV_LEADER("the first matrix", list->src, NERV_READ, NERV_FLOATING),
-            NERV_LEADER("another matrix", sum->src, NERV_READ, NERV_FLOATING),
-            {"its output", sum->dst, NERV_WRITE, NERV_REAL_OF(sum->src), 1, sum->src->ncol, "a value per column"},
-        };
-        if (!NERV_ADMIT(err, operands)) return false;
-    }
-    nerv_device *device = list->src->device;
+static bool admit_terms(const nerv_gradient_terms *terms, const nerv_matrix *first, nerv_error *err) {
+    const nerv_matrix *error = terms->error, *input = terms->input;
+    if (!input != !terms->weight) return nerv_fail(err, "an input and its weight's gradient need each other");
+    int64_t inputs = input ? input->ncol : 0;
+    const nerv_operand operands[] = {
+        NERV_LEADER("the first error", first, NERV_READ, NERV_FLOATING),
+        NERV_LEADER("another error", error, NERV_READ, NERV_FLOATING),
+        {"its input", input, NERV_READ, NERV_ONLY(error->type), error->nrow, inputs, "as high as the error"},
+        {"the weight's gradient", terms->weight, NERV_WRITE, NERV_REAL_OF(error), inputs, error->ncol, NULL},
+        {"the bias's gradient", terms->bias, NERV_WRITE, NERV_REAL_OF(error), 1, error->ncol, "a value per column"},
+    };
+    if (!NERV_ADMIT(err, operands)) return false;
+    nerv_product_args product = {.c = terms->weight, .a = input, .b = error, .transpose_a = true};
+    return !input || nerv_check_product_sizes(&product, err);
+}
+
+bool nerv_sum_gradients(const nerv_sum_gradients_args *args, nerv_error *err) {
+    if (args->count == 0) return true;
+    const nerv_matrix *first = args->list->error;
+    for (int64_t i = 0; i < args->count; i++)
+        if (!admit_terms(&args->list[i], first, err)) return false;
     for (int type = 0; type < NERV_TYPE_COUNT; type++)
-        if (NERV_FLOATING & NERV_ONLY(type)) device->kernels[type]->column_sums(list, count);
-    return nerv_finish(device, err);
+        if (NERV_FLOATING & NERV_ONLY(type)) first->device->kernels[type]->sum_gradients(args);
+    return nerv_finish(first->device, err);
 }
 
 bool nerv_clip_gradients(const nerv_clip_args *args, nerv_error *err) {

@@ -25,7 +25,7 @@ static int64_t blocks_of_c(const nerv_product_args *args) {
     return args->transpose_a ? nerv_max(1, args->taps.count) : 1;
 }
 
-static bool check_sizes(const nerv_product_args *args, nerv_error *err) {
+bool nerv_check_product_sizes(const nerv_product_args *args, nerv_error *err) {
     const nerv_matrix *a = args->a, *b = args->b;
     int64_t inner = nerv_inner_size(args) * (args->transpose_b ? 1 : blocks_of_b(args));
     if (inner != (args->transpose_b ? b->ncol : b->nrow))
@@ -55,7 +55,7 @@ static bool check_epilogue(const nerv_product_args *args, nerv_error *err) {
 
 bool nerv_product(const nerv_product_args *args, nerv_error *err) {
     const nerv_matrix *a = args->a, *b = args->b, *c = args->update ? args->update->weight : args->c;
-    if (!check_epilogue(args, err) || !check_taps(args, err) || !check_sizes(args, err)) return false;
+    if (!check_epilogue(args, err) || !check_taps(args, err) || !nerv_check_product_sizes(args, err)) return false;
     int64_t nrow = args->transpose_a ? a->ncol * blocks_of_c(args) : a->nrow;
     int64_t ncol = args->transpose_b ? b->nrow / blocks_of_b(args) : b->ncol;
     const nerv_operand operands[] = {

@@ -1,8 +1,23 @@
 /* Summing, clipping and applying all the gradients of a network. */
 
-static void column_sums(const nerv_pending_sum *list, int64_t count) {
-    for (const nerv_pending_sum *sum = list; sum < list + count; sum++)
-        if (sum->src->type == ELEM_TYPE && sum->src->ncol > 0) column_sum(sum->dst, sum->src);
+static void add_columns(const void *job, int64_t row, int64_t col, int64_t count) {
+    const operands *o = job;
+    for (int64_t end = col + count; col < end; col += SUM_COLUMNS) {
+        real sums[SUM_COLUMNS], *dst = real_row_of(o->dst, row) + col;
+        int64_t piece = nerv_min(SUM_COLUMNS, end - col);
+        sum_column_strip(sums, o->src, col, piece);
+        for (int64_t j = 0; j < piece; j++) dst[j] += sums[j];
+    }
+}
+
+static void sum_gradients(const nerv_sum_gradients_args *args) {
+    for (const nerv_gradient_terms *terms = args->list; terms < args->list + args->count; terms++) {
+        nerv_product_args weight = product_of(terms, args);
+        operands bias = {.dst = terms->bias, .src = terms->error};
+        if (has_product(terms)) product(&weight);
+        if (has_column_sums(terms))
+            for_each_span(bias.dst, true, args->adds ? add_columns : sum_columns, &bias, bias.src->nrow);
+    }
 }
 
 #ifdef ELEM_IS_REAL

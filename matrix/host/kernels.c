@@ -18,8 +18,9 @@
 #include "matrix/host/softmax.inc"
 #include "matrix/host/update.inc"
 
-#include "matrix/host/gradients.inc"
 #include "matrix/host/product.inc"
+
+#include "matrix/host/gradients.inc"
 #endif
 
 #ifdef ELEM_IS_REAL

@@ -1,8 +1,11 @@
----Bundles the updates of biases and gains. A deep network has hundreds, each far too small for a launch of its own.
+---Bundles small updates. A deep network has hundreds of biases, gains and weights, none of which fills a GPU.
 local optimizer = require("nerv.optimizer")
 
----A bundle keeps its errors' buffers from being reused, and a step with few such updates hides them in its lanes.
-local BUNDLE_SIZE, WORTHWHILE = 22, 32
+---A step with fewer small updates hides them in its lanes. A larger weight is best updated inside its product.
+local WORTHWHILE, SMALL_WEIGHT = 32, 2 ^ 20
+
+---A bundle keeps its operands' buffers from being reused, so it ends at this many weights or members.
+local MOST_WEIGHTS, MOST_MEMBERS, MOST_FRUGAL_MEMBERS = 6e6, 400, 16
 
 ---@param members nerv.Instruction[]
 ---@return nerv.Instruction
@@ -21,28 +24,33 @@ local function bundle_of(members)
             end
         end)
     end
-    local name = ("the biases and gains from %s on"):format(members[1].name)
+    local name = ("the bundle from %s on"):format(members[1].name)
     return { name = name, phase = "update", run = run, uses = uses, capturable = true, nodes = nodes, bundle = true }
 end
 
 ---@param instructions nerv.Instruction[]
 ---@param direct table<nerv.Param, true> parameters whose update no other instruction depends on
+---@param frugal? boolean memory matters more than time
 ---@return nerv.Instruction[]
-return function(instructions, direct)
-    local joins, left = {}, 0
+return function(instructions, direct, frugal)
+    local sizes, left = {}, 0
     for i, instruction in ipairs(instructions) do
-        joins[i] = direct[instruction.param] and instruction.param.trans:nrow() == 1
-        left = left + (joins[i] and 1 or 0)
+        local weight = direct[instruction.param] and instruction.param.trans
+        local size = weight and weight:nrow() * weight:ncol()
+        if size and (weight:nrow() == 1 or instruction.multiplies and size <= SMALL_WEIGHT) then
+            sizes[i], left = size, left + 1
+        end
     end
     if left < WORTHWHILE then
         return instructions
     end
-    local list, members = {}, {}
+    local list, members, weights = {}, {}, 0
     for i, instruction in ipairs(instructions) do
-        table.insert(joins[i] and members or list, instruction)
-        left = left - (joins[i] and 1 or 0)
-        if #members == BUNDLE_SIZE or members[1] and left == 0 then
-            list[#list + 1], members = bundle_of(members), {}
+        table.insert(sizes[i] and members or list, instruction)
+        left, weights = left - (sizes[i] and 1 or 0), weights + (sizes[i] or 0)
+        local is_full = weights >= MOST_WEIGHTS or #members >= (frugal and MOST_FRUGAL_MEMBERS or MOST_MEMBERS)
+        if is_full or members[1] and left == 0 then
+            list[#list + 1], members, weights = bundle_of(members), {}, 0
         end
     end
     return list

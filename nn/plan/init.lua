@@ -164,11 +164,9 @@ function Plan:__init(network, mode, real, capacity)
 
     local instructions =
         program.compile(self.graph, { products = self.enabled, losses = self.enabled and not script }, trains)
-    local saves_memory = not script and capacity > LARGE_BATCH
+    local recomputes = false
     if self.enabled and mode == "train" then
-        local recomputes
         instructions, recomputes = recompute(instructions, self.graph)
-        saves_memory = saves_memory or recomputes
     end
     self:classify_params(instructions)
     self.phases = script and { propagate = {}, back_propagate = {}, update = {} } or { step = {} }
@@ -177,7 +175,8 @@ function Plan:__init(network, mode, real, capacity)
     end
     local last = script and "update" or "step"
     if core.device_info(real.place).is_gpu then
-        local bundled = bundle_updates(self.phases[last], self.direct)
+        local bundled = bundle_updates(self.phases[last], self.direct, recomputes)
+        local saves_memory = recomputes or not script and capacity > LARGE_BATCH
         self.phases[last] = assign_lanes(bundled, self.direct, real.place, saves_memory)
     end
     if trains then

@@ -12,6 +12,7 @@ local graphs = require("nerv.plan.graph")
 ---@field capturable boolean
 ---@field nodes? nerv.Node[] whose layers it calls
 ---@field param? nerv.MatrixParam the only one that it trains
+---@field multiplies? boolean that one's gradient is a plain product
 ---@field bundle? boolean it is made of several such, none of which any other instruction depends on
 ---@field lane? integer
 ---@field joins? integer a lane that it waits for
@@ -219,6 +220,7 @@ local function updates(node)
             param:learn(check.that(values[dy[1]], values[dy[1]], "bp_err[1]", "a matrix"), values[inputs[1]])
         end)
         list[i].param, list[i].capturable = param, param:updates_as_standard()
+        list[i].multiplies = type(source) == "number"
     end
     return list
 end

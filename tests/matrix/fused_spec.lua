@@ -183,6 +183,28 @@ support.each_device(function(device)
                 end)
             end)
 
+            it("sums the gradients of many layers together", function()
+                local shapes = { { 70, 13, 5 }, { 1, 8, 8 }, { 333, 144, 300 }, { 600, 264, 136 }, { 64, 128, 128 } }
+                local list, expected = {}, {}
+                for i = 1, device == "cuda" and 110 or 6 do
+                    local rows, inputs, outputs = unpack(shapes[i] or { 9, 16, 24 })
+                    local input, x = sample(class, rows, inputs)
+                    local error, dy = sample(class, rows, outputs, rows ^ -0.5)
+                    local weight, bias = i ~= 5 and real(inputs, outputs) or nil, i ~= 2 and real(1, outputs) or nil
+                    list[i] = { error = error, input = weight and input, weight = weight, bias = bias }
+                    expected[i] = { weight = product(device, x:trans(), dy), bias = dy:colsum() }
+                end
+                for pass, times in ipairs({ 1, 2, 1 }) do
+                    core.sum_gradients({ list = list, adds = pass == 2, tf32 = kind.tf32 })
+                    for i, terms in ipairs(list) do
+                        for name, m in pairs({ weight = terms.weight, bias = terms.bias }) do
+                            local what = ("%s %d in pass %d"):format(name, i, pass)
+                            assert_near(times * expected[i][name], m, kind.tolerance, what)
+                        end
+                    end
+                end
+            end)
+
             it("convolves through taps", function()
                 each_tapped(device, function(rows, inputs, outputs, taps, shape)
                     local a, x = sample(class, rows, inputs)

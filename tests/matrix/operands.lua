@@ -36,8 +36,9 @@ operands.layouts = {
 function operands.snapshot(matrix)
     local host = matrix:to("cpu", "double")
     local values, stride = host:pointer()
-    return function(i, j)
-        return host and values[i * stride + j] -- naming `host` keeps it alive
+    local sum = host:sum()
+    return function(i, j) -- LuaJIT takes the payload of a NaN behind a pointer for a type
+        return sum ~= sum and host:get_elem(i * host:ncol() + j) or values[i * stride + j]
     end
 end
 

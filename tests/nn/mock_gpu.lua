@@ -7,7 +7,7 @@ local VIEWS = { nrow = 1, ncol = 1, dim = 1, rows = 1, cols = 1, get_dataref_val
 local READS = { get_elem = 1, to_table = 1, sum = 1, norm = 1 }
 local CORE_OPS = [[
     mul apply_gradient cross_entropy tally row_sum column_sum softmax dropout guard_advance repack
-    apply_gradients clip_gradients column_sums
+    apply_gradients clip_gradients sum_gradients
     attend mark_positions
     ctc
     evaluate reduce_utterances one_hot transpose row_max

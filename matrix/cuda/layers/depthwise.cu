@@ -152,6 +152,7 @@ __device__ __forceinline__ void filter_run(const depthwise_job &job, const frame
 __global__ void __launch_bounds__(BLOCK, ELEM_TYPE == NERV_DOUBLE ? 1 : 2)
     filter_kernel(const __grid_constant__ depthwise_job job, unsigned runs) {
     unsigned slot = blockIdx.x / runs;
+    if (job.gated && job.dy.data && threadIdx.x < WARP) prefetch_share(job.x);
     await_inputs();
     if (slot < job.layout.slots) {
         int64_t first = job.layout.first[slot], limit = first + job.layout.length[slot];

@@ -9,6 +9,11 @@ namespace {
 
 #include "matrix/cuda/rows.cuh"
 
+/* As many columns in float as in bf16, since a team that is larger than a warp is slower to sum. */
+constexpr int HELD = ELEM_TYPE == NERV_DOUBLE ? 4 : 8;
+using Elements = Pack<elem, HELD>;
+using Reals = Pack<real, HELD>;
+
 /* A thread's place in its team. */
 template <bool WIDE>
 struct Member {
@@ -19,15 +24,15 @@ struct Member {
     __device__ Member(int64_t ncol_, int log_size)
         : team{1 << log_size, int(threadIdx.x) & ((1 << log_size) - 1)}, ncol(ncol_), share(1 / real(ncol_)) {}
 
-    __device__ int64_t col() const { return team.rank * PACK; }
-    __device__ int count_at(int64_t col) const { return nerv_max(0, nerv_min(PACK, ncol - col)); }
+    __device__ int64_t col() const { return team.rank * HELD; }
+    __device__ int count_at(int64_t col) const { return nerv_max(0, nerv_min(HELD, ncol - col)); }
 
     /* Calls f(col) for each of its packs, after read(col) if that is not held. */
     template <class Read, class F>
     __device__ __forceinline__ void each_pack(Read read, F f) const {
         if (!WIDE) f(col());
 #pragma unroll 1
-        for (int64_t at = col(); WIDE && at < ncol; at += BLOCK * PACK) read(at), f(at);
+        for (int64_t at = col(); WIDE && at < ncol; at += BLOCK * HELD) read(at), f(at);
     }
 
     /* From each member's sum. A whole warp's steps are known, and so unrolled. */
@@ -41,16 +46,16 @@ struct Moments {
 
     /* `s` is what `read` fills, with zeros past the row's end. */
     template <bool WIDE, class Read>
-    __device__ __forceinline__ Moments(const Member<WIDE> &own, const Pack<elem> &s, Read read, real epsilon) {
+    __device__ __forceinline__ Moments(const Member<WIDE> &own, const Elements &s, Read read, real epsilon) {
         real sum = 0, squares = 0;
         own.each_pack(read, [&](int64_t) {
 #pragma unroll
-            for (int k = 0; k < PACK; k++) sum += widen(s.at[k]);
+            for (int k = 0; k < HELD; k++) sum += widen(s.at[k]);
         });
         mean = own.mean(sum);
         own.each_pack(read, [&](int64_t col) {
 #pragma unroll
-            for (int k = 0, count = own.count_at(col); k < PACK; k++) {
+            for (int k = 0, count = own.count_at(col); k < HELD; k++) {
                 real centred = k < count ? widen(s.at[k]) - mean : 0;
                 squares += centred * centred;
             }
@@ -62,36 +67,37 @@ struct Moments {
 };
 
 /* scale dropout(values) */
-__device__ __forceinline__ Pack<real> scaled(const layer_norm_job &job, const Pack<real> &values, uint64_t key,
-                                             int64_t row, int64_t col) {
+__device__ __forceinline__ Reals scaled(const layer_norm_job &job, const Reals &values, uint64_t key, int64_t row,
+                                        int64_t col) {
     uint64_t position = row * job.x.ncol + col;
-    if (job.rate == 0) return pack_of<real>([&](int k) { return job.scale * values.at[k]; });
-    return pack_of<real>([&](int k) { return dropout_formula(values.at[k], job.rate, job.scale, key, position + k); });
+    if (job.rate == 0) return pack_of<real, HELD>([&](int k) { return job.scale * values.at[k]; });
+    return pack_of<real, HELD>(
+        [&](int k) { return dropout_formula(values.at[k], job.rate, job.scale, key, position + k); });
 }
 
 template <bool WIDE>
 __global__ void __launch_bounds__(BLOCK) forward_kernel(const __grid_constant__ layer_norm_job job, int log_size) {
     Member<WIDE> own(job.x.ncol, log_size);
     int64_t row = (int64_t(blockIdx.x) * BLOCK + threadIdx.x) >> log_size;
-    Pack<elem> s;
-    Pack<real> gain, bias;
+    Elements s;
+    Reals gain, bias;
     int count;
     await_inputs();
     auto read = [&](int64_t col) {
         count = row < job.x.nrow ? own.count_at(col) : 0;
-        s = load(row_of(&job.x, row) + col, count);
-        Pack<elem> bypass = {};
-        if (job.bypass.data) bypass = load(row_of(&job.bypass, row) + col, count);
-        gain = load(job.gain + col, count), bias = load(job.bias + col, count);
+        s = load<HELD>(row_of(&job.x, row) + col, count);
+        Elements bypass = {};
+        if (job.bypass.data) bypass = load<HELD>(row_of(&job.bypass, row) + col, count);
+        gain = load<HELD>(job.gain + col, count), bias = load<HELD>(job.bias + col, count);
         if (!job.sum.data) return;
-        Pack<real> branch = scaled(job, widened(s), dropout_key(job.key, job.counter), row, col);
-        s = pack_of([&](int k) { return narrow(branch.at[k] + job.bypass_scale * widen(bypass.at[k])); });
+        Reals branch = scaled(job, widened(s), dropout_key(job.key, job.counter), row, col);
+        s = pack_of<elem, HELD>([&](int k) { return narrow(branch.at[k] + job.bypass_scale * widen(bypass.at[k])); });
     };
     if (!WIDE) read(own.col());
     Moments moments(own, s, read, job.epsilon);
     own.each_pack(read, [&](int64_t col) {
         auto output = [&](bool silu) {
-            return pack_of([&](int k) {
+            return pack_of<elem, HELD>([&](int k) {
                 return narrow(layer_norm_output(moments.normal(s.at[k]), gain.at[k], bias.at[k], silu));
             });
         };
@@ -102,27 +108,26 @@ __global__ void __launch_bounds__(BLOCK) forward_kernel(const __grid_constant__ 
 
 /* What the way back reads of a row. */
 struct Errors {
-    Pack<elem> s, dy, beside;
+    Elements s, dy, beside;
     int count;
 
     __device__ __forceinline__ void read(const layer_norm_job &job, int64_t row, int64_t col, int count_) {
         count = count_;
-        s = load(row_of(&job.x, row) + col, count), dy = load(row_of(&job.dy, row) + col, count);
+        s = load<HELD>(row_of(&job.x, row) + col, count), dy = load<HELD>(row_of(&job.dy, row) + col, count);
         beside = {};
-        if (job.sum.data) beside = load(row_of(&job.sum, row) + col, count);
+        if (job.sum.data) beside = load<HELD>(row_of(&job.sum, row) + col, count);
     }
 };
 
 /* Adds up a pack from each of the block's teams, into the block's row of `terms`. */
-__device__ __forceinline__ void write_terms(const nerv_matrix &terms, Pack<real> *shared, const Pack<real> &own,
-                                            int team_size) {
+__device__ __forceinline__ void write_terms(const nerv_matrix &terms, Reals *shared, const Reals &own, int team_size) {
     shared[threadIdx.x] = own;
     __syncthreads();
     const real *values = reinterpret_cast<const real *>(shared);
     for (int col = threadIdx.x; col < terms.ncol; col += BLOCK) {
         real sum = 0;
 #pragma unroll 8
-        for (int at = col; at < BLOCK * PACK; at += team_size * PACK) sum += values[at];
+        for (int at = col; at < BLOCK * HELD; at += team_size * HELD) sum += values[at];
         real_row_of(&terms, blockIdx.x)[col] = sum;
     }
 }
@@ -131,23 +136,24 @@ __device__ __forceinline__ void write_terms(const nerv_matrix &terms, Pack<real>
  * terms in registers; the one team of a WIDE row adds to them where they lie. */
 template <bool WIDE>
 __global__ void __launch_bounds__(BLOCK, 2) backward_kernel(const __grid_constant__ layer_norm_job job, int log_size) {
-    __shared__ Pack<real> by_thread[2][BLOCK];
+    __shared__ Reals by_thread[2][BLOCK];
     Member<WIDE> own(job.x.ncol, log_size);
     int64_t top = job.x.nrow * blockIdx.x / gridDim.x, bottom = job.x.nrow * (blockIdx.x + 1) / gridDim.x;
     int64_t row = top + (threadIdx.x >> log_size), teams = BLOCK >> log_size;
     real *gain_row = real_row_of(&job.gain_terms, blockIdx.x), *bias_row = real_row_of(&job.bias_terms, blockIdx.x);
-    Pack<real> gain, bias, error, gain_terms = {}, bias_terms = {};
+    Reals gain, bias, error, gain_terms = {}, bias_terms = {};
     Errors held, next;
     auto read_row = [&](Errors &errors, int64_t at, int64_t col) {
         errors.read(job, at, col, at < bottom ? own.count_at(col) : 0);
     };
     auto read = [&](int64_t col) {
         read_row(WIDE ? held : next, row, col);
-        gain = load(job.gain + col, own.count_at(col)), bias = load(job.bias + col, own.count_at(col));
+        gain = load<HELD>(job.gain + col, own.count_at(col)), bias = load<HELD>(job.bias + col, own.count_at(col));
     };
     auto store_terms = [&](int64_t col) {
         store(gain_row + col, gain_terms, own.count_at(col)), store(bias_row + col, bias_terms, own.count_at(col));
     };
+    if (threadIdx.x < WARP) prefetch_share(job.x);
     await_inputs();
     WIDE ? own.each_pack([](int64_t) {}, store_terms) : read(own.col());
     uint64_t key = dropout_key(job.key, job.counter);
@@ -158,7 +164,7 @@ __global__ void __launch_bounds__(BLOCK, 2) backward_kernel(const __grid_constan
         Moments moments(own, held.s, read, job.epsilon);
         auto find_error = [&] {
             auto through = [&](bool silu) {
-                return pack_of<real>([&](int k) {
+                return pack_of<real, HELD>([&](int k) {
                     return layer_norm_error(widen(held.dy.at[k]), moments.normal(held.s.at[k]), gain.at[k], bias.at[k],
                                             silu);
                 });
@@ -167,10 +173,12 @@ __global__ void __launch_bounds__(BLOCK, 2) backward_kernel(const __grid_constan
         };
         real sum = 0, cross_sum = 0;
         own.each_pack(read, [&](int64_t col) {
-            if (WIDE) gain_terms = load(gain_row + col, held.count), bias_terms = load(bias_row + col, held.count);
+            if (WIDE)
+                gain_terms = load<HELD>(gain_row + col, held.count),
+                bias_terms = load<HELD>(bias_row + col, held.count);
             find_error();
 #pragma unroll
-            for (int k = 0; k < PACK; k++) {
+            for (int k = 0; k < HELD; k++) {
                 real term = error.at[k] * moments.normal(held.s.at[k]);
                 gain_terms.at[k] += term, bias_terms.at[k] += error.at[k];
                 sum += gain.at[k] * error.at[k], cross_sum += gain.at[k] * term;
@@ -180,7 +188,7 @@ __global__ void __launch_bounds__(BLOCK, 2) backward_kernel(const __grid_constan
         real mean_u = own.mean(sum), mean_u_normal = own.mean(cross_sum);
         own.each_pack(read, [&](int64_t col) {
             if (WIDE) find_error();
-            Pack<real> ds = pack_of<real>([&](int k) {
+            Reals ds = pack_of<real, HELD>([&](int k) {
                 return widen(held.beside.at[k]) + layer_norm_gradient(moments.normal(held.s.at[k]),
                                                                       gain.at[k] * error.at[k], moments.inverse, mean_u,
                                                                       mean_u_normal);
@@ -189,7 +197,7 @@ __global__ void __launch_bounds__(BLOCK, 2) backward_kernel(const __grid_constan
                 store(row_of(&job.result, row) + col, narrowed(scaled(job, ds, key, row, col)), held.count);
             if (job.bypass.data)
                 store(row_of(&job.bypass, row) + col,
-                      pack_of([&](int k) { return narrow(job.bypass_scale * ds.at[k]); }), held.count);
+                      pack_of<elem, HELD>([&](int k) { return narrow(job.bypass_scale * ds.at[k]); }), held.count);
         });
     }
     if (WIDE) return;
@@ -199,11 +207,11 @@ __global__ void __launch_bounds__(BLOCK, 2) backward_kernel(const __grid_constan
 
 int log_team_size(const nerv_matrix *x) {
     int log_size = 0;
-    while (1 << log_size < BLOCK && PACK << log_size < x->ncol) log_size++;
+    while (1 << log_size < BLOCK && HELD << log_size < x->ncol) log_size++;
     return log_size;
 }
 
-bool is_wide(const nerv_matrix *x) { return x->ncol > BLOCK * PACK; }
+bool is_wide(const nerv_matrix *x) { return x->ncol > BLOCK * HELD; }
 
 void forward(const nerv_layer_norm_args *args) {
     int log_size = log_team_size(args->x);
