@@ -151,17 +151,21 @@ __global__ void __launch_bounds__(WARP *MOST_WARPS) filterbank_kernel(nerv_filte
     });
 }
 
+#include "matrix/cuda/augmentation.cuh"
+
 } // namespace
 
 void nerv_cuda_filterbank(const nerv_filterbank_args *args) {
     nerv_device *device = args->frames.device;
     int64_t bytes = workspace_size(*args) * sizeof(float), warps = nerv_min(MOST_WARPS, SHARED_BYTES / bytes);
-    cudaLaunchConfig_t config = {dim3(nerv_ceil_div(args->frames.nrow, warps)),
-                                 dim3(WARP, warps),
-                                 size_t(warps * bytes),
-                                 stream_of(device),
-                                 nullptr,
-                                 0};
+    auto launch = [&](auto *kernel, dim3 grid, dim3 block, size_t shared_bytes = 0) {
+        cudaLaunchConfig_t config = {grid, block, shared_bytes, stream_of(device), nullptr, 0};
+        nerv_cuda_ok(device, cudaLaunchKernelEx(&config, kernel, *args));
+    };
+    bool augments = args->augmentation.audio != nullptr;
+    if (augments) launch(speed_kernel, dim3(args->utterance_count, SPEED_BLOCKS), dim3(SPEED_THREADS));
     auto *kernel = args->pcm ? filterbank_kernel<int16_t> : filterbank_kernel<float>;
-    nerv_cuda_ok(device, cudaLaunchKernelEx(&config, kernel, *args));
+    launch(kernel, dim3(nerv_ceil_div(args->frames.nrow, warps)), dim3(WARP, warps), warps * bytes);
+    if (augments)
+        launch(finishing_kernel, dim3(args->utterance_count, nerv_ceil_div(args->frames.ncol, WARP)), dim3(WARP, WARP));
 }

@@ -3,7 +3,7 @@
 #ifndef NERV_FILTERBANK_H
 #define NERV_FILTERBANK_H
 
-#include "matrix/generic/matrix.h"
+#include "matrix/generic/augmentation.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -43,9 +43,11 @@ typedef struct {
     const float *window, *mel_weights, *dct;
     const int (*mel_span)[2];
     nerv_fft fft;
+    nerv_augmentation augmentation; /* with it, float samples are first written from its audio */
 } nerv_filterbank_args;
 
-/* `frames` is on a GPU, and so are float samples. All else is host memory, which has been read when this returns. */
+/* `frames` is on a GPU, and so are float samples and the augmentation's audio. All else is host memory, which has been
+ * read when this returns. */
 bool nerv_filterbank(const nerv_filterbank_args *args, nerv_error *err);
 
 #ifdef __cplusplus

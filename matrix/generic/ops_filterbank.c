@@ -4,6 +4,9 @@
 
 enum { ALIGNMENT = 128 };
 
+/* A larger upload of ordinary memory may wait for all that is queued, so tables go in pieces. */
+static const int64_t QUEUED_BYTES = 1 << 16;
+
 /* Uploads, end to end. Without `memory` it only measures them. */
 typedef struct {
     nerv_device *device;
@@ -14,9 +17,23 @@ typedef struct {
 static void *pack(parcel *p, const void *data, size_t bytes) {
     if (!data) return NULL;
     char *copy = p->memory ? p->memory + p->size : NULL;
-    if (copy) p->device->backend->upload(p->device, copy, data, (int64_t)bytes);
-    p->size += nerv_round_up((int64_t)bytes, ALIGNMENT);
+    int64_t size = (int64_t)bytes, step = size <= 4 * QUEUED_BYTES ? QUEUED_BYTES : size;
+    for (int64_t done = 0; copy && done < size; done += step)
+        p->device->backend->upload(p->device, copy + done, (const char *)data + done, nerv_min(step, size - done));
+    p->size += nerv_round_up(size, ALIGNMENT);
     return copy;
+}
+
+static nerv_augmentation pack_augmentation(parcel *p, nerv_augmentation a, int64_t utterances, int64_t columns) {
+    nerv_speed_filter filters[1 + NERV_MAX_SPEEDS];
+    for (int i = 0; i < a.filter_count; i++) {
+        filters[i] = a.filters[i];
+        filters[i].weights = pack(p, filters[i].weights, sizeof(float) * filters[i].given * filters[i].span);
+    }
+    a.filters = pack(p, filters, a.filter_count * sizeof *filters);
+    a.decoded = pack(p, a.decoded, utterances * sizeof *a.decoded);
+    a.means = pack(p, a.means, columns * sizeof *a.means);
+    return a;
 }
 
 static nerv_filterbank_args pack_all(parcel *p, nerv_filterbank_args a) {
@@ -29,6 +46,7 @@ static nerv_filterbank_args pack_all(parcel *p, nerv_filterbank_args a) {
     a.fft.roots = pack(p, a.fft.roots, half * sizeof *a.fft.roots);
     a.fft.last_roots = pack(p, a.fft.last_roots, (half / 2 + 1) * sizeof *a.fft.last_roots);
     a.fft.place = pack(p, a.fft.place, (half + 1) * sizeof *a.fft.place);
+    if (a.augmentation.audio) a.augmentation = pack_augmentation(p, a.augmentation, a.utterance_count, a.frames.ncol);
     if (a.pcm) a.samples = pack(p, a.samples, a.sample_count * sizeof(int16_t));
     return a;
 }

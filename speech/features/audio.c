@@ -3,6 +3,7 @@
 
 #include "matrix/generic/matrix.h"
 #include "speech/features/audio_length.h"
+#include "speech/simd.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -130,6 +131,19 @@ static bool check_format(const SF_INFO *info, const nerv_audio_options *options,
            nerv_fail(err, "its rate of %d Hz is too far from %g Hz to resample", info->samplerate, needed);
 }
 
+/* Brings samples to the 16-bit scale, and tells whether all are finite. */
+NERV_SIMD_TARGETS static bool take_channel(float *out, const float *in, int64_t count, int64_t channels) {
+    for (int64_t i = 0; channels > 1 && i < count; i++) out[i] = in[i * channels];
+    const float *own = channels > 1 ? out : in;
+    int finite = 1;
+#pragma omp simd reduction(& : finite)
+    for (int64_t i = 0; i < count; i++) {
+        out[i] = 32768 * own[i];
+        finite &= fabsf(out[i]) < INFINITY;
+    }
+    return finite;
+}
+
 /* Appends one channel of the next `count` frames, or of as many as there are. */
 static bool decode_channel(nerv_buffer *samples, SNDFILE *decoder, int channels, int channel, int64_t count,
                            nerv_error *err) {
@@ -139,13 +153,8 @@ static bool decode_channel(nerv_buffer *samples, SNDFILE *decoder, int channels,
         if (sf_error(decoder)) return nerv_fail(err, "the audio is damaged: %s", sf_strerror(decoder));
         if (found <= 0) break;
         if (!nerv_buffer_reserve(samples, found * (int64_t)sizeof(float), err)) return false;
-        float *out = (float *)(samples->data + samples->size);
-        int finite = 1;
-        for (int64_t i = 0; i < found; i++) {
-            out[i] = 32768 * interleaved[i * channels + channel];
-            finite &= fabsf(out[i]) < INFINITY;
-        }
-        if (!finite) return nerv_fail(err, "it has a sample that is infinite or not a number");
+        if (!take_channel((float *)(samples->data + samples->size), interleaved + channel, found, channels))
+            return nerv_fail(err, "it has a sample that is infinite or not a number");
         samples->size += found * (int64_t)sizeof(float);
         count -= found;
     }

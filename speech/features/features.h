@@ -55,6 +55,7 @@ typedef struct {
     bool pcm;
     int64_t sample_count, utterance_count;
     const nerv_utterance_span *utterances;
+    nerv_augmentation augmentation; /* only on a GPU */
 } nerv_packed_audio;
 
 /* The same for each utterance, into a float matrix: dense on the host, or on a GPU. */

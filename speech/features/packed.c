@@ -32,6 +32,7 @@ static bool compute_on_gpu(const nerv_matrix *frames, const nerv_features *f, co
         .dct = f->dct,
         .mel_span = (const int(*)[2])f->mel_span,
         .fft = f->fft,
+        .augmentation = audio->augmentation,
     };
     return nerv_filterbank(&args, err);
 }

@@ -4,20 +4,16 @@
 #ifndef NERV_SPEED_H
 #define NERV_SPEED_H
 
+#include "matrix/generic/augmentation.h"
 #include "speech/io/buffer.h"
-
-/* The filter of one speed. Zeroed, it is ready; it is made on first use. */
-typedef struct {
-    int64_t taken, given; /* samples in a period, after which the filter's phases repeat */
-    int64_t reach;        /* samples to either side of an output's time */
-    int64_t span;         /* those that a vector of outputs reads */
-    float *weights;       /* for each vector of a period, `span` vectors */
-} nerv_speed_filter;
 
 /* Speeds are from 0.5 to 2, and count to three decimals. */
 int64_t nerv_samples_at_speed(int64_t count, double speed);
 
-/* Replaces the floats in `samples` by nerv_samples_at_speed of them. `spare` is worked in. */
+/* Makes a zeroed filter that of a speed, and leaves one that is so already. */
+bool nerv_design_speed_filter(nerv_speed_filter *filter, double speed, nerv_error *err);
+
+/* Replaces the floats in `samples` by nerv_samples_at_speed of them. `spare` is worked in; `filter` is as above. */
 bool nerv_change_speed(nerv_buffer *samples, nerv_buffer *spare, nerv_speed_filter *filter, double speed,
                        nerv_error *err);
 

@@ -1,12 +1,11 @@
 /* Deltas and CMVN. */
 #include "speech/features/transforms.h"
 
-#include <math.h>
+#include "matrix/generic/augmentation.h"
+
 #include <string.h>
 
 enum { MAX_TAPS = 2 * NERV_MAX_DELTA_ORDER * NERV_MAX_DELTA_WINDOW + 1, COLUMN_BLOCK = 256 };
-
-static const double VARIANCE_FLOOR = 1e-20; /* Kaldi's */
 
 typedef struct {
     int reach;            /* frames to each side */
@@ -73,9 +72,9 @@ bool nerv_apply_cmvn(const nerv_matrix *frames, const nerv_matrix *stats, bool n
         int64_t width = nerv_min(COLUMN_BLOCK, frames->ncol - col);
         float mean[COLUMN_BLOCK], scale[COLUMN_BLOCK];
         for (int64_t j = 0; j < width; j++) {
-            double average = sums[col + j] / count, variance = squares[col + j] / count - average * average;
-            mean[j] = (float)average;
-            scale[j] = norm_vars ? (float)(1 / sqrt(fmax(variance, VARIANCE_FLOOR))) : 1;
+            nerv_column_norm norm = nerv_norm_of(sums[col + j], squares[col + j], count, norm_vars);
+            mean[j] = norm.mean;
+            scale[j] = norm.scale;
         }
         for (int64_t row = 0; row < frames->nrow; row++) {
             float *x = nerv_at(frames, row, col);

@@ -2,14 +2,7 @@
 #ifndef NERV_AUGMENT_H
 #define NERV_AUGMENT_H
 
-#include "matrix/generic/matrix.h"
-
-/* Each mask's width is drawn evenly from 0 to its limit, and then its place. */
-typedef struct {
-    int64_t freq_masks, freq_width;
-    int64_t time_masks, time_width;
-    double time_share; /* a second limit on a time mask, as a part of the utterance */
-} nerv_masking;
+#include "matrix/generic/augmentation.h"
 
 /* Sets the masked values of one utterance's host floats to their columns' `means`. A band of the first `raw_dim`
  * columns is masked in each order of deltas too. */

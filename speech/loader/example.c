@@ -97,6 +97,12 @@ static nerv_flaw compute(nerv_matrix *raw, nerv_example_reader *reader, const ne
     nerv_buffer *samples = &reader->audio;
     if (!nerv_read_samples(samples, &source, &needed, err)) return NERV_FLAW_UNREADABLE;
     reader->samples = samples->size / (int64_t)sizeof(float);
+    if (reading.only_decodes) {
+        int64_t frames =
+            nerv_frame_count(s->extractor, nerv_samples_at_speed(reader->samples, s->speeds[reading.variant]));
+        *raw = (nerv_matrix){.nrow = frames};
+        return NERV_FLAW_NONE;
+    }
     if (!nerv_change_speed(samples, &reader->scratch, &reader->filters[reading.variant], s->speeds[reading.variant],
                            err))
         return NERV_FLAW_UNREADABLE;
@@ -290,7 +296,8 @@ nerv_flaw nerv_read_example(nerv_example *example, nerv_example_reader *reader, 
     int64_t number = reading.number;
     const char *key = nerv_name(s->keys, number);
     nerv_matrix raw, features;
-    nerv_flaw flaw = nerv_read_raw(&raw, reader, s, reading, err);
+    nerv_flaw flaw = reading.only_decodes ? compute(&raw, reader, s, key, reading, err)
+                                          : nerv_read_raw(&raw, reader, s, reading, err);
     if (flaw) return flaw;
     if (raw.nrow > s->max_frames)
         return FLAW(LONG, err, "it has %" PRId64 " frames, and max_frames is %" PRId64, raw.nrow, s->max_frames);
@@ -301,7 +308,8 @@ nerv_flaw nerv_read_example(nerv_example *example, nerv_example_reader *reader, 
     flaw = s->targeting == NERV_TARGET_SEQUENCE ? read_sequence(example, reader, s, number, err)
                                                 : read_targets(example, reader, s, key, err);
     if (!flaw && s->weights.index) flaw = read_weights(example, raw.nrow, &reader->weights, &s->weights, key, err);
-    if (!flaw) flaw = apply_cmvn(&raw, &reader->scratch, s, number, err);
+    if (flaw || reading.only_decodes) return flaw;
+    flaw = apply_cmvn(&raw, &reader->scratch, s, number, err);
     if (flaw) return flaw;
     if (!lay_over(&features, &example->features, NERV_FLOAT, raw.nrow, nerv_frame_dim(s), err))
         return NERV_FLAW_UNREADABLE;

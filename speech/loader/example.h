@@ -20,8 +20,6 @@ typedef enum { NERV_CMVN_NONE, NERV_CMVN_SPEAKER, NERV_CMVN_UTTERANCE } nerv_cmv
 /* What an utterance has: a target for each frame, one label, or a sequence of labels for CTC. */
 typedef enum { NERV_TARGET_FRAMES, NERV_TARGET_UTTERANCE, NERV_TARGET_SEQUENCE } nerv_targeting;
 
-enum { NERV_MAX_SPEEDS = 16 };
-
 /* Zeroed, it is empty. */
 typedef struct {
     nerv_buffer labels; /* int32_t, end to end */
@@ -109,6 +107,7 @@ typedef struct {
     int64_t number;
     int variant; /* in the sources' speeds */
     uint64_t dither_key;
+    bool only_decodes; /* the example gets no features, and the reader keeps its `audio` at speed 1 */
 } nerv_reading;
 
 /* Only the features, before CMVN and deltas. `raw` lasts until the reader's next call. */

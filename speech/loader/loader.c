@@ -28,22 +28,34 @@ static void copy_rows(const nerv_matrix *part, int64_t row, int64_t count, const
     for (int64_t i = 0; i < count; i++) memcpy(nerv_at(part, row + i, 0), src->data + i * width * size, width * size);
 }
 
-static void place(const nerv_loader *loader, const nerv_placement *at, const nerv_example *example) {
+static uint64_t dither_key(const nerv_loader *loader) {
+    return loader->pass.training ? nerv_derive_key(loader->pass.key, NERV_DRAW_DITHER) : loader->survey->dither_key;
+}
+
+static void place_features(nerv_loader *loader, const nerv_placement *at, const nerv_example *example) {
+    uint64_t mask_key = nerv_derive_key(nerv_derive_key(loader->pass.key, NERV_DRAW_MASKS), at->turn.number);
+    if (loader->gpu.sources) {
+        nerv_gpu_features_add(&loader->gpu, at, &loader->survey->readers[omp_get_thread_num()].audio,
+                              nerv_derive_key(dither_key(loader), at->turn.number), mask_key);
+        return;
+    }
+    nerv_matrix features = nerv_rows(&loader->parts[NERV_PART_FEATURES].host, at->row, example->frames);
+    copy_rows(&features, 0, features.nrow, &example->features, features.ncol, 0);
+    nerv_mask_features(&features, loader->survey->sources.raw_dim, loader->means, &loader->pass.masking, mask_key);
+}
+
+static void place(nerv_loader *loader, const nerv_placement *at, const nerv_example *example) {
     const nerv_transfer *parts = loader->parts;
     const nerv_sources *s = &loader->survey->sources;
-    nerv_matrix features = nerv_rows(&parts[NERV_PART_FEATURES].host, at->row, example->frames);
-    copy_rows(&features, 0, features.nrow, &example->features, features.ncol, 0);
-    if (loader->pass.training)
-        nerv_mask_features(&features, s->raw_dim, loader->means, &loader->pass.masking,
-                           nerv_derive_key(nerv_derive_key(loader->pass.key, NERV_DRAW_MASKS), at->turn.number));
+    place_features(loader, at, example);
     int64_t rows = nerv_target_rows(s, example->frames), (*bounds)[2] = parts[NERV_PART_BOUNDS].host.data;
     int no_label = s->targeting == NERV_TARGET_SEQUENCE ? -1 : 0;
     copy_rows(&parts[NERV_PART_LABELS].host, at->target_row, rows, &example->labels, example->width, no_label);
     copy_rows(&parts[NERV_PART_SHARES].host, at->target_row, rows, &example->shares, example->width, 0);
     copy_rows(&parts[NERV_PART_WEIGHTS].host, at->target_row, rows, &example->weights, 1, 0);
-    for (int64_t i = at->row; i < at->row + features.nrow; i++) {
+    for (int64_t i = at->row; i < at->row + example->frames; i++) {
         bounds[i][0] = at->row;
-        bounds[i][1] = at->row + features.nrow;
+        bounds[i][1] = at->row + example->frames;
     }
 }
 
@@ -53,9 +65,7 @@ static const nerv_example *fetch(nerv_example *spare, const nerv_loader *loader,
     nerv_survey *survey = loader->survey;
     nerv_example *kept = nerv_kept_example(survey, turn->number, turn->variant), *example = kept ? kept : spare;
     if (kept && kept->frames > 0) return kept;
-    const nerv_pass *pass = &loader->pass;
-    nerv_reading reading = {turn->number, turn->variant,
-                            pass->training ? nerv_derive_key(pass->key, NERV_DRAW_DITHER) : survey->dither_key};
+    nerv_reading reading = {turn->number, turn->variant, dither_key(loader), loader->gpu.sources != NULL};
     if (!nerv_read_example(example, &survey->readers[omp_get_thread_num()], &survey->sources, reading, err)) {
         if (example->frames == turn->frames && example->width <= survey->width) return example;
         nerv_set_error(err, "it has %" PRId64 " frames of %" PRId64 " label(s), where it had %" PRId32 " frames",
@@ -158,6 +168,8 @@ bool nerv_loader_open(nerv_loader *loader, nerv_survey *survey, const nerv_batch
         int64_t rows = has_target_rows(i) ? schedule->target_capacity : schedule->capacity;
         if (!nerv_transfer_open(&loader->parts[i], device, shapes[i].type, rows, shapes[i].ncol, err)) return false;
     }
+    if (nerv_suits_gpu_features(schedule, device) && !nerv_gpu_features_open(&loader->gpu, schedule, device, err))
+        return false;
     loader->survey = survey;
     loader->device = device;
     return true;
@@ -187,6 +199,7 @@ bool nerv_loader_advance(nerv_loader *loader, nerv_error *err) {
         loader->rows[i] = has_target_rows(i) ? schedule->target_rows : schedule->rows;
     loader->filled = loader->cancelled = false;
     loader->failed_row = -1;
+    loader->gpu.used_words = 0;
     errno = pthread_create(&loader->thread, NULL, fill, loader);
     if (errno) return nerv_fail(err, "cannot start a thread to read the data: %m");
     loader->stage = NERV_LOADER_FILLING;
@@ -203,6 +216,7 @@ bool nerv_loader_rewind(nerv_loader *loader, const nerv_pass *pass, nerv_error *
     stop_filling(loader);
     if (!nerv_await_transfers(loader->device, err)) return false;
     loader->pass = *pass;
+    if (!pass->training) loader->pass.masking = (nerv_masking){0};
     return nerv_schedule_rewind(&loader->schedule, pass->training ? &pass->key : NULL, err) &&
            nerv_schedule_skip(&loader->schedule, &loader->pass.skipped, err) && nerv_loader_advance(loader, err);
 }
@@ -212,8 +226,12 @@ static bool send_filled(nerv_loader *loader, nerv_error *err) {
     loader->stage = NERV_LOADER_IDLE;
     if (loader->failed_row >= 0) return nerv_fail(err, "%s", loader->failure.message);
     loader->stage = NERV_LOADER_SENT;
-    for (int i = 0; i < NERV_PART_COUNT; i++)
-        if (!nerv_transfer_send(&loader->parts[i], loader->rows[i], err)) return false;
+    for (int i = 0; i < NERV_PART_COUNT; i++) {
+        bool as_audio = i == NERV_PART_FEATURES && loader->gpu.sources;
+        if (!(as_audio ? nerv_gpu_features_send(&loader->gpu, err)
+                       : nerv_transfer_send(&loader->parts[i], loader->rows[i], err)))
+            return false;
+    }
     return true;
 }
 
@@ -225,12 +243,16 @@ bool nerv_loader_receive(bool *received, nerv_loader *loader, nerv_error *err) {
     if (!nerv_loader_poll(loader, true, err) || !nerv_await_transfers(loader->device, err)) return false;
     *received = loader->stage == NERV_LOADER_SENT;
     loader->stage = NERV_LOADER_IDLE;
-    return true;
+    if (!*received || !loader->gpu.sources) return true;
+    nerv_matrix frames = nerv_rows(&loader->parts[NERV_PART_FEATURES].arrived, 0, loader->rows[NERV_PART_FEATURES]);
+    return nerv_gpu_features_compute(&frames, &loader->gpu, nerv_placement_count(&loader->schedule),
+                                     &loader->pass.masking, loader->means, err);
 }
 
 void nerv_loader_close(nerv_loader *loader) {
     stop_filling(loader);
     for (int i = 0; i < NERV_PART_COUNT; i++) nerv_transfer_close(&loader->parts[i]);
+    nerv_gpu_features_close(&loader->gpu);
     nerv_schedule_close(&loader->schedule);
     nerv_buffer_free(&loader->queue);
     free(loader->means);

@@ -11,6 +11,7 @@
 
 #include "matrix/generic/transfer.h"
 #include "speech/loader/augment.h"
+#include "speech/loader/gpu_features.h"
 #include "speech/loader/schedule.h"
 
 #include <pthread.h>
@@ -44,7 +45,8 @@ typedef struct {
     nerv_device *device;
     nerv_schedule schedule;
     nerv_transfer parts[NERV_PART_COUNT];
-    float *means; /* of the set's columns, which masks leave behind */
+    nerv_gpu_features gpu; /* open where it makes the features */
+    float *means;          /* of the set's columns, which masks leave behind */
     nerv_pass pass;
 
     /* The buffer that is on its way. */
