@@ -103,11 +103,22 @@ local function lay_out(path, tensors, metadata)
     return pack_length(#text) .. text, stored
 end
 
----Writes atomically; equal contents give equal bytes.
+---@param metadata table<string, string>
+---@return boolean
+local function is_checksummed(metadata)
+    return metadata.format == "nerv" and metadata.crc32 ~= nil
+end
+
+---Writes atomically; equal contents give equal bytes. A checksum that came with the metadata is made anew.
 ---@param path string
 ---@param tensors table<string, nerv.Matrix> on any device
 ---@param metadata? table<string, string>
 function safetensors.save(path, tensors, metadata)
+    if type(metadata) == "table" and is_checksummed(metadata) then
+        local writer = core.new_writer()
+        safetensors.save_in_background(writer, { path }, {}, tensors, metadata)
+        return writer:finish()
+    end
     local header, stored = lay_out(path, tensors, metadata)
     fs.write_with(path, function(output)
         output:write(header)
@@ -241,7 +252,7 @@ local function read(file, path)
     local metadata = header[METADATA] ~= json.null and header[METADATA] or {}
     check_metadata(path, metadata)
 
-    local tensors, at = {}, metadata.format == "nerv" and metadata.crc32 and checksum_offset(text)
+    local tensors, at = {}, is_checksummed(metadata) and checksum_offset(text)
     local checksum = at and core.crc32(pack_length(length) .. text:sub(1, at) .. text:sub(at + CHECKSUM_DIGITS + 1))
     for _, entry in ipairs(parse_entries(path, header, rest - length)) do
         tensors[entry.name] = core.read_elements(file, entry.type, entry.nrow, entry.ncol)

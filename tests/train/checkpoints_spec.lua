@@ -239,6 +239,16 @@ describe("checkpoints", function()
         assert.equal(before, resuming.listing(run.out))
     end)
 
+    it("get a new checksum when they are converted or edited", function()
+        local original, folder = unbroken.out .. "/checkpoint.safetensors", support.temp_dir()
+        assert.equal(0, support.nerv("convert", original, folder .. "/a.nerv").status)
+        assert.equal(0, support.nerv("convert", folder .. "/a.nerv", folder .. "/a.safetensors").status)
+        local tensors, metadata = safetensors.load(folder .. "/a.safetensors")
+        tensors["affine1.bias"]:fill(2)
+        safetensors.save(folder .. "/b.safetensors", tensors, metadata)
+        assert.equal(2, Checkpoints.load(folder .. "/b.safetensors").tensors["affine1.bias"]:get_elem(0))
+    end)
+
     it("show a flipped bit anywhere", function()
         local whole, path = fs.read(unbroken.out .. "/checkpoint.safetensors"), support.temp_dir() .. "/flipped"
         local sum = whole:find('"crc32"', 1, true)
