@@ -299,7 +299,14 @@ function Step:is_flushed()
     return not (self.pending or self.bmuf and self.bmuf.updates)
 end
 
----Updates whose loss or clipped gradient was not finite, and so changed nothing. This waits for the GPU.
+---Whether a gradient that is not finite cancels its update. Otherwise the product that makes it has applied it already.
+---@return boolean
+function Step:checks_gradients()
+    local gconf = self.network.gconf
+    return (gconf.check_gradients or optimizer.clip_norm(gconf) or self.finish or self.exchange) and true or false
+end
+
+---Updates whose loss or checked gradient was not finite, and so changed nothing. This waits for the GPU.
 ---@return integer in_all
 ---@return integer in_a_row up to the last
 function Step:skipped()

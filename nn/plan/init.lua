@@ -258,11 +258,12 @@ function Plan:run(instructions, values, batch)
     end
 end
 
----Has the scope clip its gradients, if the network's settings ask for that. Accumulated ones are measured anyway.
+---Has the scope clip or check its gradients, if the network's settings ask for that. Accumulated ones are checked anyway.
 ---@param scope nerv.UpdateScope
 ---@param batch nerv.Batch gains a guard, through which a norm that is not finite cancels the update
 function Plan:add_clipping(scope, batch)
-    local limit = optimizer.clip_norm(self.network.gconf) or scope.accumulates and math.huge
+    local gconf = self.network.gconf
+    local limit = optimizer.clip_norm(gconf) or (gconf.check_gradients or scope.accumulates) and math.huge
     if limit then
         self.clipped = self.clipped or matrix.class(self.real.place, "double")(1, 1)
         self.guard = self.guard or not batch.guard and optimizer.new_guard(self.real.place) or nil

@@ -82,7 +82,7 @@ function Segment:assumptions()
             end
         end
     end
-    assume(self.plan.network.gconf, { "clip_norm" })
+    assume(self.plan.network.gconf, { "clip_norm", "check_gradients" })
     for _, param in ipairs(self.params) do
         assume(param, PARAM_FIELDS)
         assume(param.gconf, param.gconf and GCONF_FIELDS or {})

@@ -71,9 +71,11 @@ end
 
 ---@param text string that of a settings.json
 ---@return string
-local function without_out(text)
+local function fixed_part(text)
     local settings = json.decode(text)
-    settings.out, settings.checkpoints = nil, nil
+    for key in pairs(identity.FREE) do
+        settings[key] = nil
+    end
     return json.encode(settings)
 end
 
@@ -83,14 +85,14 @@ end
 ---@return nerv.Claim?
 function Claim.find_unfinished(request, record)
     local folder, own = request.settings.out:match("^(.*)/([^/]*)$")
-    local names, wanted = fs.is_directory(folder) and fs.list(folder) or {}, without_out(Run.spell_settings(record))
+    local names, wanted = fs.is_directory(folder) and fs.list(folder) or {}, fixed_part(Run.spell_settings(record))
     for i = #names, 1, -1 do
         local directory = folder .. "/" .. names[i]
         local is_candidate = names[i]:gsub(DATE_AND_TIME, "") == own:gsub(DATE_AND_TIME, "")
             and names[i] ~= own
             and fs.exists(directory .. "/settings.json")
             and not fs.exists(directory .. "/checkpoints/finished.json")
-        if is_candidate and select(2, pcall(without_out, fs.read(directory .. "/settings.json"))) == wanted then
+        if is_candidate and select(2, pcall(fixed_part, fs.read(directory .. "/settings.json"))) == wanted then
             local claim = Claim(directory, request)
             if pcall(claim.inspect, claim) and claim.newest then
                 return claim

@@ -27,6 +27,7 @@ local MAX_SKIPPED_IN_A_ROW, MAX_NAMED = 10, 4
 ---@field key? integer all its random numbers derive from this and the number of the batch
 ---@field position? nerv.Position where it starts; this is kept up to date
 ---@field resume? fun() puts the layers back as they were there
+---@field explain? fun(when: string): string? a message, if the weights are not finite
 ---@field hooks? nerv.Hooks
 
 ---@class nerv.LossResult
@@ -83,20 +84,23 @@ end
 ---Fails if too many of the last updates have been skipped. This waits for the GPU.
 ---@param job nerv.Job
 ---@param step nerv.Step
----@param title string
+---@param plan nerv.Pass
 ---@param batches integer so far
----@param recent table<integer, integer[]> the utterances of batches, by number; it loses those that were good
+---@param recent table<integer, integer[]> the utterances of batches, by number; it loses all good ones but the last
 ---@param ended? boolean
-local function check_divergence(job, step, title, batches, recent, ended)
+local function check_divergence(job, step, plan, batches, recent, ended)
     local _, in_a_row = step:skipped()
     local updates = (ended and math.ceil or math.floor)(batches / step.accumulates)
     local first = math.max(0, updates - in_a_row) * step.accumulates + 1
     if in_a_row >= MAX_SKIPPED_IN_A_ROW or ended and in_a_row >= updates then
-        local format = "%s: the loss has not been finite since batch %d%s; lower lrate, or check the data for NaN"
-        check.fail(format, title, first, naming(job, recent[first]))
+        local last_applied = ("%s, by batch %d%s"):format(plan.title, first - 1, naming(job, recent[first - 1]))
+        local format = "%s: the loss%s has not been finite since batch %d%s; lower lrate, or check the data for NaN"
+        local gradient = step:checks_gradients() and " or its gradient" or ""
+        local cause = first > 1 and plan.explain and plan.explain(last_applied)
+        check.fail("%s", cause or format:format(plan.title, gradient, first, naming(job, recent[first])))
     end
     for number in pairs(recent) do
-        recent[number] = number >= first and recent[number] or nil
+        recent[number] = number >= first - 1 and recent[number] or nil
     end
 end
 
@@ -187,7 +191,7 @@ return function(job, step, plan)
         end
         if progress:is_due() then
             progress:show(at.frames, statistics(job, step, plan.set).loss)
-            check_divergence(job, step, plan.title, at.batches, recent)
+            check_divergence(job, step, plan, at.batches, recent)
         end
         pause()
     end
@@ -200,7 +204,7 @@ return function(job, step, plan)
         end
         schedule:end_epoch()
     end
-    check_divergence(job, step, plan.title, at.batches, recent, true)
+    check_divergence(job, step, plan, at.batches, recent, true)
     local result = { frames = at.frames, skipped = step:skipped() - at.skipped_before }
     ranks.sum_totals(step)
     local main, others = statistics(job, step, plan.set)

@@ -43,23 +43,11 @@ function Schedule:end_epoch()
     self.gconf.lrate, self.full_rate = self.full_rate, nil
 end
 
----Is called when weights are not finite, which only newbob can undo.
 ---@param epoch integer
-function Schedule:check_recoverable(epoch)
-    if not self.newbob then
-        local advice = "lower lrate, or set clip_norm, which skips an update whose gradient is not finite"
-        check.fail("epoch %d has left weights that are not finite; %s", epoch, advice)
-    end
-end
-
----@param epoch integer
----@param result nerv.PassResult? of validation; nil if the epoch has left weights that are not finite
+---@param result nerv.PassResult? of validation; nil, for newbob, if the weights are not finite
 ---@return boolean accepted
 ---@return boolean goes_on
 function Schedule:judge(epoch, result)
-    if not result then
-        self:check_recoverable(epoch)
-    end
     if not self.newbob then
         local loss = assert(result).loss or 0
         if loss - loss ~= 0 then

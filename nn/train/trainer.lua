@@ -183,6 +183,30 @@ function Trainer:keep()
     end
 end
 
+---What to say when the weights are not finite.
+---@param when string
+---@return string
+function Trainer:explain_overflow(when)
+    local message = when .. ": the weights are no longer finite; lower lrate"
+    if self.training:checks_gradients() then
+        return message
+    end
+    self.checkpoints:wait()
+    local path = self.checkpoints:last()
+    local format = "%s, or add check_gradients=true to %s and skip any gradient that is not finite"
+    return format:format(message, path and "go on from " .. path or "start again")
+end
+
+---Fails if a weight is not finite, unless newbob can still undo that.
+---@return boolean finite
+function Trainer:check_weights()
+    local finite = self.state:is_finite()
+    if not (finite or self.schedule.newbob) then
+        check.fail("%s", self:explain_overflow("epoch " .. self.stage.epoch + 1))
+    end
+    return finite
+end
+
 ---@param checkpoint nerv.Checkpoint
 function Trainer:restore(checkpoint)
     local tensors, saved = checkpoint.tensors, checkpoint.training
@@ -208,8 +232,7 @@ end
 ---Starts on a checkpoint, unless a weight is not finite. No update may be in progress.
 function Trainer:save()
     local stage, tensors, parts = self.stage, {}, {}
-    if not self.state:is_finite() then
-        self.schedule:check_recoverable(stage.epoch + 1)
+    if not self:check_weights() then
         return self.checkpoints:postpone()
     end
     for _, name in ipairs(check.sorted_keys(self.parts)) do
@@ -288,6 +311,9 @@ function Trainer:train_epoch(epoch)
     local plan = { set = "train", title = "epoch " .. epoch, frames = stage.frames, schedule = self.schedule }
     stage.position = stage.position or { batches = 0, frames = 0, seconds = 0 }
     plan.epoch, plan.key, plan.resume = epoch, self.key_of_epoch(epoch), self.resume_layers
+    function plan.explain(when)
+        return not self.state:is_finite() and self:explain_overflow(when) or nil
+    end
     plan.position, plan.pauser, plan.hooks = stage.position, self, self.hooks
     local trained = pass(self.job, self.training, plan)
     stage.gconf = scalars_of(self.job.gconf, self.first_gconf)
@@ -311,7 +337,11 @@ function Trainer:next_epoch()
     stage.trained = trained
     random.branch(self.key_of_epoch(epoch), -1)
     local valid = self:evaluate("valid", true)
-    local accepted, goes_on = self.schedule:judge(epoch, self.state:is_finite() and valid or nil)
+    local finite = self:check_weights()
+    if not finite then
+        log.warning("epoch %d has left weights that are not finite; check_gradients=true may prevent that", epoch)
+    end
+    local accepted, goes_on = self.schedule:judge(epoch, finite and valid or nil)
     local metrics = { epoch = epoch, lrate = self.schedule.last_rate, accepted = accepted }
     report(metrics, trained, valid)
     if not accepted then

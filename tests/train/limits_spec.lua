@@ -41,7 +41,7 @@ describe("nerv train", function()
             assert.matches('nerv: epoch 2: the loss has not been finite since batch 4 %("train%[%d+%]"%);', run.stderr)
         end)
 
-        for _, setting in ipairs({ "clip_norm=100", "accumulate=2" }) do
+        for _, setting in ipairs({ "check_gradients=true", "clip_norm=100", "accumulate=2" }) do
             it("skips and counts an update whose gradient is not finite, with " .. setting, function()
                 local run = helpers.trained(device, spoiling("back", 14, 14), setting)
                 assert.same({ 0, 1, 0 }, helpers.column(run, "skipped_batches"))
@@ -51,8 +51,26 @@ describe("nerv train", function()
 
         it("stops, and saves nothing more, once such a gradient has reached the weights", function()
             local run = helpers.train(device, spoiling("back", 21, 21), "checkpoints.seconds=0")
-            helpers.assert_refused(run, "epoch 2 has left weights that are not finite; lower lrate, or set clip_norm")
+            helpers.assert_refused(run, "epoch 2: the weights are no longer finite; lower lrate, or add check_gradients")
             assert_all_finite(run)
+        end)
+
+        it("names the batch of such a gradient, and goes on from before it with check_gradients", function()
+            local config = spoiling("back", 18, 18, "nn.tdnn(8)")
+            local run = helpers.train(device, config, "batch_size=30")
+            assert.matches('nerv: epoch 2, by batch 3 %("train%[%d+%]"%): the weights are no longer finite', run.stderr)
+            helpers.assert_refused(run, "check_gradients=true to go on from " .. run.out .. "/checkpoints/epoch-1.")
+            run = helpers.trained(device, config, "batch_size=30", "check_gradients=true", "out=" .. run.out)
+            assert.matches("going on from", run.stderr)
+            assert.same({ 0, 1, 0 }, helpers.column(run, "skipped_batches"))
+        end)
+
+        it("says why newbob undoes an epoch that has ended with such a gradient", function()
+            local config = spoiling("back", 22, 22)
+            fs.write(config, (fs.read(config):gsub("config.newbob = false", "")))
+            local run = helpers.trained(device, config)
+            assert.matches("warning: epoch 2 has left weights that are not finite; check_gradients", run.stderr)
+            assert.is_false(run.metrics[2].accepted)
         end)
     end)
 

@@ -84,8 +84,8 @@ describe("nerv train with a NERV config", function()
             local diverge = "function print_stat() if gconf.randomize then gconf.lrate = 1e38 end end"
             local run = helpers.train(device, helpers.nerv_config(diverge))
             assert.equal(1, run.status)
-            assert.matches("nerv: epoch 2: the loss has not been finite since batch %d+; lower lrate", run.stderr)
-            assert.matches("failed: epoch 2: the loss", fs.read(run.out .. "/train.log"))
+            assert.matches("nerv: epoch 2, by batch 1: the weights are no longer finite; lower lrate", run.stderr)
+            assert.matches("failed: epoch 2, by batch 1: the weights", fs.read(run.out .. "/train.log"))
             assert.is_false(fs.exists(run.out .. "/final.safetensors"))
             for name, tensor in pairs((safetensors.load(run.out .. "/checkpoint.safetensors"))) do
                 assert.is_true(tensor:norm() < math.huge, name)
