@@ -83,6 +83,14 @@ function Frontend:tensors()
     return { shift = self.shift, scale = self.scale }
 end
 
+---Takes the normalisation that a model file holds.
+---@param tensors table<string, nerv.Matrix> all of the file's
+function Frontend:restore(tensors)
+    for name, tensor in pairs(self:tensors()) do
+        check.context("the frontend's " .. name, tensor.convert, tensor, tensors["$frontend." .. name])
+    end
+end
+
 ---@return integer width of the network's input
 function Frontend:dim()
     return self.frame_dim * (2 * self.context + 1)

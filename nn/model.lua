@@ -218,8 +218,8 @@ local function deserialize(tensors, metadata)
     local roots = blueprint.build(graph, tensors)
     local options = decode(metadata, "frontend")
     local frontend = options and Frontend(options)
-    for name, tensor in pairs(frontend and frontend:tensors() or {}) do
-        check.context("the frontend's " .. name, tensor.convert, tensor, tensors["$frontend." .. name])
+    if frontend then
+        frontend:restore(tensors)
     end
     local tokens = decode(metadata, "tokens")
     for i, token in ipairs(tokens or {}) do

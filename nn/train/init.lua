@@ -30,8 +30,8 @@ local function make_job(kind, settings, checkpoint)
         log.info("%d rank%s, joined by %s", parallel.size, parallel.size > 1 and "s" or "", parallel.link)
     end
     local job = kind.job(settings, checkpoint)
-    if settings.init ~= "" then
-        transfer.initialize(job, settings.init)
+    if settings.init ~= "" and not checkpoint then -- that model may have changed or gone since
+        random.aside(transfer.initialize, job, settings.init)
     end
     if #settings.freeze > 0 then
         transfer.freeze(job.network, settings.freeze)
@@ -56,6 +56,9 @@ local function train(job, claim, record, early)
     end
     run:start(record, early)
     checkpoints:start()
+    if claim.newest and job.model.frontend then
+        check.context(claim.newest.path, job.model.frontend.restore, job.model.frontend, claim.newest.tensors)
+    end
     local trainer = Trainer(job, run, checkpoints, claim.request.identity)
     if claim.newest then
         check.context(claim.newest.path, trainer.restore, trainer, claim.newest)

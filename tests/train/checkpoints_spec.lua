@@ -133,6 +133,15 @@ describe("checkpoints", function()
         resuming.assert_same_outcome(unbroken, again(resuming.stopped("cpu", config, 15), moved))
     end)
 
+    it("go on without the model that init= has named", function()
+        local other = helpers.trained("cpu", helpers.config(nil, 3), "epochs=1").out .. "/final.safetensors"
+        local options = { "init=" .. other, "freeze=affine1" }
+        local whole = helpers.trained("cpu", config, unpack(options))
+        local run = resuming.stopped("cpu", config, 15, unpack(options))
+        os.remove(other)
+        resuming.assert_same_outcome(whole, again(run, config, unpack(options)))
+    end)
+
     it("spare a large set its first reading, unless one of its files has been touched", function()
         local set = data.set(30, nil, function(u, frames)
             return u ~= 7 and data.alignment(u, frames) or nil
