@@ -95,22 +95,31 @@ function identity.of_files(paths, noun)
 end
 
 ---@param layers table[] of a nerv.Blueprint
+---@param tensors table<string, nerv.Matrix> those that they refer to
 ---@return string
-local function of_layers(layers)
-    return ("%d layers with %s"):format(#layers, identity.spell(core.crc32(json.encode(layers))))
+local function of_layers(layers, tensors)
+    local checksum = core.crc32(json.encode(layers))
+    for _, layer in ipairs(layers) do
+        if layer.class == "nerv.ConstantLayer" then
+            checksum = core.crc32(tensors[layer.conf.matrix["$matrix"]]:to("cpu"), checksum)
+        end
+    end
+    return ("%d layers with %s"):format(#layers, identity.spell(checksum))
 end
 
 ---@param network nerv.Layer
 ---@return string
 function identity.of_graph(network)
-    return of_layers(blueprint.describe({ network = network }, {}).layers)
+    local description, tensors = blueprint.describe({ network = network }, {})
+    return of_layers(description.layers, tensors)
 end
 
 ---This also shows at once whether the model can be saved.
 ---@param job nerv.Job
 ---@return nerv.Identity
 function identity.of_job(job)
-    local found = { ["the network"] = of_layers(json.decode(select(2, job.model:serialize(true)).graph).layers) }
+    local tensors, metadata = job.model:serialize(true)
+    local found = { ["the network"] = of_layers(json.decode(metadata.graph).layers, tensors) }
     for name, value in pairs(job.identity or {}) do
         found[name] = value
     end

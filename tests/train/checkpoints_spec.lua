@@ -96,6 +96,13 @@ describe("checkpoints", function()
             assert.equal(before, resuming.listing(run.out))
         end)
 
+        it("a network with another constant", function()
+            local function scaled(factor)
+                return helpers.config(("config.network[3] = function(x) return x * nn.constant({ %d }) end"):format(factor))
+            end
+            helpers.assert_refused(again(resuming.stopped("cpu", scaled(2), 5), scaled(3)), "the network was")
+        end)
+
         it("a NERV config whose list has changed, or whose reader gives other batches", function()
             local list = support.temp_file("list", "30")
             local source = [[
