@@ -5,7 +5,7 @@ local check = require("nerv.check")
 local acoustics = {}
 
 ---Completes those that the config or an argument names, so that arguments such as `noise.snr=5,15` find their keys. It
----takes `noise=PATH`, `rooms=PATH` and `noise=false` from the overrides.
+---takes `noise=PATH`, `rooms=PATH` and any `=false` from the overrides.
 ---@param settings table
 ---@param overrides nerv.Overrides
 function acoustics.settle(settings, overrides)
@@ -20,6 +20,9 @@ function acoustics.settle(settings, overrides)
             overrides[kind .. ".files"] = path or overrides[kind .. ".files"]
         end
         overrides[kind] = nil
+    end
+    if overrides.volume == "false" then
+        settings.volume, overrides.volume = nil, nil
     end
     local volume = settings.volume or overrides.volume and 0
     settings.volume = type(volume) == "number" and { volume } or volume or nil

@@ -249,6 +249,11 @@ describe("training with noise and rooms", function()
         assert.equal(0, support.nerv("check", config, "noise=false").status)
     end)
 
+    it("lets the command line turn the volume off", function()
+        local run = training.trained("cpu", training.config("config.volume = { -6, 6 }"), "volume=false", "epochs=1")
+        assert.not_matches("volume", fs.read(run.out .. "/settings.json"))
+    end)
+
     it("says when it synthesises the noise", function()
         local run = support.nerv("check", training.config(), "noise.snr=10")
         assert.matches("noise: no files are given, so it is synthesised", run.stderr)
