@@ -77,6 +77,9 @@ local function override(model, options)
         local unused = check.sorted_keys(changes)[1]
         return unused and check.fail("%s is for a decoder; a detector has no use for it", flag_of(unused))
     end
+    if model.decoder and model.decoder.lacks_lm and not (options.lm or options.greedy) then
+        log.warning("a checkpoint lacks the language model that it was validated with; --lm=FILE gives it one")
+    end
     local first = check.sorted_keys(changes)[1]
     if options.greedy and first then
         check.fail("--greedy and %s are both set; the second needs a beam search", flag_of(first))

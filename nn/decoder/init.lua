@@ -29,6 +29,7 @@ local matrix = require("nerv.matrix")
 ---@field tokens nerv.Tokens
 ---@field lexicon? nerv.Lexicon
 ---@field lm? nerv.LanguageModel
+---@field lacks_lm? boolean it is from a checkpoint, which has left out its language model
 ---@field private graph nerv.SearchGraph
 ---@overload fun(options: nerv.DecoderOptions): nerv.Decoder
 local Decoder = class("nerv.Decoder")

@@ -48,7 +48,9 @@ function storage.save(decoder, tensors, without_lm)
     local subwords, vocabulary = decoder.tokens.subwords, lexicon or lm
     tensors[SUBWORDS] = subwords and pack(subwords.bytes .. END_MARK)
     tensors[SPELLINGS] = subwords and pack(subwords:spellings(vocabulary and vocabulary.words or {}))
-    return { unit = decoder.tokens.unit, settings = decoder:settings(), lm_order = lm and lm.order }
+    local description = { unit = decoder.tokens.unit, settings = decoder:settings(), lm_order = lm and lm.order }
+    description.lacks_lm = not lm and (decoder.lm or decoder.lacks_lm) and true or nil
+    return description
 end
 
 ---@param description table
@@ -68,7 +70,9 @@ function storage.load(description, symbols, tensors)
         tokens.sentencepiece = Subwords(bytes, "the model's SentencePiece model", unpack_text(tensors, SPELLINGS))
     end
     options.tokens = Tokens(tokens)
-    return Decoder(options)
+    local decoder = Decoder(options)
+    decoder.lacks_lm = description.lacks_lm == true or nil
+    return decoder
 end
 
 return storage

@@ -258,7 +258,7 @@ function Plan:run(instructions, values, batch)
     end
 end
 
----Has the scope clip or check its gradients, if the network's settings ask for that. Accumulated ones are checked anyway.
+---Has the scope clip or check its gradients, if the network's settings say so. Accumulated ones are checked anyway.
 ---@param scope nerv.UpdateScope
 ---@param batch nerv.Batch gains a guard, through which a norm that is not finite cancels the update
 function Plan:add_clipping(scope, batch)

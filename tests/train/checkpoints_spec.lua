@@ -98,7 +98,9 @@ describe("checkpoints", function()
 
         it("a network with another constant", function()
             local function scaled(factor)
-                return helpers.config(("config.network[3] = function(x) return x * nn.constant({ %d }) end"):format(factor))
+                return helpers.config(
+                    ("config.network[3] = function(x) return x * nn.constant({ %d }) end"):format(factor)
+                )
             end
             helpers.assert_refused(again(resuming.stopped("cpu", scaled(2), 5), scaled(3)), "the network was")
         end)

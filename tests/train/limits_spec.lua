@@ -51,7 +51,10 @@ describe("nerv train", function()
 
         it("stops, and saves nothing more, once such a gradient has reached the weights", function()
             local run = helpers.train(device, spoiling("back", 21, 21), "checkpoints.seconds=0")
-            helpers.assert_refused(run, "epoch 2: the weights are no longer finite; lower lrate, or add check_gradients")
+            helpers.assert_refused(
+                run,
+                "epoch 2: the weights are no longer finite; lower lrate, or add check_gradients"
+            )
             assert_all_finite(run)
         end)
 

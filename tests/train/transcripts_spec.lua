@@ -100,6 +100,11 @@ describe("nerv train with transcripts", function()
             assert.equal(0.25, decoder.word_bonus)
             local interim = nerv.Model.load(run.out .. "/checkpoint.safetensors").decoder
             assert.same({ true, false, true }, { decoder.lm ~= nil, interim.lm ~= nil, interim.lexicon ~= nil })
+            local function warnings(...)
+                return support.nerv("decode", run.out .. "/checkpoint.safetensors", test, ...).stderr
+            end
+            assert.matches("lacks the language model", warnings())
+            assert.not_matches("warning", warnings("--lm=" .. lm))
         end)
 
         it("repeats for a seed with augmentation, and learns the same with --no-plan", function()
