@@ -75,6 +75,8 @@ local matrix = require("nerv.matrix")
 ---@field keeps? table<string, nerv.Kept>
 ---@field left_context? number the input rows that an output reads before row i * stride, in evaluation ...
 ---@field right_context? number ... and after it
+---@field chunk? integer those two count from the ends of the chunk of so many rows that holds row i
+---@field positional? boolean its output depends on `batch.first_frame`
 ---@field state_width? integer its columns in a nerv.State
 ---@field settle? fun(self: any, batch: nerv.Batch) a built-in layer's work after all gradients are applied
 ---@field plan? nerv.Plan

@@ -132,7 +132,7 @@ end
 function Conv2D:forward(y, x, activation, batch)
     local patches, positions, is_view = self:patches_in(batch.kept.patches), self:positions_of(y, batch)
     self:unfold(x, patches, false, batch)
-    Affine.forward(self, positions, patches, activation)
+    Affine.forward(self --[[@as nerv.AffineLayer]], positions, patches, activation)
     if not is_view then
         copy_positions(y, positions, true, batch)
     end
@@ -151,7 +151,8 @@ function Conv2D:backward(dx, dy, derivative, _, batch)
     end
     if dx then
         local errors = self:patches_in(batch.kept.patch_errors)
-        Affine.backward(self, errors, positions, derivative, derivative and self:patches_in(batch.kept.patches))
+        local activated = derivative and self:patches_in(batch.kept.patches) or nil
+        Affine.backward(self --[[@as nerv.AffineLayer]], errors, positions, derivative, activated)
         self:unfold(dx, errors, true, batch)
     end
 end
