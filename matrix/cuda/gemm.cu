@@ -50,13 +50,15 @@ void gemm(const nerv_product_args *args) {
                          c->data, data_type(c), c->stride, compute, CUBLAS_GEMM_DEFAULT));
 }
 
+int64_t unit_of(const nerv_product_args *args) { return 16 / nerv_type_size(args->a->type); }
+
 /* The tensor cores' fast kernels need the lengths of rows in multiples of 16 bytes; with 3001 columns, cuBLAS takes
  * four times as long as with 3000. So a large product is split along each such length, and the few columns that are
  * left over make a small product of their own. `axis` is the first of NERV_AXIS_... that is still to be looked at. */
 void gemm_in_aligned_parts(const nerv_product_args *args, int axis) {
     if (axis == NERV_AXIS_COUNT) return gemm(args);
     bool along_rows[] = {args->transpose_a, true, !args->transpose_a || args->transpose_b};
-    int64_t size = nerv_product_extent(args, nerv_axis(axis)), unit = 16 / nerv_type_size(args->a->type);
+    int64_t size = nerv_product_extent(args, nerv_axis(axis)), unit = unit_of(args);
     int64_t aligned = along_rows[axis] && size > unit ? size / unit * unit : size;
     nerv_product_part main, rest;
     gemm_in_aligned_parts(nerv_slice_product(&main, args, nerv_axis(axis), 0, aligned), axis + 1);
@@ -71,19 +73,28 @@ int64_t safe_terms(const nerv_product_args *args) {
     return terms > 2 * LONGEST_STEP ? terms / LONGEST_STEP * LONGEST_STEP : terms;
 }
 
+bool on_tensor_cores(const nerv_product_args *args) {
+    return args->a->type == NERV_BF16 || (args->a->type == NERV_FLOAT && args->tf32);
+}
+
+/* Whether it takes far longer than a launch. */
+bool is_large(const nerv_product_args *args) {
+    return double(args->c->nrow) * double(args->c->ncol) * double(nerv_inner_size(args)) >= 2e8;
+}
+
 } // namespace
 
+bool nerv_cuda_gemm_splits_sum(const nerv_product_args *args) {
+    int64_t terms = nerv_inner_size(args);
+    return on_tensor_cores(args) && (safe_terms(args) < terms || (is_large(args) && terms % unit_of(args) != 0));
+}
+
 void nerv_cuda_gemm(const nerv_product_args *args) {
-    constexpr double LARGE = 2e8; /* multiplications that take far longer than a launch */
-    const nerv_matrix *a = args->a, *c = args->c;
-    if (a->type != NERV_BF16 && !(a->type == NERV_FLOAT && args->tf32)) return gemm(args);
+    if (!on_tensor_cores(args)) return gemm(args);
     int64_t terms = safe_terms(args), rest = nerv_inner_size(args) - terms;
     nerv_product_part part;
     nerv_slice_product(&part, args, NERV_AXIS_INNER, 0, terms);
-    if (double(c->nrow) * double(c->ncol) * double(terms) >= LARGE)
-        gemm_in_aligned_parts(&part.args, 0);
-    else
-        gemm(&part.args);
+    is_large(&part.args) ? gemm_in_aligned_parts(&part.args, 0) : gemm(&part.args);
     if (rest > 0) nerv_cuda_gemm(nerv_slice_product(&part, args, NERV_AXIS_INNER, terms, rest));
 }
 

@@ -60,6 +60,8 @@ nerv_fault_site nerv_cuda_fault_site(nerv_device *device, const char *caller, co
 
 /* c = alpha op(a) op(b) + beta c through cuBLAS; the epilogue is the caller's. */
 void nerv_cuda_gemm(const nerv_product_args *args);
+/* Whether it may take the sum in parts, each of which is added to c and rounded. */
+bool nerv_cuda_gemm_splits_sum(const nerv_product_args *args);
 void nerv_cuda_describe_gemm(nerv_device_info *info);
 
 /* Sparse kernels for either type. */

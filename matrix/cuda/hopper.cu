@@ -192,14 +192,15 @@ bool NERV_HOPPER_PRODUCT(const nerv_product_args *given) {
         args.c->nrow > MAX_ROWS)
         return false;
 
-    /* Without an epilogue or taps, cuBLAS is as fast in bf16 and tf32. */
-    bool linear = args.activation == NERV_MAP_identity, gains = WIDENED || args.taps.count > 0;
+    /* In bf16 and tf32, cuBLAS is as fast at a product that it takes in one call, without an epilogue. */
+    bool linear = args.activation == NERV_MAP_identity;
+    bool gains = WIDENED || args.taps.count > 0 || nerv_cuda_gemm_splits_sum(&args);
     bool forward = linear && (args.bias || gains), backward = linear && gains;
 #define MATCH(name)                                                                                                    \
     forward |= args.activation == NERV_MAP_##name, backward |= args.activation == NERV_MAP_##name##_grad;
     FUSED_ACTIVATIONS(MATCH)
 #undef MATCH
-    bool overwrites = !update && !args.transpose_a && args.alpha == 1 && args.beta == 0;
+    bool overwrites = !update && args.c->type == ELEM_TYPE && !args.transpose_a && args.alpha == 1 && args.beta == 0;
     if (update && args.transpose_a && !args.transpose_b)
         update->second ? launch_pass<Pass::adamw>(&args) : launch_pass<Pass::sgd>(&args);
     else if (overwrites && forward && !args.transpose_b)

@@ -38,14 +38,16 @@ void rescale(const nerv_matrix *c, double beta) {
         kernels->map(&scale);
 }
 
-/* A product for each tap. They add up in the real type, so that a bf16 result is rounded only once. */
-void multiply_taps(const nerv_product_args *args) {
+/* A product for each tap, or part of a sum. They add up in the real type, so that a bf16 result is rounded once. */
+void multiply_in_parts(const nerv_product_args *args) {
     const nerv_matrix *c = args->c;
     bool apart = c->type != REAL_TYPE;
     nerv_matrix sums = apart ? scratch_like(c) : *c;
     if (!sums.data) return;
     if (apart && args->beta != 0) c->device->kernels[REAL_TYPE]->convert(&sums, c);
-    rescale(&sums, args->beta);
+    nerv_product_args whole = *args;
+    whole.c = &sums;
+    args->taps.count > 0 ? rescale(&sums, args->beta) : nerv_cuda_gemm(&whole);
     nerv_product_part part;
     for (int64_t tap = 0; tap < args->taps.count; tap++)
         if (nerv_tap_product(&part, args, tap, &sums, 0, 0)) nerv_cuda_gemm(&part.args);
@@ -54,7 +56,7 @@ void multiply_taps(const nerv_product_args *args) {
 
 /* cuBLAS is not asked for a sum of no terms. */
 void multiply(const nerv_product_args *args) {
-    if (args->taps.count > 0) return multiply_taps(args);
+    if (args->taps.count > 0 || nerv_cuda_gemm_splits_sum(args)) return multiply_in_parts(args);
     nerv_inner_size(args) > 0 ? nerv_cuda_gemm(args) : rescale(args->c, args->beta);
 }
 
