@@ -29,22 +29,30 @@ local Exchange = class("nerv.parallel.Exchange")
 ---The key of the bucket's item that tells whether any rank's guard has been tripped.
 local TRIPPED = "tripped"
 
----For each parameter, the last instruction that adds to its gradient; infinite if users' code may.
+---Notes which gradients an instruction adds to, and when they are complete: never for certain, if users' code may.
+---@param ready table<nerv.Param, number>
+---@param instruction nerv.Instruction
+---@param turn integer
+local function note_gradients(ready, instruction, turn)
+    for _, node in ipairs(instruction.nodes or {}) do
+        local trains = instruction.phase == "update" and graphs.is_trained(node)
+        for _, param in ipairs((trains or not node.traits) and node.params or {}) do
+            local is_known = instruction.param == param and param:updates_as_standard()
+            if not param.frozen and (instruction.param or param) == param then
+                ready[param] = math.max(ready[param] or 0, is_known and turn or math.huge)
+            end
+        end
+    end
+end
+
+---For each parameter, the last instruction that adds to its gradient, or infinity.
 ---@param plan nerv.Plan
 ---@return table<nerv.Param, number>
 local function readiness(plan)
     local instructions, ready = plan.phases.step, {}
     for i = 1, #instructions - 1 do
-        local instruction = instructions[i]
-        for _, node in ipairs(instruction.nodes or {}) do
-            local trains = instruction.phase == "update" and graphs.is_trained(node)
-            for _, param in ipairs((trains or not node.traits) and node.params or {}) do
-                local is_known = node.traits and node.traits.trains and param:updates_as_standard()
-                local is_other = is_known and (param.statistic or instruction.bundle and param.trans:nrow() > 1)
-                if not (param.frozen or is_other) then
-                    ready[param] = math.max(ready[param] or 0, is_known and i or math.huge)
-                end
-            end
+        for _, member in ipairs(instructions[i].bundle or { instructions[i] }) do
+            note_gradients(ready, member, i)
         end
     end
     return ready

@@ -25,7 +25,7 @@ local function bundle_of(members)
         end)
     end
     local name = ("the bundle from %s on"):format(members[1].name)
-    return { name = name, phase = "update", run = run, uses = uses, capturable = true, nodes = nodes, bundle = true }
+    return { name = name, phase = "update", run = run, uses = uses, capturable = true, nodes = nodes, bundle = members }
 end
 
 ---@param instructions nerv.Instruction[]

@@ -13,7 +13,7 @@ local graphs = require("nerv.plan.graph")
 ---@field nodes? nerv.Node[] whose layers it calls
 ---@field param? nerv.MatrixParam the only one that it trains
 ---@field multiplies? boolean that one's gradient is a plain product
----@field bundle? boolean it is made of several such, none of which any other instruction depends on
+---@field bundle? nerv.Instruction[] the updates that it does together
 ---@field lane? integer
 ---@field joins? integer a lane that it waits for
 

@@ -85,7 +85,7 @@ return {
         end,
     },
     {
-        name = "Conformer blocks, whose biases a GPU bundles",
+        name = "Conformer blocks, whose updates a GPU bundles",
         sequence = true,
         ctc = true,
         batches = { SINGLE, FULL, FULL, FULL },
