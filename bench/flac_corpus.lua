@@ -10,7 +10,7 @@ parser:argument("data", "a data directory or manifest")
 parser:argument("out", "receives audio/, train/ and valid/")
 parser:option("--root", "where the relative paths of its wav.scp start")
 parser:option("--files", nil, "500"):convert(tonumber)
-parser:option("--hours", "in train", "20"):convert(tonumber)
+parser:option("--hours", "in train", "40"):convert(tonumber)
 local options = parser:parse(arg)
 
 local RATE, SHORTEST, LONGEST, WORDS, WORDS_PER_SECOND, VALID_FILES = 16000, 1, 16, 499, 4, 16

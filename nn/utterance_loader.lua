@@ -172,7 +172,7 @@ function UtteranceLoader:batches(step, key, skipped)
             first = 0
         end
         -- An upload follows the steps that have been queued, so it must not be left until all of these are.
-        self.handle:poll(is_gpu and done > 0 and 2 * done >= #batches)
+        self.handle:poll(is_gpu and done > 0 and done >= math.floor(0.75 * #batches))
         done = done + 1
         local batch = batches[done]
         if not batch.lengths[1] then

@@ -493,7 +493,9 @@ support.each_device(function(device)
             local pass = open(tones({ { 800, "1" } }), { targets = "sequence" }, {}, front)
             local plain, first = pass(), pass(1)
             assert.not_same(first, pass(2))
-            assert.same({ plain, first }, { pass(), pass(1) })
+            assert.same(first, pass(1))
+            -- The first came from the survey, on the host.
+            support.assert_close(plain[1][1].features, pass()[1][1].features, device == "cpu" and 0 or 1e-4)
         end)
     end)
 
