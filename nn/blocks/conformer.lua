@@ -76,7 +76,7 @@ end
 ---@param scale number
 ---@param options nerv.EncoderOptions
 ---@return fun(x: nerv.Value): nerv.Value
-local function module(parts, scale, options)
+local function pre_norm(parts, scale, options)
     local branch, sum = nn.chain({ nn.layer_norm(), parts, dropout(options) }), nn.sum({ scale, 1 })
     return function(x)
         return (sum(branch(x), x))
@@ -89,7 +89,7 @@ end
 ---@return fun(x: nerv.Value): nerv.Value
 local function feed_forward(width, scale, options)
     local widen = nn.affine(options.feed_forward or 4 * width)
-    return module({ widen, nn[options.activation](), dropout(options), nn.affine(width) }, scale, options)
+    return pre_norm({ widen, nn[options.activation](), dropout(options), nn.affine(width) }, scale, options)
 end
 
 ---A block whose parts follow from the width of its first input. Using it again shares them.
@@ -112,7 +112,7 @@ function nn.transformer(options)
     options = settle("transformer", options, defaults)
     local attention = nn.self_attention(options.heads, options.attention)
     return as_wide_as_input("transformer", function(width)
-        return { module(attention, 1, options), feed_forward(width, 1, options) }
+        return { pre_norm(attention, 1, options), feed_forward(width, 1, options) }
     end)
 end
 
@@ -131,8 +131,8 @@ function nn.conformer(options)
     return as_wide_as_input("conformer", function(width)
         return {
             feed_forward(width, 0.5, options),
-            module(attention, 1, options),
-            module({ nn.affine(2 * width), filter, nn.affine(width) }, 1, options),
+            pre_norm(attention, 1, options),
+            pre_norm({ nn.affine(2 * width), filter, nn.affine(width) }, 1, options),
             feed_forward(width, 0.5, options),
             nn.layer_norm(),
         }

@@ -5,7 +5,7 @@ local optimizer = require("nerv.optimizer")
 local WORTHWHILE, SMALL_WEIGHT = 32, 2 ^ 20
 
 ---A bundle keeps its operands' buffers from being reused, so it ends at this many weights or members.
-local MOST_WEIGHTS, MOST_MEMBERS, MOST_FRUGAL_MEMBERS = 6e6, 400, 16
+local MOST_WEIGHTS, MOST_MEMBERS, MOST_FRUGAL_MEMBERS = 3e6, 400, 16
 
 ---@param members nerv.Instruction[]
 ---@return nerv.Instruction
