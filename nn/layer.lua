@@ -31,7 +31,7 @@ local matrix = require("nerv.matrix")
 ---@field width integer
 ---@field rows? integer a fixed height, which also makes it real; by default it has a row for each of the input's
 ---@field output? boolean it has a row for each of the output's instead
----@field one_in? integer that height need not be more than a row for so many of the plan's
+---@field one_in? integer that height need not be more than a row for so many of the plan's; it is shared
 ---@field real? boolean even where the input is bf16
 ---@field backward? boolean propagate does not use it
 

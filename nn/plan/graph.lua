@@ -177,7 +177,7 @@ function graph.assign_storage(flat, low, labels, capacity)
             node.kept[name] = { width = kept.width, storage = storage, stride = stride, padded = true }
             node.kept[name].height = kept.one_in and math.min(kept.rows, math.ceil(capacity / kept.one_in)) or kept.rows
             node.kept[name].height = node.kept[name].height or node.height
-            node.kept[name].reserved, node.kept[name].backward = kept.rows ~= nil, kept.backward
+            node.kept[name].reserved, node.kept[name].backward = kept.rows ~= nil and not kept.one_in, kept.backward
         end
     end
     for port, wire in ipairs(flat.outputs) do
