@@ -105,6 +105,13 @@ local function survey(instructions)
     return found
 end
 
+---A layer with guard rows zeroes those of its input as it runs, and its backward pass relies on that.
+---@param node nerv.Node
+---@return nerv.Wire? input that it changes so
+local function cleared_by(node)
+    return (node.layer.context or 0) > 0 and not node.masked and node.inputs[1] or nil
+end
+
 ---Finds the instructions that have to run again, and marks what they read as needed too.
 ---@param instructions nerv.Instruction[]
 ---@param found nerv.Survey
@@ -113,8 +120,10 @@ local function choose(instructions, found)
     local chosen = {}
     for i = #instructions, 1, -1 do
         local instruction = instructions[i]
+        local cleared = found.regions[instruction] and cleared_by(instruction.nodes[1])
         for _, wire in ipairs(instruction.uses) do
-            local restores = found.writers[wire] == instruction and found.inner[wire] and found.needed[wire]
+            local writes = found.writers[wire] == instruction or wire == cleared
+            local restores = writes and found.inner[wire] and found.needed[wire]
             chosen[instruction] = chosen[instruction] or restores or nil
         end
         for _, wire in ipairs(chosen[instruction] and instruction.uses or {}) do

@@ -22,6 +22,9 @@ local NETWORKS = {
     ["factorised TDNN layers, in blocks that nest"] = function(wrap)
         return { nn.affine(8), wrap({ nn.tdnnf(8, 4, { dropout = 0.2 }), wrap(nn.tdnnf(8, 4)) }), nn.tanh() }
     end,
+    ["a block that ends in a TDNN, whose input has to lose its padding again"] = function(wrap)
+        return wrap({ nn.affine(8), nn.sigmoid(), nn.tdnn(8, { -1, 0, 1 }) })
+    end,
     ["frames, with shared weights, a user's layer and expressions"] = function(wrap)
         local shared = nn.affine(6)
         local function gate(x)
