@@ -99,8 +99,9 @@ __device__ __forceinline__ void pin_registers(float (&sums)[N]) {
 }
 
 // clang-format off
-#define NAMES_32 \
-    "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
+#define NAMES_8 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define NAMES_16 NAMES_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define NAMES_32 NAMES_16 \
     ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define NAMES_64 NAMES_32 \
     ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
@@ -112,7 +113,8 @@ __device__ __forceinline__ void pin_registers(float (&sums)[N]) {
     ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
     ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
+#define SUMS_8(i) SUMS_4(i), SUMS_4(i + 4)
+#define SUMS_16(i) SUMS_8(i), SUMS_8(i + 8)
 #define SUMS_32(i) SUMS_16(i), SUMS_16(i + 16)
 #define SUMS_64(i) SUMS_32(i), SUMS_32(i + 32)
 #define SUMS_80(i) SUMS_64(i), SUMS_16(i + 64)
@@ -142,13 +144,15 @@ __device__ __forceinline__ void mma(float (&sums)[N / 2], uint64_t a, uint64_t b
 #undef INPUTS
 }
 
-/* The same for tf32 with `a` in registers: rows lane / 4 and 8 below it at term lane % 4, then 4 terms on. */
-template <int N>
+/* The same with `a` in registers: rows lane / 4 and 8 below it at word lane % 4, then 4 words on. */
+template <int N, int B_ACROSS = 0>
 __device__ __forceinline__ void mma(float (&sums)[N / 2], uint2 a_near, uint2 a_far, uint64_t b) {
-#define INPUTS "r"(a_near.x), "r"(a_near.y), "r"(a_far.x), "r"(a_far.y), "l"(b)
-    if constexpr (N == 64) MMA(64, 32, "{%32, %33, %34, %35}, %36", "", INPUTS);
-    if constexpr (N == 128) MMA(128, 64, "{%64, %65, %66, %67}, %68", "", INPUTS);
-    if constexpr (N == 160) MMA(160, 80, "{%80, %81, %82, %83}, %84", "", INPUTS);
-    if constexpr (N == 256) MMA(256, 128, "{%128, %129, %130, %131}, %132", "", INPUTS);
+#define INPUTS "r"(a_near.x), "r"(a_near.y), "r"(a_far.x), "r"(a_far.y), "l"(b), "n"(B_ACROSS)
+    if constexpr (N == 16) MMA(16, 8, "{%8, %9, %10, %11}, %12", LAYOUTS("%13"), INPUTS);
+    if constexpr (N == 32) MMA(32, 16, "{%16, %17, %18, %19}, %20", LAYOUTS("%21"), INPUTS);
+    if constexpr (N == 64) MMA(64, 32, "{%32, %33, %34, %35}, %36", LAYOUTS("%37"), INPUTS);
+    if constexpr (N == 128) MMA(128, 64, "{%64, %65, %66, %67}, %68", LAYOUTS("%69"), INPUTS);
+    if constexpr (N == 160) MMA(160, 80, "{%80, %81, %82, %83}, %84", LAYOUTS("%85"), INPUTS);
+    if constexpr (N == 256) MMA(256, 128, "{%128, %129, %130, %131}, %132", LAYOUTS("%133"), INPUTS);
 #undef INPUTS
 }

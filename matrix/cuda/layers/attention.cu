@@ -7,7 +7,7 @@
  *
  *   own(i), other(j)           where the thread's frames lie among those
  *   read_grain(src)            as many elements as are sure to be aligned
- *   prefetch(), start()        come before the steps, with room for other work between them
+ *   prefetch()                 starts what the first step needs
  *   step(first)                moves to the others from `first` on
  *   dots(scores, which)        scores = task.own[which] . task.others[which]
  *   note(j)                    of an other frame that is a query
@@ -230,7 +230,6 @@ __device__ __forceinline__ void forward(const Task &task) {
     uint32_t seeds[Tiles::ROWS];
     typename Tiles::Sums sums = {};
     w.each_row([&](int i) { peak[i] = LEAST_SCORE, seeds[i] = w.seed_of(i); });
-    w.start();
     for (int first = task.met.begin; first < task.met.end; first += Tiles::STEP) {
         typename Tiles::Scores weights;
         w.step(first);
@@ -289,7 +288,6 @@ __device__ __forceinline__ void to_queries(const Task &task) {
     auto d_terms = [&](int i) { return terms_of(&job, &task.head, &job.d_relative, w.frames[i]); };
     typename Tiles::Sums dq = {};
     w.take_notes(notes);
-    w.start();
     for (int first = task.met.begin; first < task.met.end; first += Tiles::STEP) {
         typename Tiles::Scores weights, gradients;
         differentiate(w, weights, gradients, first, [&](int i, int) { return notes[i]; });
@@ -316,7 +314,6 @@ __device__ __forceinline__ void to_keys(const Task &task) {
     Worker<Tiles> w(task);
     if (!w.begin(task.job.dk, task.job.dv)) return;
     typename Tiles::Sums dk = {}, dv = {};
-    w.start();
     for (int first = task.met.begin; first < task.met.end; first += Tiles::STEP) {
         typename Tiles::Scores weights, gradients;
         differentiate(w, weights, gradients, first, [&](int, int j) { return w.note(j); });

@@ -40,7 +40,6 @@ struct PlainTiles {
     static __device__ __forceinline__ Pack<elem, GRAIN> read_grain(const elem *src) { return {*src}; }
 
     __device__ __forceinline__ void prefetch() {}
-    __device__ __forceinline__ void start() {}
     __device__ __forceinline__ void step(int first_other) { first = first_other; }
     __device__ __forceinline__ Note note(int j) const { return task.notes[min(first + other(j), task.met.end - 1)]; }
 

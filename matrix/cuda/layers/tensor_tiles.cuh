@@ -3,6 +3,12 @@
 
 #include "matrix/cuda/layers/mma.cuh"
 
+/* On Hopper the four warps multiply together, and so read those frames once. */
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define WARPS_MULTIPLY_TOGETHER
+#include "matrix/cuda/hopper_ptx.cuh"
+#endif
+
 /* Whether the heads of these matrices are made of aligned pieces of so many bytes. */
 template <class... Matrices>
 __host__ __device__ bool has_grain(int bytes, const attention_job &job, const Matrices &...m) {
@@ -34,6 +40,9 @@ __device__ __forceinline__ void copy_piece(uint32_t dst, const void *src, bool r
 
 __device__ __forceinline__ void await_copies() {
     asm volatile("cp.async.wait_all;" ::: "memory");
+#ifdef WARPS_MULTIPLY_TOGETHER
+    publish_shared();
+#endif
     __syncthreads();
 }
 
@@ -78,27 +87,27 @@ struct TensorTiles {
     static constexpr bool EXISTS = true;
 #endif
     static constexpr int ROW_BYTES = WIDTH * sizeof(elem), SLICES = ROW_BYTES / 32;
-    static constexpr int THREADS = 128, OWN = 64, STEP = 8192 / ROW_BYTES, COLUMNS = WIDTH;
+    static constexpr int THREADS = 128, OWN = 64, COLUMNS = WIDTH;
+    static constexpr int STEP = PASS == FORWARD ? 16384 / ROW_BYTES : WIDTH == 64 ? 64 : 8192 / ROW_BYTES;
     static constexpr int LANES = 4, ROWS = 2, COLS = STEP / LANES, GRAIN = PACK / 2;
     using Scores = real[ROWS][COLS];
     using Sums = real[ROWS][WIDTH / LANES];
 
-    /* Shared memory has the own frames of one matrix or two, and then two steps of both others. The room after each row
-     * spreads a column over the banks, and holds a query's note. At the most this is the 99 KB that sm_86 has. */
-    static constexpr int PITCH = ROW_BYTES + sizeof(Note), OWN_MATRICES = PASS == FORWARD ? 1 : 2;
-    static constexpr int SHARED_BYTES = (OWN_MATRICES * OWN + 4 * STEP) * PITCH;
-    static constexpr bool HOLDS = WIDTH <= 64; /* the own frames in registers */
+    /* Shared memory has tiles of the own frames of one matrix or two, then two steps of both others, and their notes.
+     */
+    static constexpr int LINE = 128, ALIGNMENT = 8 * LINE, OWN_MATRICES = PASS == FORWARD ? 1 : 2;
+    static constexpr int TILE_BYTES = (OWN_MATRICES * OWN + 4 * STEP) * ROW_BYTES;
+    static constexpr int SHARED_BYTES = ALIGNMENT + TILE_BYTES + 2 * STEP * sizeof(Note);
+    static_assert(SHARED_BYTES <= 99 * 1024, "the most that sm_86 has");
 
     const Task &task;
-    const char *memory;
     uint32_t base;
     int stage = 1;
     bool in_packs;
-    uint4 held[OWN_MATRICES][HOLDS ? SLICES : 1];
 
     __device__ __forceinline__ TensorTiles(const Task &task) : task(task) {
         extern __shared__ uint4 shared[];
-        memory = reinterpret_cast<const char *>(shared), base = __cvta_generic_to_shared(shared);
+        base = (uint32_t(__cvta_generic_to_shared(shared)) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
         in_packs = has_grain(16, task.job, task.job.q, task.job.k, task.job.v, task.job.dy);
     }
 
@@ -110,12 +119,33 @@ struct TensorTiles {
         return load<GRAIN, Rows::padded>(src, GRAIN);
     }
 
-    /* Offsets in shared memory. The last is that of the lane's row for read_blocks, in 16 rows x 32 bytes. */
-    static __device__ __forceinline__ int own_tile(int which) { return which * OWN * PITCH; }
-    static __device__ __forceinline__ int other_tile(int stage, int which) {
-        return own_tile(OWN_MATRICES) + (2 * stage + which) * STEP * PITCH;
+    /* ---- Addresses in shared memory ---- */
+
+    __device__ __forceinline__ uint32_t own_tile(int which) const { return base + which * OWN * ROW_BYTES; }
+    __device__ __forceinline__ uint32_t other_tile(int stage, int which) const {
+        return own_tile(OWN_MATRICES) + (2 * stage + which) * STEP * ROW_BYTES;
     }
-    static __device__ __forceinline__ int down_then_across() { return lane() % 16 * PITCH + lane() / 16 * 16; }
+    __device__ __forceinline__ uint32_t note_at(int stage, int row) const {
+        return base + TILE_BYTES + (stage * STEP + row) * sizeof(Note);
+    }
+
+    /* A tile has the first LINE bytes of all its rows, then the next. The packs of each line are swizzled by its
+     * number, which spreads a column over the banks as Hopper's products expect. */
+    template <int COUNT>
+    static __device__ __forceinline__ uint32_t place(unsigned row, unsigned byte) {
+        return (byte / LINE * COUNT + row) * LINE + (byte % LINE ^ row % 8 * 16);
+    }
+
+    /* Moves a place in the first slice down by a multiple of 8 rows, and along to another slice. */
+    template <int COUNT>
+    static __device__ __forceinline__ uint32_t moved(uint32_t place, int rows, int slice) {
+        return (place ^ 32 * slice % LINE) + (32 * slice / LINE * COUNT + rows) * LINE;
+    }
+
+    template <class T>
+    static __device__ __forceinline__ T read_shared(uint32_t address) {
+        return *static_cast<const T *>(__cvta_shared_to_generic(address));
+    }
 
     /* ---- Copies ---- */
 
@@ -123,21 +153,20 @@ struct TensorTiles {
     static constexpr int HEIGHT = THREADS / (WIDTH / PACK);
 
     template <int COUNT>
-    __device__ __forceinline__ void copy_rows(int tile, const nerv_matrix *m, int first, int end) const {
+    __device__ __forceinline__ void copy_rows(uint32_t tile, const nerv_matrix *m, int first, int end) const {
         int row = threadIdx.x / (WIDTH / PACK), col = threadIdx.x % (WIDTH / PACK) * PACK;
         int rows = col < task.job.width ? end - first - row : 0;
-        uint32_t dst = base + tile + row * PITCH + col * sizeof(elem);
+        auto dst = [&](int i) { return tile + place<COUNT>(row + i % 8, col * sizeof(elem)) + i / 8 * 8 * LINE; };
         const elem *src = task.row(m, first + row) + col;
         if (in_packs) {
 #pragma unroll
-            for (int i = 0; i < COUNT; i += HEIGHT, src += HEIGHT * m->stride)
-                copy_piece<16>(dst + i * PITCH, src, i < rows);
+            for (int i = 0; i < COUNT; i += HEIGHT, src += HEIGHT * m->stride) copy_piece<16>(dst(i), src, i < rows);
             return;
         }
 #pragma unroll 1
         for (int i = 0; i < COUNT; i += HEIGHT, src += HEIGHT * m->stride) {
-            copy_piece<8>(dst + i * PITCH, src, i < rows);
-            copy_piece<8>(dst + i * PITCH + 8, src + GRAIN, i < rows && col + GRAIN < task.job.width);
+            copy_piece<8>(dst(i), src, i < rows);
+            copy_piece<8>(dst(i) + 8, src + GRAIN, i < rows && col + GRAIN < task.job.width);
         }
     }
 
@@ -145,7 +174,7 @@ struct TensorTiles {
         copy_rows<STEP>(other_tile(stage ^ 1, 0), task.others[0], first, task.met.end);
         copy_rows<STEP>(other_tile(stage ^ 1, 1), task.others[1], first, task.met.end);
         if (PASS == TO_KEYS && threadIdx.x < STEP)
-            copy_piece<sizeof(Note)>(base + other_tile(stage ^ 1, 0) + threadIdx.x * PITCH + ROW_BYTES,
+            copy_piece<sizeof(Note)>(note_at(stage ^ 1, threadIdx.x),
                                      task.notes + min(first + int(threadIdx.x), task.met.end - 1), true);
     }
 
@@ -156,18 +185,11 @@ struct TensorTiles {
         copy_next_step(task.met.begin);
     }
 
+    /* These are read anew at each step. Where registers hold them from one of Hopper's products to the next step's,
+     * nvcc 13.0 puts the weights in the same ones. */
     __device__ __forceinline__ uint4 read_own(int which, int slice) const {
-        return nudged(
-            read_blocks(base + own_tile(which) + threadIdx.x / WARP * 16 * PITCH + down_then_across() + 32 * slice));
-    }
-
-    __device__ __forceinline__ void start() {
-        if constexpr (HOLDS) {
-            await_copies();
-#pragma unroll
-            for (int i = 0; i < OWN_MATRICES * SLICES; i++)
-                held[i / SLICES][i % SLICES] = read_own(i / SLICES, i % SLICES);
-        }
+        uint32_t first = own_tile(which) + place<OWN>(threadIdx.x / WARP * 16 + lane() % 16, lane() / 16 * 16);
+        return nudged(read_blocks(moved<OWN>(first, 0, slice)));
     }
 
     __device__ __forceinline__ void step(int first) {
@@ -176,9 +198,7 @@ struct TensorTiles {
         if (first + STEP < task.met.end) copy_next_step(first + STEP);
     }
 
-    __device__ __forceinline__ Note note(int j) const {
-        return *reinterpret_cast<const Note *>(memory + other_tile(stage, 0) + other(j) * PITCH + ROW_BYTES);
-    }
+    __device__ __forceinline__ Note note(int j) const { return read_shared<Note>(note_at(stage, other(j))); }
 
     /* ---- Products ---- */
 
@@ -193,61 +213,112 @@ struct TensorTiles {
         }
     }
 
+#ifdef WARPS_MULTIPLY_TOGETHER
+    /* Adds to N columns, of which the lane's start at `j`, the products of `rows` with what lies at address_of(k). */
+    template <int N, bool ACROSS, int ALL, int COUNT, class F>
+    static __device__ __forceinline__ void add_together(real (&sums)[ROWS][ALL], int j, uint4 (&rows)[COUNT],
+                                                        F address_of) {
+        float flat[N / 2];
+        auto sum = [&](int n) -> real & { return sums[n / 2 % 2][j + n / 4 * 2 + n % 2]; };
+#pragma unroll
+        for (int n = 0; n < N / 2; n++) flat[n] = sum(n);
+#pragma unroll
+        for (uint4 &x : rows) asm volatile("" : "+r"(x.x), "+r"(x.y), "+r"(x.z), "+r"(x.w)); /* as pin_registers */
+        pin_registers(flat);
+        mma_begin();
+#pragma unroll
+        for (int k = 0; k < COUNT; k++)
+            mma<N, ACROSS>(flat, {rows[k].x, rows[k].y}, {rows[k].z, rows[k].w},
+                           operand_descriptor(address_of(k), STEP * LINE));
+        mma_commit();
+        mma_wait<0>();
+        pin_registers(flat);
+#pragma unroll
+        for (int n = 0; n < N / 2; n++) sum(n) = flat[n];
+    }
+#endif
+
     __device__ __forceinline__ void dots(Scores &scores, int which) const {
-        uint32_t address =
-            base + other_tile(stage, which) + (lane() % 8 + lane() / 16 * 8) * PITCH + lane() / 8 % 2 * 16;
+        uint32_t tile = other_tile(stage, which);
         memset(scores, 0, sizeof scores);
+#ifdef WARPS_MULTIPLY_TOGETHER
+        constexpr int AT_ONCE = SLICES < 8 ? SLICES : 8;
+#pragma unroll
+        for (int slice = 0; slice < SLICES; slice += AT_ONCE) {
+            uint4 rows[AT_ONCE];
+#pragma unroll
+            for (int k = 0; k < AT_ONCE; k++) rows[k] = read_own(which, slice + k);
+            add_together<STEP, false>(scores, 0, rows, [&](int k) { return tile + moved<STEP>(0, 0, slice + k); });
+        }
+#else
+        uint32_t first = tile + place<STEP>(lane() % 8 + lane() / 16 * 8, lane() / 8 % 2 * 16);
 #pragma unroll
         for (int slice = 0; slice < SLICES; slice++) {
-            uint4 rows = HOLDS ? held[which][HOLDS ? slice : 0] : read_own(which, slice);
+            uint4 rows = read_own(which, slice);
 #pragma unroll
             for (int j = 0; j < COLS; j += 4)
-                add_16(scores, j, rows, nudged(read_blocks(address + j * LANES * PITCH + 32 * slice)));
+                add_16(scores, j, rows, nudged(read_blocks(moved<STEP>(first, j * LANES, slice))));
         }
+#endif
     }
 
 #ifdef NERV_ELEMENT_bf16
     __device__ __forceinline__ void add(Sums &sums, const Scores &scores, int which) const {
-        uint32_t address = base + other_tile(stage, which) + down_then_across();
+        uint32_t tile = other_tile(stage, which);
+        uint4 rows[STEP / 16];
 #pragma unroll
-        for (int j = 0; j < COLS; j += 4) {
-            auto pair = [&](int i, int k) { return bf16_pair(scores[i][k], scores[i][k + 1]); };
-            uint4 rows = {pair(0, j), pair(1, j), pair(0, j + 2), pair(1, j + 2)};
-#pragma unroll
-            for (int slice = 0; slice < SLICES; slice++)
-                add_16(sums, 4 * slice, rows, read_blocks<true>(address + j * LANES * PITCH + 32 * slice));
+        for (int k = 0; k < STEP / 16; k++) {
+            auto pair = [&](int i, int j) { return bf16_pair(scores[i][4 * k + j], scores[i][4 * k + j + 1]); };
+            rows[k] = {pair(0, 0), pair(1, 0), pair(0, 2), pair(1, 2)};
         }
+#ifdef WARPS_MULTIPLY_TOGETHER
+        add_together<WIDTH, true>(sums, 0, rows, [&](int k) { return tile + 16 * k * LINE; });
+#else
+        uint32_t first = tile + place<STEP>(lane() % 16, lane() / 16 * 16);
+#pragma unroll
+        for (int n = 0; n < STEP / 16 * SLICES; n++) {
+            int k = n / SLICES, slice = n % SLICES;
+            add_16(sums, 4 * slice, rows[k], read_blocks<true>(moved<STEP>(first, 16 * k, slice)));
+        }
+#endif
     }
 #else
     /* The lane's two scores are not the terms that the product expects of it, so it reads the frames that match them.
-     */
+     * Hopper's products cannot read tf32 across its rows. */
     __device__ __forceinline__ void add(Sums &sums, const Scores &scores, int which) const {
 #pragma unroll
         for (int j = 0; j < COLS; j += 2) {
-            auto word = [&](int i, int k) { return __float_as_uint(scores[i][k]); };
-            uint4 rows = nudged({word(0, j), word(1, j), word(0, j + 1), word(1, j + 1)});
-            auto *even = reinterpret_cast<const uint32_t *>(memory + other_tile(stage, which) + other(j) * PITCH) +
-                         lane() / LANES;
-            auto *odd = even + PITCH / sizeof *even;
+            auto score = [&](int i, int k) { return __float_as_uint(scores[i][j + k]); };
+            auto word = [&](int k, int slice) {
+                uint32_t first = other_tile(stage, which) + place<STEP>(other(k), lane() / LANES * sizeof(elem));
+                return read_shared<uint32_t>(moved<STEP>(first, j * LANES, slice));
+            };
+            uint4 rows = nudged({score(0, 0), score(1, 0), score(0, 1), score(1, 1)});
 #pragma unroll
-            for (int col = 0; col < WIDTH; col += 16)
-                add_16(sums, col / LANES, rows, nudged({even[col], odd[col], even[col + 8], odd[col + 8]}));
+            for (int slice = 0; slice < SLICES; slice += 2)
+                add_16(sums, 2 * slice, rows,
+                       nudged({word(0, slice), word(1, slice), word(0, slice + 1), word(1, slice + 1)}));
         }
     }
 #endif
 
+    /* Each lane writes 8 bytes, so that those of a row fill a sector. In bf16, neighbours trade pairs for that. */
     __device__ __forceinline__ void store(const nerv_matrix *m, const Sums &sums) const {
+        bool trades_first = ELEM_TYPE == NERV_BF16 && lane() % 2;
+        int col = trades_first ? other(2) - 2 : other(0);
 #pragma unroll
         for (int i = 0; i < ROWS; i++) {
-            int frame = task.owned.begin + own(i), width = frame < task.owned.end ? task.job.width : 0;
-            elem *row = task.row(m, frame);
+            int frame = task.owned.begin + own(i), left = frame < task.owned.end ? task.job.width - col : 0;
+            elem *row = task.row(m, frame) + col;
 #pragma unroll
-            for (int j = 0; j < WIDTH / LANES; j += 2) {
-                if (other(j) >= width) continue;
-                if constexpr (ELEM_TYPE == NERV_BF16)
-                    *reinterpret_cast<uint32_t *>(row + other(j)) = bf16_pair(sums[i][j], sums[i][j + 1]);
-                else
-                    *reinterpret_cast<float2 *>(row + other(j)) = {sums[i][j], sums[i][j + 1]};
+            for (int j = 0; j < WIDTH / LANES; j += GRAIN) {
+                uint2 words = {__float_as_uint(sums[i][j]), __float_as_uint(sums[i][j + 1])};
+                if constexpr (ELEM_TYPE == NERV_BF16) {
+                    words = {bf16_pair(sums[i][j], sums[i][j + 1]), bf16_pair(sums[i][j + 2], sums[i][j + 3])};
+                    uint32_t got = __shfl_xor_sync(~0U, trades_first ? words.x : words.y, 1);
+                    words = trades_first ? uint2{got, words.y} : uint2{words.x, got};
+                }
+                if (j * LANES < left) *reinterpret_cast<uint2 *>(row + j * LANES) = words;
             }
         }
     }
