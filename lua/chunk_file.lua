@@ -264,10 +264,16 @@ function ChunkFile:read_chunk(id, gconf)
     if #text < extent.size then
         refuse(path, extent.start, "chunk %q has %d of its %d bytes", id, #text, extent.size)
     end
-    local chunk = chunk_class(id, gconf)
-    chunk:set_info(metadata.info)
-    chunk:read(Reader(text, path, extent.start))
-    return chunk
+    local ok, result = pcall(function()
+        local chunk = chunk_class(id, gconf)
+        chunk:set_info(metadata.info)
+        chunk:read(Reader(text, path, extent.start))
+        return chunk
+    end)
+    if not ok and tostring(result):find(path .. ", byte ", 1, true) ~= 1 then -- the class's own error names no file
+        check.rethrow(result, ("%s, byte %d"):format(path, extent.start))
+    end
+    return ok and result or error(result, 0)
 end
 
 ---A chunk whose `write` raises leaves no trace in the file.

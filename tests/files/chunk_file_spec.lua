@@ -191,6 +191,7 @@ describe("chunk files", function()
             { chunk_text("{id=1}", ""), 54, "the strings id and type" },
             { chunk_text('{id="m",type="error()"}', ""), 78, "a loaded class" },
             { chunk_text('{id="m",type="nerv.ChunkFile"}', ""), 85, "a loaded class with read" },
+            { chunk_text('{id="m",type="nerv.Param"}', ""), 81, "does not implement read" },
             { chunk_text(METADATA, "-1 2\n"), 81, "numbers of rows and columns" },
             { chunk_text(METADATA, "99999 99999\n1 \n"), 81, "99999x99999 matrix cannot fit" },
             { chunk_text(METADATA, "1 2\n1 2x \n"), 87, 'element [0][1] of a 1x2 matrix is "2x"' },
