@@ -88,7 +88,7 @@ end
 ---@param options nerv.EncoderOptions
 ---@return fun(x: nerv.Value): nerv.Value
 local function feed_forward(width, scale, options)
-    local widen = nn.affine(options.feed_forward or 4 * width)
+    local widen = nn.affine(options.feed_forward or (4 * width))
     return pre_norm({ widen, nn[options.activation](), dropout(options), nn.affine(width) }, scale, options)
 end
 

@@ -308,3 +308,13 @@ for _, reduction in ipairs({ "sum", "mean", "max" }) do
         return reduction == "max" and with_gradient(x, reduced, Value.colsum) or reduced
     end
 end
+
+-- Other libraries take an axis here, which must not pass unnoticed.
+for name in ("softmax log_softmax rowsum rowmean rowmax colsum colmean colmax"):gmatch("%S+") do
+    local method = Value[name]
+    Value[name] = function(x, axis)
+        check.that(Value.is(x), x, name .. ": its operand", "a value; methods are called with a colon")
+        check.that(axis == nil, axis, name .. ": the axis", "left out, since the method has a fixed one")
+        return method(x)
+    end
+end

@@ -336,6 +336,8 @@ describe("expressions", function()
             ["tdnn1: its input is 3 x 4"] = "nn.tdnn(2)(nn.parameter(3, 4))",
             ["network: output 1 is 1 x 4"] = "nn.parameter(1, 4)",
             ['parameter: unknown key "fil"; did you mean "fill"?'] = "nn.parameter(1, 4, { fil = 1 })",
+            ["softmax: the axis is 0"] = "x:softmax(0)",
+            ["rowsum: its operand is missing"] = "x.rowsum()",
         }) do
             local text = "local nn = nerv.nn\nlocal _ = nerv.network({}, 4, function(x)\nlocal y = %s\nreturn y end)"
             local line = message:find("^network") and 2 or 3
