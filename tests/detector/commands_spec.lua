@@ -25,8 +25,10 @@ support.each_device(function(device)
         local run, model, valid
 
         before_each(function()
-            run = run or training.trained(device, training.config(DETECTOR, 0.02))
-            model, valid = run.out .. "/final.safetensors", run.out .. "/valid-joined"
+            if not run and (device == "cpu" or support.has_gpu) then
+                run = training.trained(device, training.config(DETECTOR, 0.02))
+                model, valid = run.out .. "/final.safetensors", run.out .. "/valid-joined"
+            end
         end)
 
         local function decode(...)
