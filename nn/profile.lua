@@ -13,32 +13,16 @@ local profile = { enabled = false }
 ---@type table<string, nerv.Timings>
 local timings = { layer = {}, op = {} }
 
-local NOT_OPS = { nrow = 1, ncol = 1, dim = 1, rows = 1, cols = 1, get_dataref_value = 1 }
-local CORE_OPS = {
-    "mul",
-    "apply_gradient",
-    "cross_entropy",
-    "tally",
-    "row_sum",
-    "column_sum",
-    "sum_gradients",
-    "softmax",
-    "random",
-    "dropout",
-    "ctc",
-    "recur_forward",
-    "recur_backward",
-    "batch_norm",
-    "track_moments",
-    "layer_norm",
-    "glu",
-    "depthwise",
-    "orthogonal_step",
-    "stack",
-    "pool_frames",
-    "look_up",
-    "sum_by_index",
-}
+---The methods of a matrix that queue none.
+profile.NOT_OPS = { nrow = 1, ncol = 1, dim = 1, rows = 1, cols = 1, get_dataref_value = 1 }
+
+---The functions of nerv.core that queue work on a device.
+profile.CORE_OPS = [[
+    mul apply_gradient apply_gradients clip_gradients sum_gradients guard_advance sum_ranks await_sums
+    cross_entropy ctc tally row_sum row_max column_sum softmax one_hot transpose repack random dropout
+    evaluate reduce_utterances stack unfold pool_frames look_up sum_by_index orthogonal_step
+    batch_norm track_moments layer_norm glu depthwise attend mark_positions recur_forward recur_backward
+]]
 
 ---@param record table
 ---@param place nerv.Place
@@ -95,11 +79,11 @@ function profile.start()
     end
     profile.enabled = true
     for name in pairs(core.matrix_methods) do
-        if not NOT_OPS[name] then
+        if not profile.NOT_OPS[name] then
             instrument(class.get("nerv.Matrix"), name)
         end
     end
-    for _, name in ipairs(CORE_OPS) do
+    for name in profile.CORE_OPS:gmatch("%S+") do
         instrument(core, name)
     end
 end

@@ -2,20 +2,9 @@
 -- op runs only when replayed, and an op on a side lane as late as it may: when the lane is joined.
 local check = require("nerv.check")
 local core = require("nerv.core")
+local profile = require("nerv.profile")
 
-local VIEWS = { nrow = 1, ncol = 1, dim = 1, rows = 1, cols = 1, get_dataref_value = 1 }
 local READS = { get_elem = 1, to_table = 1, sum = 1, norm = 1 }
-local CORE_OPS = [[
-    mul apply_gradient cross_entropy tally row_sum column_sum softmax dropout guard_advance repack
-    apply_gradients clip_gradients sum_gradients
-    attend mark_positions
-    ctc
-    evaluate reduce_utterances one_hot transpose row_max
-    stack unfold pool_frames look_up sum_by_index batch_norm track_moments layer_norm orthogonal_step
-    recur_forward recur_backward
-    glu depthwise
-    sum_ranks await_sums
-]]
 
 -- Returns a function that undoes it.
 return function()
@@ -48,11 +37,11 @@ return function()
     end
 
     for name in pairs(core.matrix_methods) do
-        if not VIEWS[name] then
+        if not profile.NOT_OPS[name] then
             replace(nerv.Matrix, name, READS[name] and read or queue)
         end
     end
-    for name in CORE_OPS:gmatch("%S+") do
+    for name in profile.CORE_OPS:gmatch("%S+") do
         replace(core, name, queue)
     end
     replace(core, "new_matrix", function(original, ...)
