@@ -19,6 +19,13 @@ typedef void nerv_task(const void *job, int64_t begin, int64_t end, int thread);
  * a job too small to repay waking the others runs on the caller's thread. */
 void nerv_parallel(const nerv_device *device, nerv_task *task, const void *job, int64_t count, int64_t cost);
 
+/* Asks early for `count` elements from (row + 1, col), if the matrix is there and has that row. */
+NERV_INLINE void prefetch_below(const nerv_matrix *m, int64_t row, int64_t col, int64_t count) {
+    if (!m || !m->data || row + 1 >= m->nrow) return;
+    const char *start = nerv_at(m, row + 1, col);
+    for (int64_t at = 0; at < count * nerv_type_size(m->type); at += 64) __builtin_prefetch(start + at, 1);
+}
+
 /* c = alpha op(a) op(b) + beta c on the calling thread, by the fastest library; c is real. Only where the
  * device has fast_bf16 may a and b be bf16. `thread` picks the cache, so threads may call this side by side. */
 bool nerv_host_gemm(const nerv_product_args *args, int thread);

@@ -19,7 +19,9 @@ NERV_INLINE real sum_of_lanes(real *lanes) {
     do {                                                                                                               \
         int64_t whole = (count) / LANES * LANES;                                                                       \
         real tail = 0;                                                                                                 \
-        _Pragma("omp simd reduction(+ : tail)") for (int64_t j = whole; j < (count); j++) tail += (term);              \
+        if (whole < (count)) {                                                                                         \
+            _Pragma("omp simd reduction(+ : tail)") for (int64_t j = whole; j < (count); j++) tail += (term);          \
+        }                                                                                                              \
         (result) = tail;                                                                                               \
         for (int64_t start = 0; start < whole;) {                                                                      \
             real lanes[LANES] = {0};                                                                                   \

@@ -41,12 +41,6 @@ static void update_weights(const update_job *job, int64_t row, int64_t col, cons
     }
 }
 
-NERV_INLINE void prefetch_below(const nerv_matrix *m, int64_t row, int64_t col, int64_t count) {
-    if (!m->data || row + 1 >= m->nrow) return;
-    const char *start = nerv_at(m, row + 1, col);
-    for (int64_t at = 0; at < count * nerv_type_size(m->type); at += 64) __builtin_prefetch(start + at, 1);
-}
-
 /* As update_weights. A tile's rows are too short for the CPU to learn their pattern, so each fetches the next. */
 static void update_tile_row(const update_job *job, int64_t row, int64_t col, const real *gradient, int64_t count) {
     enum { PIECE = 64 };

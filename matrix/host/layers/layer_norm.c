@@ -12,6 +12,14 @@ typedef struct {
     int64_t pitch; /* so that threads share no cache line */
 } layer_norm_work;
 
+/* A row's passes are too short for the CPU to overlap their waits for memory by itself. */
+static void prefetch_ahead(const layer_norm_job *job, int64_t row) {
+    enum { AHEAD = 1, MOST = 1024 };
+    const nerv_matrix *matrices[] = {&job->x, &job->dy, &job->sum, &job->bypass, &job->result};
+    for (size_t i = 0; i < sizeof matrices / sizeof(matrices[0]); i++)
+        prefetch_below(matrices[i], row + AHEAD, 0, nerv_min(job->x.ncol, MOST));
+}
+
 /* values = scale dropout(values) */
 static void scale_branch(const layer_norm_job *job, real *values, int64_t row) {
     int64_t ncol = job->x.ncol;
@@ -60,6 +68,7 @@ static void forward_rows(const void *context, int64_t begin, int64_t end, int th
     int64_t ncol = job->x.ncol;
     for (int64_t row = begin; row < end; row++) {
         const elem *s = row_of(&job->x, row);
+        prefetch_ahead(job, row);
         if (job->sum.data) {
             for (int64_t j = 0; j < ncol; j++) values[j] = widen(s[j]);
             scale_branch(job, values, row);
@@ -104,6 +113,7 @@ static void backward_shares(const void *context, int64_t begin, int64_t end, int
         memset(real_row_of(&job->gain_terms, share), 0, (size_t)ncol * sizeof(real));
         memset(real_row_of(&job->bias_terms, share), 0, (size_t)ncol * sizeof(real));
         for (int64_t row = nrow * share / shares; row < nrow * (share + 1) / shares; row++) {
+            prefetch_ahead(job, row);
             job->silu ? differentiate(job, values, normal, row, share, true)
                       : differentiate(job, values, normal, row, share, false);
             if (job->sum.data) add_row(values, row_of(&job->sum, row), 1, ncol);
