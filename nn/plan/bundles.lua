@@ -49,7 +49,9 @@ return function(instructions, direct, frugal)
         table.insert(sizes[i] and members or list, instruction)
         left, weights = left - (sizes[i] and 1 or 0), weights + (sizes[i] or 0)
         local is_full = weights >= MOST_WEIGHTS or #members >= (frugal and MOST_FRUGAL_MEMBERS or MOST_MEMBERS)
-        if is_full or members[1] and left == 0 then
+        -- A layer's bias and weight stay together, so that one kernel sums both, whatever the bundles' size.
+        local same_layer = members[1] and sizes[i + 1] and instructions[i + 1].nodes[1] == members[#members].nodes[1]
+        if is_full and not same_layer or members[1] and left == 0 then
             list[#list + 1], members, weights = bundle_of(members), {}, 0
         end
     end
