@@ -8,7 +8,7 @@ void *sf_open(const char *path, int mode, SF_INFO *info);
 int64_t sf_write_short(void *file, const short *samples, int64_t count);
 int sf_close(void *file);
 ]])
-local sndfile = ffi.load("sndfile")
+local sndfile = ffi.load("libsndfile.so.1")
 
 local WRITE, PCM_16, LITTLE, BIG = 0x20, 2, 0x10000000, 0x20000000
 

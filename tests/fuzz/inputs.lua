@@ -3,7 +3,7 @@ local ffi = require("ffi")
 local fs = require("nerv.fs")
 
 ffi.cdef("unsigned long crc32(unsigned long crc, const char *bytes, unsigned size);")
-local zlib = ffi.load("z")
+local zlib = ffi.load("libz.so.1")
 
 local inputs = {}
 

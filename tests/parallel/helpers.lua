@@ -6,7 +6,7 @@ local train = require("tests.train.helpers")
 local helpers = {}
 
 -- Open MPI leaves memory behind, and by default spends a while looking for network cards.
-local PREAMBLE = 'env ASAN_OPTIONS="$ASAN_OPTIONS:detect_leaks=0" OMPI_MCA_pml=ob1 timeout 120 '
+local PREAMBLE = 'env -u OMP_NUM_THREADS ASAN_OPTIONS="$ASAN_OPTIONS:detect_leaks=0" OMPI_MCA_pml=ob1 timeout 120 '
 local MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none -n %d"
 
 function helpers.need_mpi()
