@@ -33,7 +33,7 @@ return {
     lrate = 1e-4,
     wcost = 0.01,
     clip_norm = 0, -- as in the workload
-    epochs = 3,
+    epochs = 6,
 }
 ]]
 
