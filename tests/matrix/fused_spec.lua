@@ -248,7 +248,8 @@ support.each_device(function(device)
                 a:fill(1)
                 b:fill(1)
                 for terms = 9794, 250, device == "cuda" and -62 or -4772 do
-                    core.mul({ c = c, a = a:rows(0, terms), b = b:rows(0, terms), transpose_a = true, tf32 = kind.tf32 })
+                    local x, y = a:rows(0, terms), b:rows(0, terms)
+                    core.mul({ c = c, a = x, b = y, transpose_a = true, tf32 = kind.tf32 })
                     assert.equal(terms, c:to(nil, "double"):mean())
                 end
             end)

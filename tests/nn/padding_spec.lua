@@ -235,7 +235,9 @@ describe("batches that fill a budget", function()
             until frames > 16000
             lengths[#lengths] = nil
             local shape = step:bind(lengths)
-            seen[shape], count = true, count + (seen[shape] and 0 or 1)
+            if not seen[shape] then
+                seen[shape], count = true, count + 1
+            end
         end
         return count
     end
