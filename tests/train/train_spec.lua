@@ -120,7 +120,8 @@ describe("nerv train", function()
 
     it("replaces no file that is not the record of a run without a model", function()
         local config = helpers.config()
-        for _, name in ipairs({ "train.log", "settings.json", "metrics.jsonl", "final.nerv", "epoch-3.nerv" }) do
+        local names = { "train.log", "settings.json", "metrics.jsonl", "test-joined", "final.nerv", "epoch-3.nerv" }
+        for _, name in ipairs(names) do
             local path = support.temp_file(name, "mine")
             assert.matches(path, support.nerv("train", config, "out=" .. path:match("^(.*)/")).stderr, 1, true)
             assert.equal("mine", fs.read(path))
