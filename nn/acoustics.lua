@@ -2,6 +2,7 @@
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
+local limits = require("nerv.limits")
 local log = require("nerv.log")
 local random = require("nerv.random")
 local sounds = require("nerv.sounds")
@@ -104,7 +105,7 @@ function Acoustics:__init(rate, options)
     local several = type(options.noise) == "table" and options.noise[1] ~= nil
     local noises, usable = several and options.noise or { options.noise or nil }, true
     check.that(#noises == #check.sorted_keys(noises), noises, "noise", "either a list of noises or the keys of one")
-    check.that(#noises <= MAX_NOISES, #noises, "the number of noises", "at most " .. MAX_NOISES)
+    limits.check(#noises, "the number of noises", MAX_NOISES)
     for i, noise in ipairs(noises) do
         description.noises[i] = self:describe(noise, "noise", several and ("%s[%d]"):format(name, i) or name, options)
         usable = usable and description.noises[i] ~= nil

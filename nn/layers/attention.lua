@@ -3,6 +3,7 @@ local Layer = require("nerv.layer")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
+local limits = require("nerv.limits")
 local random = require("nerv.random")
 
 local MAX_REACH, MAX_CONTEXT = 10000, 2 ^ 30
@@ -32,7 +33,7 @@ function Attention.check_options(options, where)
         local value, label = options[name], where .. ": " .. name
         if value ~= nil then
             check.that(allowed, value, label, "left out unless " .. condition)
-            check.that(check.integer(value, label, least) <= most, value, label, ("at most %d"):format(most))
+            limits.check(check.integer(value, label, least), label, most)
         end
     end
     local relative, rate = options.positions == "relative", options.dropout

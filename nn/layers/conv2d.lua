@@ -3,6 +3,7 @@ local Layer = require("nerv.layer")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
+local limits = require("nerv.limits")
 local matrix = require("nerv.matrix")
 
 ---A 2-D convolution over time and frequency, with zeros outside the utterance and beyond the bins. A frame holds
@@ -35,7 +36,7 @@ function Conv2D.read_axes(kernel, stride, where)
     local function read(value, axis, name)
         local is_pair = type(value) == "table" and #value == 2
         local number = check.integer(is_pair and value[axis] or value, where .. ": " .. name, 1)
-        return check.that(number <= MAX_KERNEL, number, where .. ": " .. name, "at most " .. MAX_KERNEL)
+        return limits.check(number, where .. ": " .. name, MAX_KERNEL)
     end
     local axes = {}
     for axis = 1, 2 do

@@ -3,6 +3,7 @@ local Pointwise = require("nerv.layers.pointwise")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
+local limits = require("nerv.limits")
 
 local MAX_KERNEL = 2001
 
@@ -19,7 +20,7 @@ local Depthwise = class("nerv.DepthwiseLayer", "nerv.PointwiseLayer")
 function Depthwise.check_kernel(kernel, causal, where)
     check.flag(causal, where .. ": causal")
     check.integer(kernel, where .. ": the kernel", 1)
-    check.that(kernel <= MAX_KERNEL, kernel, where .. ": the kernel", "at most " .. MAX_KERNEL)
+    limits.check(kernel, where .. ": the kernel", MAX_KERNEL)
     check.that(causal or kernel % 2 == 1, kernel, where .. ": the kernel", "odd, unless the convolution is causal")
 end
 

@@ -1,21 +1,14 @@
 ---Divides a machine's cores among the ranks that may run on them.
-local cores = {}
+local fs = require("nerv.fs")
 
----@param path string
----@return string
-local function read(path)
-    local file = assert(io.open(path))
-    local text = file:read("*a")
-    file:close()
-    return text
-end
+local cores = {}
 
 ---A process's machine and cores, as in "ID 0-3,8". Containers on one machine have its ID, whatever their names.
 ---@param process? string its number; this one by default
 ---@return string
 function cores.describe(process)
-    local allowed = read(("/proc/%s/status"):format(process or "self")):match("Cpus_allowed_list:%s*(%S+)")
-    return read("/proc/sys/kernel/random/boot_id"):match("%S+") .. " " .. allowed
+    local allowed = fs.read(("/proc/%s/status"):format(process or "self")):match("Cpus_allowed_list:%s*(%S+)")
+    return fs.read("/proc/sys/kernel/random/boot_id"):match("%S+") .. " " .. allowed
 end
 
 ---@param description string
@@ -59,7 +52,7 @@ end
 ---@return integer
 function cores.unused(all)
     local users, count = users_of(all), 0
-    for _, name in ipairs(list(cores.describe(read("/proc/self/status"):match("PPid:%s*(%d+)")))) do
+    for _, name in ipairs(list(cores.describe(fs.read("/proc/self/status"):match("PPid:%s*(%d+)")))) do
         count = count + (users[name] and 0 or 1)
     end
     return count
