@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(nerv VERSION 0.1.0 LANGUAGES C)
+project(nerv VERSION 0.1.0 LANGUAGES C DESCRIPTION "Lua-scriptable toolkit for training speech models")
 
 option(NERV_CUDA "Build the CUDA plug-in if nvcc is found" ON)
 option(NERV_SENTENCEPIECE "Build the module for subword tokens if its library is found" ON)
@@ -13,10 +13,7 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-# The build tree is laid out like an installed prefix, and everything in it finds the rest relative to itself.
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+include(packaging/layout.cmake)
 
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_definitions(_GNU_SOURCE NERV_VERSION="${PROJECT_VERSION}")
@@ -34,25 +31,13 @@ find_package(PkgConfig REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS C)
 pkg_check_modules(LUAJIT REQUIRED IMPORTED_TARGET luajit)
 
-# stage_lua(PACKAGE) copies the current folder's Lua files to where `require "PACKAGE.name"` finds them.
-function(stage_lua package)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.lua)
-  set(copies)
-  foreach(source ${sources})
-    set(copy ${PROJECT_BINARY_DIR}/share/lua/5.1/${package}/${source})
-    add_custom_command(OUTPUT ${copy} DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${source} COMMENT ""
-      COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${copy})
-    list(APPEND copies ${copy})
-  endforeach()
-  get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
-  add_custom_target(stage_${folder} ALL DEPENDS ${copies})
-endfunction()
-
-# libnerv is all the C that knows no Lua; matrix/ and speech/ add their sources to it.
+# libnerv-core is all the C that knows no Lua; matrix/ and speech/ add their sources to it.
 add_library(nerv SHARED)
+set_target_properties(nerv PROPERTIES OUTPUT_NAME nerv-core)
 target_link_libraries(nerv PRIVATE OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
 # Closing a Lua state unloads its modules, which must not take OpenMP away from under its idle threads.
 target_link_options(nerv PRIVATE LINKER:-z,nodelete)
+ship_module(nerv)
 
 add_subdirectory(matrix)
 add_subdirectory(speech)
@@ -61,3 +46,4 @@ add_subdirectory(nn)
 add_subdirectory(htk_io)
 add_subdirectory(cli)
 add_subdirectory(tests/fuzz)
+add_subdirectory(packaging)

@@ -1,4 +1,5 @@
 add_executable(cli main.c)
 set_target_properties(cli PROPERTIES OUTPUT_NAME nerv)
 target_link_libraries(cli PRIVATE PkgConfig::LUAJIT)
+install(TARGETS cli DESTINATION bin COMPONENT runtime)
 stage_lua(nerv/cli)

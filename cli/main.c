@@ -20,12 +20,6 @@ int main(int argc, char **argv) {
         perror("nerv: /proc/self/exe");
         return EXIT_FAILURE;
     }
-    /* Our own threads split the products, so OpenBLAS need not start a pool as it loads. */
-    setenv("OPENBLAS_NUM_THREADS", "1", 0);
-    /* An idle OpenMP thread spins for milliseconds by default. On a busy machine it then holds the core that its
-     * team mate needs, and training runs tens of times slower. This is tens of microseconds. */
-    if (!getenv("OMP_WAIT_POLICY")) setenv("GOMP_SPINCOUNT", "3000", 0);
-
     lua_State *L = luaL_newstate();
     if (!L) {
         fputs("nerv: out of memory\n", stderr);

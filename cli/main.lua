@@ -1,4 +1,6 @@
 ---The command line: global options, then a command or a script.
+require("nerv.prelude")
+
 local check = require("nerv.check")
 local nerv = require("nerv")
 

@@ -1,4 +1,6 @@
 ---`require "nerv"`: loads every class, and gathers the public functions in the global `nerv`.
+require("nerv.prelude")
+
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")

@@ -1,9 +1,12 @@
-# The CUDA plug-in. libnerv opens it on first use, so nothing else links CUDA.
+# The CUDA plug-in. libnerv-core opens it on first use, so nothing else links CUDA.
 add_library(nerv-cuda MODULE)
 file(GLOB sources CONFIGURE_DEPENDS *.cu)
 list(FILTER sources EXCLUDE REGEX "/(kernels|nccl|hopper).cu")
 target_sources(nerv-cuda PRIVATE ${sources})
 target_link_libraries(nerv-cuda PRIVATE nerv CUDA::cublas ${CMAKE_DL_LIBS})
+ship_module(nerv-cuda)
+# Where NVIDIA's installers put the libraries. Not all of them tell the dynamic linker.
+set_property(TARGET nerv-cuda APPEND PROPERTY INSTALL_RPATH /usr/local/cuda/lib64)
 # Features round as they do on the host.
 set_source_files_properties(filterbank.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 

@@ -29,7 +29,9 @@ bool nerv_open_cuda(nerv_device **device, int index, bool wraps, nerv_error *err
     }
     void *plugin = dlopen(path, RTLD_NOW);
     __typeof__(nerv_cuda_plugin_open) *open = plugin ? dlsym(plugin, "nerv_cuda_plugin_open") : NULL;
-    return open ? open(device, index, wraps, err) : nerv_fail(err, "the CUDA plug-in does not load: %s", dlerror());
+    if (open) return open(device, index, wraps, err);
+    return nerv_fail(err, "the CUDA plug-in does not load: %s; install that release of CUDA, or use --device cpu",
+                     dlerror());
 }
 
 bool nerv_open_ranks(const nerv_ranks **ranks, nerv_error *err) {
@@ -38,5 +40,6 @@ bool nerv_open_ranks(const nerv_ranks **ranks, nerv_error *err) {
         return nerv_fail(err, "this copy of nerv was built without MPI; install libopenmpi-dev and build it again");
     void *plugin = dlopen(path, RTLD_NOW | RTLD_GLOBAL); /* MPI's own plug-ins look for its symbols */
     __typeof__(nerv_mpi_plugin_open) *open = plugin ? dlsym(plugin, "nerv_mpi_plugin_open") : NULL;
-    return open ? open(ranks, err) : nerv_fail(err, "the MPI plug-in does not load: %s", dlerror());
+    if (open) return open(ranks, err);
+    return nerv_fail(err, "the MPI plug-in does not load: %s; install the MPI that nerv was built with", dlerror());
 }

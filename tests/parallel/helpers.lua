@@ -10,7 +10,7 @@ local PREAMBLE = 'env -u OMP_NUM_THREADS ASAN_OPTIONS="$ASAN_OPTIONS:detect_leak
 local MPIRUN = "mpirun --allow-run-as-root --oversubscribe --bind-to none -n %d"
 
 function helpers.need_mpi()
-    local plugin = support.executable:gsub("bin/nerv$", "lib/libnerv-mpi.so")
+    local plugin = support.executable:gsub("bin/nerv$", "lib/lua/5.1/nerv/libnerv-mpi.so")
     if not (fs.exists(plugin) and support.shell("command -v mpirun").status == 0) then
         support.skip("needs MPI")
     end
