@@ -51,8 +51,12 @@ if(CMAKE_CUDA_ARCHITECTURES MATCHES "90a")
   endforeach()
 endif()
 
+set(compression -Xfatbin=-compress-all)
+if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13.0) # 12.8 has it too, but not every driver for CUDA 12 reads the result
+  list(APPEND compression --compress-mode=size)
+endif()
 foreach(target ${targets})
   set_target_properties(${target} PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)
-  target_compile_options(${target} PRIVATE --extended-lambda -Xfatbin=-compress-all -Xcompiler=-Wall
+  target_compile_options(${target} PRIVATE --extended-lambda ${compression} -Xcompiler=-Wall
     $<$<BOOL:${NERV_WERROR}>:-Werror=all-warnings>)
 endforeach()
