@@ -8,6 +8,7 @@ return function(arguments)
     parser:argument("config", "a Lua file, as nerv train takes it")
     parser:argument("settings", "any key of the config"):args("*"):argname("key=value")
     parser:flag("--allow-pipes", "run the commands that data files hold")
+    parser:epilog("Example: nerv check dnn.lua data=FSDD")
     local options = parser:parse(arguments)
     options.settings[#options.settings + 1] = options.allow_pipes and "allow_pipes=true" or nil
 

@@ -11,7 +11,8 @@ local refuse_overwrite = require("nerv.cli.overwrite")
 local USAGE = [[nerv copy [options] RSPEC WSPEC
 
 Takes Kaldi's specifiers, or two plain names for one matrix without a key.
-htk:SCRIPT reads the files in an HTK script; htk:FOLDER writes FOLDER/KEY.fea.]]
+htk:SCRIPT reads the files in an HTK script; htk:FOLDER writes FOLDER/KEY.fea.
+Example: nerv copy --compress scp:feats.scp ark,scp:small.ark,small.scp]]
 
 ---@type nerv.KaldiOptions
 local OPTIONS = {

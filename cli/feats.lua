@@ -12,7 +12,8 @@ local utterances = require("nerv.utterances")
 local USAGE = [[nerv feats fbank|mfcc [options] WAV_RSPEC WSPEC
 
 WAV_RSPEC is scp:FILE, ark:FILE, a data directory or a manifest. --device cuda computes on the GPU.
-Options without a description are those of Kaldi's compute-fbank-feats and compute-mfcc-feats.]]
+Options without a description are those of Kaldi's compute-fbank-feats and compute-mfcc-feats.
+Example: nerv feats fbank --num-mel-bins=40 scp:data/train/wav.scp ark,scp:feats.ark,feats.scp]]
 
 ---@param feature_type "fbank"|"mfcc"
 ---@return nerv.KaldiOptions

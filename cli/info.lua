@@ -100,6 +100,7 @@ end
 return function(arguments)
     local parser = require("argparse")("nerv info", "List the devices and libraries, or a model's layers.")
     parser:argument("model", "a .safetensors or .nerv file, or a Kaldi nnet1 model"):args("?")
+    parser:epilog("Example: nerv info runs/digits/final.safetensors")
     local path = parser:parse(arguments).model
     if path then
         describe_model(path)

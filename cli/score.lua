@@ -9,7 +9,8 @@ local parse = require("nerv.cli.kaldi_options")
 local USAGE = [[nerv score [--mode=M | --detect=WORDS] REF HYP
 
 REF and HYP have lines of "key words". Each is a path, "-", "command |" or ark: and one of those.
-With --detect, REF is a data directory or CTM, and HYP is CTM.]]
+With --detect, REF is a data directory or CTM, and HYP is CTM.
+Example: nerv decode final.safetensors data/dev | nerv score data/dev/text -]]
 
 ---@type nerv.KaldiOptions
 local OPTIONS = {

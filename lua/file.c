@@ -49,6 +49,15 @@ static int l_make_directories(lua_State *L) {
     return 0;
 }
 
+/* make_executable(path): for all who may read it. */
+static int l_make_executable(lua_State *L) {
+    const char *path = path_argument(L);
+    struct stat status;
+    if (stat(path, &status) != 0 || chmod(path, status.st_mode | (status.st_mode & 0444) >> 2) != 0)
+        nerv_lua_raise(L, "cannot make %s executable: %s", path, strerror(errno));
+    return 0;
+}
+
 static void close_directory(void *handle) {
     DIR **directory = handle;
     if (*directory) closedir(*directory);
@@ -189,6 +198,7 @@ void nerv_lua_open_files(lua_State *L) {
         {"file_kind", l_file_kind},
         {"file_identity", l_file_identity},
         {"make_directories", l_make_directories},
+        {"make_executable", l_make_executable},
         {"list_directory", l_list_directory},
         {"is_terminal", l_is_terminal},
         {"lock_file", l_lock_file},

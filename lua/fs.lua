@@ -52,6 +52,13 @@ function fs.list(directory)
     return names
 end
 
+---A path as one word of a shell's command.
+---@param path string
+---@return string
+function fs.quote(path)
+    return path:find("^[%w_./-]+$") and path or "'" .. path:gsub("'", "'\\''") .. "'"
+end
+
 ---Writes a file through `produce`. If that raises, the path is left as it was.
 ---@param path string
 ---@param produce fun(output: nerv.Output)

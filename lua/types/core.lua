@@ -254,6 +254,7 @@
 ---@field file_kind fun(path: string): "directory"|"file"|nil, boolean?
 ---@field file_identity fun(path: string): string?
 ---@field make_directories fun(path: string)
+---@field make_executable fun(path: string)
 ---@field list_directory fun(path: string): string[]
 ---@field is_terminal fun(descriptor: integer): boolean
 ---@field lock_file fun(file: file*): boolean

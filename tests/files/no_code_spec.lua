@@ -157,7 +157,7 @@ describe("no code runs from", function()
         assert.is_true(tries > 100)
     end)
 
-    it("any module but those that run a user's scripts and configs", function()
+    it("any module but those that run a user's scripts and configs, or our own --help", function()
         local modules, found = (os.getenv("NERV_BUILD") or "build") .. "/share/lua/5.1", {}
         for path in support.shell("find " .. support.quote(modules) .. " -name '*.lua'").stdout:gmatch("[^\n]+") do
             local source = fs.read(path)
@@ -167,7 +167,7 @@ describe("no code runs from", function()
                 end
             end
         end
-        local runners = { "cli/main.lua", "cli/script.lua", "init.lua", "train/config.lua" }
+        local runners = { "cli/help.lua", "cli/main.lua", "cli/script.lua", "init.lua", "train/config.lua" }
         assert.same(runners, require("nerv.check").sorted_keys(found))
     end)
 end)
