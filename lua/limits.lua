@@ -3,6 +3,7 @@ local check = require("nerv.check")
 
 local limits = {
     SAFETENSORS_HEADER_BYTES = 1e8, -- the format's own
+    ONNX_BYTES = 2 ^ 31 - 1, -- likewise
     CHUNK_METADATA_BYTES = 2 ^ 24,
     JSON_DEPTH = 1000,
     LITERAL_DEPTH = 64,

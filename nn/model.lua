@@ -140,6 +140,16 @@ function Model:body()
     return body, softmax or self.logits == true
 end
 
+---@return nerv.DAGLayer layers all from the spliced frames to the body's end
+---@return boolean logits
+function Model:chain()
+    local body, logits = self:body()
+    local layers = { self:rearrangement() }
+    layers[#layers + 1] = self.transform
+    layers[#layers + 1] = body
+    return chain.join("inference", body.gconf, layers), logits
+end
+
 ---Its forward pass, which is made once.
 ---@return nerv.Inference
 function Model:inference()
@@ -180,16 +190,22 @@ function Model:serialize(without_lm)
 end
 
 ---@param path string
----@return "safetensors"|"nerv"|"nnet1" format by its extension; Kaldi's files have any name
+---@return "safetensors"|"nerv"|"onnx"|"nnet1" format by its extension; Kaldi's files have any name
 function Model.format_of(path)
     check.that(type(path) == "string", path, "a model's path", "a string")
-    return path:match("%.(safetensors)$") or path:match("%.(nerv)$") or "nnet1"
+    return path:match("%.(safetensors)$") or path:match("%.(nerv)$") or path:match("%.(onnx)$") or "nnet1"
 end
 
----@param path string ends in .safetensors or .nerv; written atomically
-function Model:save(path)
+---@param path string ends in .safetensors, .nerv or .onnx; written atomically
+---@param options? nerv.OnnxOptions
+function Model:save(path, options)
     local format = Model.format_of(path)
-    check.that(format ~= "nnet1", path, "the model's path", "one that ends in .safetensors or .nerv")
+    check.that(format ~= "nnet1", path, "the model's path", "one that ends in .safetensors, .nerv or .onnx")
+    if format == "onnx" then
+        self:check_parts()
+        return require("nerv.onnx").save(path, self, options)
+    end
+    check.that(options == nil, options, "save: the table of options", "left out, unless the path ends in .onnx")
     local container = format == "nerv" and chunks or safetensors
     container.save(path, self:serialize())
 end
@@ -247,6 +263,8 @@ function Model.load(path, feature_transform)
     local format = Model.format_of(path)
     if format == "nnet1" then
         return Model(nnet1.read(path, feature_transform))
+    elseif format == "onnx" then
+        check.fail("%s: ONNX files are only written; the model that this was converted from is needed", path)
     end
     return check.context(path, deserialize, (format == "nerv" and chunks or safetensors).load(path))
 end

@@ -114,7 +114,7 @@ end
 ---@param graph nerv.Graph
 ---@param real nerv.MatrixClass
 ---@return nerv.Values
-local function fold_constants(graph, real)
+function streaming.fold_constants(graph, real)
     local constants, others = {}, {}
     for _, node in ipairs(graph.nodes) do
         local inputs, outputs = {}, {}
@@ -141,7 +141,7 @@ end
 ---@return nerv.Stage
 function streaming.layer_by_layer(network, real)
     local graph, runners, waiting = graphs.flatten(network), {}, {}
-    local constants = fold_constants(graph, real)
+    local constants = streaming.fold_constants(graph, real)
     for i, node in ipairs(graph.nodes) do
         runners[i] = runner(node, real)
     end

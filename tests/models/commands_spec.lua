@@ -252,7 +252,9 @@ describe("a model", function()
             ["decode m.safetensors wav.scp"] = "such as scp:wav.scp",
             ["forward lost.nnet . ark:out.nnet"] = "lost.nnet",
             ["decode tanh ark:feats.ark"] = "no tokens",
-            ["convert m.safetensors out.onnx"] = ".safetensors, .nerv or .nnet",
+            ["convert m.safetensors out.pt"] = ".safetensors, .onnx, .nerv or .nnet",
+            ["convert --stream m.safetensors out.nnet"] = "--stream does not apply to out.nnet",
+            ["convert m.onnx out.nnet"] = "m.onnx: ONNX files are only written",
             ["convert --feature-transform=tanh m.safetensors out.nnet"] = "not an nnet1 model",
             ["convert forked.safetensors out.nnet"] = "nerv.CombinerLayer",
         }) do

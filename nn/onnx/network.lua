@@ -1,0 +1,108 @@
+---Adds a network's layers to a graph, each by the export of its class.
+local Layer = require("nerv.layer")
+local check = require("nerv.check")
+local class = require("nerv.class")
+local graphs = require("nerv.plan.graph")
+local matrix = require("nerv.matrix")
+local streaming = require("nerv.stream.network")
+
+---Takes a layer's inputs to its outputs.
+---@alias nerv.onnx.Export fun(layer: any, op: nerv.onnx.Ops, ...: nerv.onnx.Signal): nerv.onnx.Signal, ...
+
+local network = {}
+
+---By class. Those whose rows have a fixed height need none, since they are computed beforehand.
+---@type table<string, nerv.onnx.Export>
+network.EXPORTS = {}
+for _, family in ipairs({ "attention", "context", "frames", "recurrent" }) do
+    for name, export in pairs(require("nerv.onnx.layers." .. family)) do
+        network.EXPORTS[name] = export
+    end
+end
+
+---The forward passes that those stand for, which a script may replace, or whose class's name it may take.
+local PROPAGATES = {}
+for name in pairs(network.EXPORTS) do
+    PROPAGATES[name] = class.get(name).propagate
+end
+
+---Through the method `export_onnx`; see docs/onnx.md.
+---@type nerv.onnx.Export
+local function export_own(layer, op, ...)
+    local inputs, values, outputs = { ... }, {}, {}
+    local timeline, layout, lengths = inputs[1].timeline, "rows", nil
+    if Layer.is_sequential(layer) then
+        check.that(not timeline.streams, layer, "the layer", "built in, or take each frame by itself, to be streamed")
+        layout, lengths = "batch", timeline.lengths or op.Expand({ timeline.rows, timeline.batch or { 1 } })
+        timeline = timeline:after({ left = 0, right = 0, stride = layer.stride or 1 })
+    end
+    for port, input in ipairs(inputs) do
+        values[port] = (lengths and input:masked() or input):as(layout)
+    end
+    local results = layer:export_onnx(op, values, lengths)
+    check.that(type(results) == "table", results, "the result of export_onnx", "a list with a value for each output")
+    for port, width in ipairs((select(2, layer:get_dim()))) do
+        check.that(type(results[port]) == "string", results[port], "export_onnx: output " .. port, "a value")
+        outputs[port] = inputs[1]:with(results[port], layout, width, timeline):wiped()
+    end
+    return unpack(outputs)
+end
+
+---@param layer any
+---@return nerv.onnx.Export
+local function export_of(layer)
+    local cls = getmetatable(layer)
+    while cls and PROPAGATES[cls.__typename] ~= layer.propagate do
+        cls = rawget(cls, "__parent")
+    end
+    return layer.export_onnx and export_own
+        or cls and network.EXPORTS[cls.__typename]
+        or check.fail("it is a %s, which needs a method export_onnx to be written as ONNX", layer.__typename)
+end
+
+---@param graph nerv.onnx.Graph
+---@param node nerv.Node
+---@param inputs nerv.onnx.Signal[]
+---@return nerv.onnx.Signal[]
+local function export_node(graph, node, inputs)
+    local timeline
+    for _, input in ipairs(inputs) do
+        timeline = timeline or input.timeline
+    end
+    graph:label(node.name)
+    return { export_of(node.layer)(node.layer, graph.op, unpack(timeline and timeline:align(inputs) or inputs)) }
+end
+
+---@param graph nerv.onnx.Graph
+---@param layer nerv.Layer
+---@param inputs nerv.onnx.Signal[]
+---@return nerv.onnx.Signal[] outputs
+function network.export(graph, layer, inputs)
+    local flat, signals = graphs.flatten(layer), {}
+    local real = layer.gconf.cumat_type or matrix.class("compute", "float")
+    for wire, constant in pairs(streaming.fold_constants(flat, real)) do
+        signals[wire] = { constant = constant, width = wire.width }
+    end
+    local function bind(wires, list)
+        for port, wire in ipairs(wires) do
+            signals[wire] = list[port]
+        end
+    end
+    local function look_up(wires)
+        local list = {}
+        for port, wire in ipairs(wires) do
+            list[port] = signals[wire]
+        end
+        return list
+    end
+    bind(flat.inputs, inputs)
+    for _, node in ipairs(flat.nodes) do
+        bind(
+            node.outputs,
+            check.context(('layer "%s"'):format(node.name), export_node, graph, node, look_up(node.inputs))
+        )
+    end
+    return look_up(flat.outputs)
+end
+
+return network
