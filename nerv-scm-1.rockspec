@@ -14,7 +14,7 @@ description = {
 supported_platforms = { "linux" }
 
 -- Not "luajit": LuaRocks is often set up with PUC's Lua 5.1, whose trees LuaJIT shares.
-dependencies = { "lua == 5.1", "argparse >= 0.7", "lua-cjson >= 2.1" }
+dependencies = { "lua == 5.1", "argparse >= 0.7" }
 
 build = {
     type = "command",

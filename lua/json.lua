@@ -1,16 +1,31 @@
 ---JSON whose bytes depend only on the value: keys are sorted, and numbers read back exactly.
 local check = require("nerv.check")
-local cjson = require("cjson").new()
+local core = require("nerv.core")
 local limits = require("nerv.limits")
 local literal = require("nerv.literal")
-
-cjson.decode_invalid_numbers(false)
-cjson.decode_max_depth(limits.JSON_DEPTH)
 
 local json = {}
 
 ---What `null` decodes to.
-json.null = cjson.null
+json.null = core.json_null
+
+---With its slashes escaped, a string cannot close the HTML element that holds it.
+local ESCAPES = { ['"'] = '\\"', ["\\"] = "\\\\", ["/"] = "\\/" }
+for character, letter in pairs({ ["\b"] = "b", ["\f"] = "f", ["\n"] = "n", ["\r"] = "r", ["\t"] = "t" }) do
+    ESCAPES[character] = "\\" .. letter
+end
+
+---@param character string
+---@return string
+local function escape(character)
+    return ESCAPES[character] or ("\\u%04x"):format(character:byte())
+end
+
+---@param text string
+---@return string
+local function quote(text)
+    return '"' .. text:gsub('[%c"\\/]', escape) .. '"'
+end
 
 ---@param where string
 ---@param found string
@@ -29,8 +44,12 @@ local function encode(value, where, enclosing)
             refuse(where, tostring(value))
         end
         return literal.number(value)
-    elseif kind == "string" or kind == "boolean" or value == nil or value == json.null then
-        return cjson.encode(value)
+    elseif kind == "string" then
+        return quote(value)
+    elseif kind == "boolean" then
+        return tostring(value)
+    elseif value == nil or value == json.null then
+        return "null"
     elseif kind ~= "table" then
         refuse(where, "a " .. kind)
     elseif enclosing[value] then
@@ -45,7 +64,7 @@ local function encode(value, where, enclosing)
         if is_list and key == i then
             items[i] = encode(value[key], ("%s[%d]"):format(where, i), enclosing)
         elseif not is_list and type(key) == "string" then
-            items[i] = cjson.encode(key) .. ":" .. encode(value[key], where .. "." .. key, enclosing)
+            items[i] = quote(key) .. ":" .. encode(value[key], where .. "." .. key, enclosing)
         else
             refuse(where, ("a table that is neither a list nor keyed by strings (see key %s)"):format(tostring(key)))
         end
@@ -65,7 +84,7 @@ end
 ---@param source? string what a message calls the text
 ---@return any
 function json.decode(text, source)
-    local ok, value = pcall(cjson.decode, text)
+    local ok, value = pcall(core.parse_json, text, limits.JSON_DEPTH)
     if not ok then
         error(("%s is not JSON: %s"):format(source or "the text", value), 0)
     end

@@ -63,6 +63,7 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_recurrent(L);
     nerv_lua_open_ranks(L);
     nerv_lua_open_files(L);
+    nerv_lua_open_json(L);
     nerv_lua_open_writer(L);
     nerv_lua_open_signals(L);
     nerv_lua_open_sparse(L);

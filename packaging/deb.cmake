@@ -17,7 +17,7 @@ set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_SOURCE_DIR}/deb/finish.cmake)
 set(CPACK_NERV_MULTIARCH ${CMAKE_LIBRARY_ARCHITECTURE})
 
 # The dependencies that no library's header shows. finish.cmake adds the others.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "lua-argparse, lua-cjson")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "lua-argparse")
 set(suggested "espeak-ng, sox, luajit")
 if(TARGET nerv-mpi)
   string(APPEND suggested ", mpi-default-bin")

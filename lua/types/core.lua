@@ -242,6 +242,9 @@
 ---@field batch_norm fun(args: nerv.BatchNormArgs)
 ---@field track_moments fun(args: nerv.TrackMomentsArgs)
 ---@field orthogonal_step fun(square: nerv.Matrix, guard?: nerv.Matrix)
+---json.c
+---@field parse_json fun(text: string, depth: integer): any
+---@field json_null lightuserdata
 ---sparse.c
 ---@field sparse_metatable table
 ---@field sparse_info fun(s: nerv.SparseMatrix): integer, integer, integer, nerv.Place, nerv.ElementType
@@ -272,6 +275,7 @@
 ---features.c
 ---@field feature_defaults fun(type: string): table
 ---@field Features fun(options: table): any, integer, integer, integer, integer
+---@field resampler fun(from: number, to: number): any
 ---@field open_audio fun(source: nerv.AudioSource, options?: table): any, number
 ---@field read_audio fun(source: nerv.AudioSource, options?: nerv.AudioOptions): nerv.Matrix, integer
 ---@field add_deltas fun(frames: nerv.Matrix, windows: integer[], htk?: boolean): nerv.Matrix

@@ -35,11 +35,47 @@ describe("json", function()
         end
     end)
 
-    it("names the source of text that is not JSON", function()
-        for _, text in ipairs({ "", "{", "[NaN]", ("["):rep(100000) }) do
+    it("escapes what a string cannot hold, and reads every byte back", function()
+        assert.equal([["<\/a>\u0000\u001f\u007f\t\\é"]], json.encode("</a>\0\31\127\t\\é"))
+        local bytes = {}
+        for i = 1, 20000 do
+            bytes[i] = string.char(i % 256)
+        end
+        assert.equal(table.concat(bytes), json.decode(json.encode(table.concat(bytes))))
+    end)
+
+    it("reads what other programs write", function()
+        local text = ' {\r\n\t"a" : [ -0.5E+1 , 0 , 1e-2 , false , null , [ ] , { } ] , '
+            .. '"\\u0041\\u00e9\\u20AC\\ud83d\\ude00" : 1 } '
+        assert.same({ a = { -5, 0, 0.01, false, json.null, {}, {} }, ["Aé€😀"] = 1 }, json.decode(text))
+        assert.is_table(json.decode(("["):rep(1000) .. ("]"):rep(1000)))
+    end)
+
+    it("names the source of text that is not JSON, and the place", function()
+        for text, message in pairs({
+            [""] = "a value is needed at byte 1",
+            ["{"] = "a key in quotes is needed at byte 2",
+            ['{"a":1,}'] = "a key in quotes is needed at byte 8",
+            ['{"a" 1}'] = "a colon",
+            ['{"a":1]'] = "a comma or }",
+            ["[NaN]"] = "a value",
+            ["[1,]"] = "a value",
+            ["[,1]"] = "a value",
+            ["[01]"] = "a comma or ]",
+            ["1."] = "a digit",
+            ["-"] = "a digit",
+            ["1e+"] = "a digit",
+            ['"a'] = "a closing quote",
+            ['"\\'] = "an escape",
+            ['"\\u12"'] = "a hexadecimal digit",
+            ['"\\ud83d."'] = "a whole surrogate pair",
+            ['"\\ude00\\ude00"'] = "a whole surrogate pair",
+            ["1\0"] = "the end is needed at byte 2",
+            [("["):rep(100000)] = "less nesting is needed at byte 1002",
+        }) do
             support.assert_error(function()
                 json.decode(text, "the graph")
-            end, "the graph is not JSON")
+            end, "the graph is not JSON: " .. message)
         end
     end)
 end)
