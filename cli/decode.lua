@@ -3,25 +3,15 @@ local Model = require("nerv.model")
 local audio_options = require("nerv.cli.audio_options")
 local check = require("nerv.check")
 local ctm = require("nerv.ctm")
-local detect = require("nerv.cli.detect")
 local fs = require("nerv.fs")
 local json = require("nerv.json")
 local kaldi = require("nerv.kaldi")
-local log = require("nerv.log")
+local listen = require("nerv.cli.live")
+local overrides = require("nerv.decoder.overrides")
+local precision = require("nerv.precision")
 local utterances = require("nerv.utterances")
 
 local LISTS = { json = true, jsonl = true, scp = true, ark = true }
-
----The decoder's options that take a number.
-local SETTINGS = {
-    { "lm_weight", "multiplies the language model's log-probabilities" },
-    { "word_bonus", "is added for each word" },
-    { "unknown_penalty", "is taken from the log-probability of <unk>" },
-    { "beam", "the most hypotheses that the search keeps" },
-    { "threshold", "how far below the best one they may score; for a detector, the least confidence" },
-    { "max_delay", "output frames after which a word is final; 0 for never" },
-    { "nbest", "print up to so many hypotheses, with the keys KEY-1, KEY-2, ..." },
-}
 
 ---@param name string
 ---@return string
@@ -43,13 +33,13 @@ local function parse(arguments)
         )
         :args("+")
     parser:option("--format", "ctm and json add times and confidences", "text"):choices({ "text", "ctm", "json" })
-    parser:flag("--greedy", "take each frame's best token, without a lexicon or a language model")
-    parser:option("--lexicon", 'the words that may be printed, or "none"'):argname("FILE")
-    parser:option("--lm", 'an ARPA model, or "none"'):argname("FILE")
-    for _, setting in ipairs(SETTINGS) do
-        parser:option(flag_of(setting[1]), setting[2]):argname("N")
+    for _, option in ipairs(overrides.OPTIONS) do
+        local flag = flag_of(option.name)
+        local element = option.takes and parser:option(flag):argname(option.takes) or parser:flag(flag)
+        element:description(option.help)
     end
-    detect.declare(parser)
+    parser:flag("--live", 'INPUT is "-": raw 16-bit samples, whose detections are printed at once, as CTM')
+    parser:option("--precision", "or tf32, bf16", "fp32"):argname("NAME")
     parser:option("--utt2spk", "for a model that normalises by speaker"):argname("FILE")
     parser:flag("--allow-pipes", "run the commands that wav.scp or feats.scp holds")
     audio_options.declare(parser)
@@ -60,42 +50,6 @@ local function parse(arguments)
         joined[is_value and #joined or #joined + 1] = is_value and joined[#joined] .. "=" .. word or word
     end
     return parser:parse(joined)
-end
-
----@param model nerv.Model
----@param options table
-local function override(model, options)
-    local changes = {}
-    for _, setting in ipairs(SETTINGS) do
-        changes[setting[1]] = tonumber(options[setting[1]] or "") or options[setting[1]]
-    end
-    for _, name in ipairs({ "lexicon", "lm" }) do
-        changes[name] = options[name] ~= "none" and options[name]
-    end
-    if detect.override(model, options) then
-        changes.threshold, changes.greedy = nil, options.greedy
-        local unused = check.sorted_keys(changes)[1]
-        return unused and check.fail("%s is for a decoder; a detector has no use for it", flag_of(unused))
-    end
-    if model.decoder and model.decoder.lacks_lm and not (options.lm or options.greedy) then
-        log.warning("a checkpoint lacks the language model that it was validated with; --lm=FILE gives it one")
-    end
-    local first = check.sorted_keys(changes)[1]
-    if options.greedy and first then
-        check.fail("--greedy and %s are both set; the second needs a beam search", flag_of(first))
-    elseif not (first or options.greedy or options.format ~= "text") then
-        return
-    elseif not model.decoder then
-        local given = flag_of(first or options.greedy and "greedy" or "format")
-        check.fail("%s needs a model that was trained with CTC; this one has no decoder", given)
-    elseif changes.lexicon == false and model.decoder.tokens.unit == "phones" then
-        check.fail("phones need a lexicon to make words; --greedy prints them as they are")
-    end
-    changes.greedy = options.greedy or not first and model.decoder.greedy
-    model.decoder = model.decoder:with(changes)
-    if changes.lm_weight and not model.decoder.lm then
-        log.warning("--lm-weight does nothing without a language model")
-    end
 end
 
 ---@param key string
@@ -114,9 +68,10 @@ end
 ---@param rank integer
 ---@param hypothesis nerv.Hypothesis
 local function print_json(key, rank, hypothesis)
-    local words, format = {}, '{"word":%s,"start":%.3f,"end":%.3f,"confidence":%.3f}'
+    local words, format = {}, '{"word":%s,%s"confidence":%.3f}'
     for i, word in ipairs(hypothesis.words) do
-        words[i] = format:format(json.encode(word.word), word.start, word.stop, word.confidence)
+        local times = word.start and ('"start":%.3f,"end":%.3f,'):format(word.start, word.stop) or ""
+        words[i] = format:format(json.encode(word.word), times, word.confidence)
     end
     format = '{"id":%s,"rank":%d,"text":%s,"score":%.4f,"words":[%s]}'
     print(
@@ -149,12 +104,10 @@ end
 ---@param input nerv.Utterances
 ---@param format "text"|"ctm"|"json"
 local function decode(model, input, format)
-    if not (model.decoder or model.detector) then
-        for key, word in model:classify(input) do
-            print_text(key, word)
-        end
-        return
-    elseif format ~= "json" and (model.detector or model.decoder.nbest == 1 or model.decoder.greedy) then
+    local decoder = not model.detector and model.decoder
+    if format == "ctm" and not (decoder or model.detector) then
+        check.fail("--format ctm needs a model that was trained with CTC, or a detector; other words have no times")
+    elseif format ~= "json" and not (decoder and decoder.nbest > 1 and not decoder.greedy) then
         return print_best(model, input, format)
     end
     for key, hypotheses in model:transcribe(input) do
@@ -187,10 +140,11 @@ return function(arguments)
     local options = parse(arguments)
     local model, files = Model.load(options.model), {}
     local reading = { allow_pipes = options.allow_pipes, utt2spk = options.utt2spk }
-    override(model, options)
+    model.network.gconf.precision = check.choice(options.precision, "--precision", precision.NAMES)
+    overrides.apply(model, options, flag_of)
     audio_options.apply(model, options)
     if options.live then
-        return detect.listen(model, options)
+        return listen(model, options)
     end
     for i, name in ipairs(options.input) do
         if not is_audio_file(name) then

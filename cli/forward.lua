@@ -8,9 +8,9 @@ local device = require("nerv.device")
 local fs = require("nerv.fs")
 local kaldi = require("nerv.kaldi")
 local log = require("nerv.log")
-local matrix = require("nerv.matrix")
 local parse = require("nerv.cli.kaldi_options")
 local refuse_overwrite = require("nerv.cli.overwrite")
+local posteriors = require("nerv.posteriors")
 local precision = require("nerv.precision")
 local utterances = require("nerv.utterances")
 
@@ -28,7 +28,7 @@ local OPTIONS = {
     use_priors = { default = false, help = "subtract log-priors, from the counts stored in the model" },
     class_frame_counts = { default = "", help = "the same, from this Kaldi vector" },
     prior_scale = { default = 1, help = "multiplies the log-priors" },
-    prior_floor = { default = 1e-10, help = "a class with a lower prior is ruled out" },
+    prior_floor = { default = posteriors.PRIOR_FLOOR, help = "a class with a lower prior is ruled out" },
     use_gpu = { default = "", help = "yes, no or optional, in place of --device" },
     precision = { default = "fp32", help = "or tf32, bf16" },
     audio = { default = false, help = "RSPEC gives recordings, as one that ends in wav.scp does anyway" },
@@ -40,22 +40,6 @@ for name, option in pairs(audio_options.OPTIONS) do
 end
 
 local DEVICES = { yes = "cuda", wait = "cuda", no = "cpu", optional = "auto" }
-
----Kaldi's: what it adds before a logarithm, and the log-prior that rules a class out, the root of the largest float.
-local TINY, RULED_OUT = 1e-20, 2 ^ 64 - 2 ^ 40
-
----@param counts nerv.Matrix
----@param floor number
----@return nerv.Matrix
-local function log_priors(counts, floor)
-    local total, result = counts:sum(), counts:create()
-    check.that(total > 0 and total < math.huge, total, "the sum of the class counts", "above 0")
-    result[0]:generate(function(j)
-        local prior = counts:get_elem(j) / total
-        return prior < floor and RULED_OUT or math.log(prior + TINY)
-    end)
-    return result
-end
 
 ---@param model nerv.Model
 ---@param inference nerv.Inference
@@ -69,7 +53,7 @@ local function finisher(model, inference, options)
         check.fail("--use-priors: the model holds no class counts; name a file of them with --class-frame-counts")
     end
     if options.class_frame_counts or options.use_priors then
-        priors = log_priors(model.counts, options.prior_floor) * -options.prior_scale
+        priors = posteriors.log_priors(model.counts, options.prior_floor) * -options.prior_scale
     elseif options.prior_scale ~= 1 then
         log.warning("--prior-scale does nothing without --use-priors or --class-frame-counts")
     elseif model.counts and (options.no_softmax or options.apply_log) then
@@ -79,19 +63,7 @@ local function finisher(model, inference, options)
         log.warning("--no-softmax does nothing: the model does not end in a softmax")
     end
     local softmax = inference.logits and not options.no_softmax
-    return function(y)
-        if softmax then
-            core.softmax(y, y)
-        end
-        if options.apply_log or priors and softmax then
-            y:add_scalar(y, TINY)
-            y:log_elem(y)
-        end
-        if priors then
-            priors = matrix.as(priors, getmetatable(y))
-            y:add_row(priors)
-        end
-    end
+    return posteriors.finisher(softmax, options.apply_log or priors and softmax, priors)
 end
 
 ---@param path string
@@ -112,9 +84,7 @@ local function open(path, from, options)
     end
     local first = Model.load(options.feature_transform)
     local inference = Inference(first)
-    local transformed = inference:each(utterances.open(first, from, reading), inference.logits and function(y)
-        core.softmax(y, y)
-    end or nil)
+    local transformed = inference:each(utterances.open(first, from, reading), posteriors.finisher(inference.logits))
     return model, model:prepare(transformed)
 end
 

@@ -1,6 +1,7 @@
 /* The C half of nerv.features: audio, fbank and MFCC, deltas and CMVN. */
 #include "speech/features/features.h"
 #include "lua/speech.h"
+#include "speech/features/resampler.h"
 #include "speech/features/transforms.h"
 
 #include <inttypes.h>
@@ -19,6 +20,17 @@ static void release_reader(void *handle) {
 }
 
 typedef struct {
+    nerv_resampler resampler;
+    nerv_buffer made;
+} resampling;
+
+static void release_resampling(void *handle) {
+    resampling *state = handle;
+    nerv_resampler_close(&state->resampler);
+    nerv_buffer_free(&state->made);
+}
+
+typedef struct {
     nerv_feature_job *jobs;
     int64_t count;
 } job_list;
@@ -34,6 +46,7 @@ static void release_jobs(void *handle) {
 const nerv_handle_type nerv_features_handle = {"feature tables", sizeof(nerv_features), release_features};
 static const nerv_handle_type audio_handle = {"decoded audio", sizeof(nerv_audio), release_audio};
 static const nerv_handle_type reader_handle = {"an audio reader", sizeof(nerv_audio_reader *), release_reader};
+static const nerv_handle_type resampler_handle = {"a resampler", sizeof(resampling), release_resampling};
 static const nerv_handle_type spans_handle = {"utterance spans", sizeof(nerv_utterance_span *), release_spans};
 static const nerv_handle_type jobs_handle = {"feature jobs", sizeof(job_list), release_jobs};
 
@@ -126,10 +139,14 @@ static nerv_audio_options audio_options_at(lua_State *L, int index) {
     return options;
 }
 
+static void push_row(lua_State *L, const float *samples, int64_t count) {
+    const nerv_matrix *row = nerv_lua_push_matrix(L, nerv_lua_host(L), NERV_FLOAT, 1, count);
+    if (count > 0) memcpy(row->data, samples, count * sizeof(float));
+}
+
 /* Moves the samples into a new row. */
 static void push_samples(lua_State *L, nerv_audio *audio) {
-    const nerv_matrix *samples = nerv_lua_push_matrix(L, nerv_lua_host(L), NERV_FLOAT, 1, audio->count);
-    if (audio->count > 0) memcpy(samples->data, audio->samples, audio->count * sizeof(float));
+    push_row(L, audio->samples, audio->count);
     free(audio->samples);
     audio->samples = NULL;
 }
@@ -173,6 +190,34 @@ static int l_reader_read(lua_State *L) {
 static int l_reader_close(lua_State *L) {
     release_reader(nerv_lua_handle(L, 1, &reader_handle));
     return 0;
+}
+
+static const nerv_matrix *host_samples(lua_State *L, int index) {
+    const nerv_matrix *samples = nerv_lua_host_matrix(L, index, "samples", NERV_FLOAT);
+    if (samples->nrow != 1) nerv_lua_reject(L, index, "samples", "one row");
+    return samples;
+}
+
+/* resampler(from, to) */
+static int l_resampler(lua_State *L) {
+    double from = nerv_lua_number_in(L, 1, "sample_rate", 1e3, 1e6),
+           to = nerv_lua_number_in(L, 2, "the new rate", 1, 1e6);
+    resampling *state = nerv_lua_push_handle(L, &resampler_handle);
+    NERV_ONCE(L, nerv_resampler_open(&state->resampler, from, to, &err));
+    return 1;
+}
+
+/* resampler:convert(samples, last): those that are now certain. The last ones close it. */
+static int l_resampler_convert(lua_State *L) {
+    resampling *state = nerv_lua_handle(L, 1, &resampler_handle);
+    const nerv_matrix *samples = host_samples(L, 2);
+    bool last = nerv_lua_flag(L, 3, "last");
+    if (!state->resampler.soxr) nerv_lua_raise(L, "the resampler is closed");
+    state->made.size = 0;
+    NERV_ONCE(L, nerv_resample(&state->made, &state->resampler, samples->data, samples->ncol, last, &err));
+    push_row(L, (const float *)state->made.data, state->made.size / (int64_t)sizeof(float));
+    if (last) release_resampling(state);
+    return 1;
 }
 
 /* The dither key of the utterance with this number, from 0. */
@@ -242,8 +287,7 @@ static int l_compute(lua_State *L) {
 /* tables:compute_part(samples, skipped, seed, number): see nerv_compute_part; `number` is the utterance's. */
 static int l_compute_part(lua_State *L) {
     const nerv_features *features = nerv_lua_handle(L, 1, &nerv_features_handle);
-    const nerv_matrix *samples = nerv_lua_host_matrix(L, 2, "samples", NERV_FLOAT);
-    if (samples->nrow != 1) nerv_lua_reject(L, 2, "samples", "one row");
+    const nerv_matrix *samples = host_samples(L, 2);
     int64_t skipped = nerv_lua_integer_in(L, 3, "skipped", 0, INT64_MAX / 2);
     uint64_t key = dither_key(L, 4, nerv_lua_opt_integer(L, 5, "number", 0));
     nerv_device *host = nerv_lua_host(L);
@@ -345,11 +389,13 @@ void nerv_lua_open_features(lua_State *L) {
     static const luaL_Reg methods[] = {
         {"compute", l_compute}, {"compute_part", l_compute_part}, {"compute_files", l_compute_files}, {NULL, NULL}};
     static const luaL_Reg reader_methods[] = {{"read", l_reader_read}, {"close", l_reader_close}, {NULL, NULL}};
+    static const luaL_Reg resampler_methods[] = {{"convert", l_resampler_convert}, {NULL, NULL}};
     static const luaL_Reg functions[] = {
         {"feature_defaults", l_feature_defaults},
         {"Features", l_features},
         {"read_audio", l_read_audio},
         {"open_audio", l_open_audio},
+        {"resampler", l_resampler},
         {"add_deltas", l_add_deltas},
         {"accumulate_cmvn", l_accumulate_cmvn},
         {"apply_cmvn", l_apply_cmvn},
@@ -358,6 +404,7 @@ void nerv_lua_open_features(lua_State *L) {
     nerv_lua_define_handle(L, &nerv_features_handle, methods);
     nerv_lua_define_handle(L, &audio_handle, NULL);
     nerv_lua_define_handle(L, &reader_handle, reader_methods);
+    nerv_lua_define_handle(L, &resampler_handle, resampler_methods);
     nerv_lua_define_handle(L, &spans_handle, NULL);
     nerv_lua_define_handle(L, &jobs_handle, NULL);
     nerv_lua_set_functions(L, functions);

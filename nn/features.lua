@@ -41,6 +41,17 @@ function Features.read_audio(source, options)
     return core.read_audio(source, options)
 end
 
+---A stage from rows of samples at one rate to those at another.
+---@param from number
+---@param to number
+---@return nerv.Stage
+function Features.resampler(from, to)
+    local resampler = core.resampler(from, to)
+    return function(samples, last)
+        return resampler:convert(samples, last)
+    end
+end
+
 ---Every option of a type of features, at its default.
 ---@param feature_type "fbank"|"mfcc"
 ---@return table<string, any>

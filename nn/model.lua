@@ -3,6 +3,7 @@ local Detector = require("nerv.detector")
 local Frontend = require("nerv.frontend")
 local Inference = require("nerv.inference")
 local Stream = require("nerv.stream")
+local Vote = require("nerv.decoder.vote")
 local blueprint = require("nerv.blueprint")
 local check_bounds = require("nerv.model.bounds")
 local chain = require("nerv.model.chain")
@@ -304,43 +305,18 @@ function Model:prepare(source, stats_of)
     end
 end
 
----Each utterance's word: that with the highest log-posterior over all rows, or "" if there is no frame.
----@param prepared nerv.Utterances
----@return fun(): string?, string
-function Model:classify(prepared)
-    if not self.tokens then
-        check.fail("the model has no tokens, so it cannot give words; nerv forward writes its outputs for a decoder")
-    end
-    local outputs = self:inference():each_in_pieces(prepared, function(y)
-        y:log_softmax(y)
-    end)
-    return function()
-        local key, source = outputs()
-        if not key then
-            return nil, ""
-        end
-        local sum
-        for scores in source do
-            if scores:nrow() > 0 then
-                sum = sum and sum + scores:colsum() or scores:colsum()
-            end
-        end
-        return key, sum and self.tokens[select(2, sum:rowmax_idx()):get_elem(0) + 1] or ""
-    end
-end
-
 ---@return nerv.Decoder
 function Model:need_decoder()
     return self.decoder or check.fail("the model has no decoder; one that was trained with CTC is needed")
 end
 
 ---Starts on the words in one recording's outputs.
----@return nerv.Search|nerv.Peaks|nil search nil unless it has a detector or a decoder
+---@return nerv.Search|nerv.Peaks|nerv.Vote|nil search nil unless it has tokens
 function Model:search()
     if self.detector then
         return self.detector:search(self.tokens, self:period())
     end
-    return self.decoder and self.decoder:search(self:period())
+    return self.decoder and self.decoder:search(self:period()) or self.tokens and Vote(self.tokens)
 end
 
 ---Each utterance's hypotheses, best first, with their times in seconds.
@@ -348,8 +324,8 @@ end
 ---@param take? fun(key: string, words: nerv.Word[]) is given words as they become final, which hypotheses then lack
 ---@return fun(): string?, nerv.Hypothesis[]
 function Model:transcribe(prepared, take)
-    if not self.detector then
-        self:need_decoder()
+    if not self.tokens then
+        check.fail("the model has no tokens, so it cannot give words; nerv forward writes its outputs for a decoder")
     end
     local outputs = self:inference():each_in_pieces(prepared)
     return function()
@@ -365,6 +341,17 @@ function Model:transcribe(prepared, take)
             end
         end
         return key, (search:finish())
+    end
+end
+
+---Each utterance's best text. A classifier's is one word, or "" if there is no frame.
+---@param prepared nerv.Utterances
+---@return fun(): string?, string
+function Model:classify(prepared)
+    local results = self:transcribe(prepared)
+    return function()
+        local key, hypotheses = results()
+        return key, key and hypotheses[1].text or ""
     end
 end
 
@@ -393,10 +380,9 @@ end
 ---@param sources nerv.AudioSource[]
 ---@return string[]
 function Model:recognize(sources)
-    local texts, prepared = {}, utterances.of_sources(self, sources)
-    local searches = self.detector or self.decoder
-    for _, result in searches and self:transcribe(prepared) or self:classify(prepared) do
-        texts[#texts + 1] = searches and result[1].text or result
+    local texts = {}
+    for _, text in self:classify(utterances.of_sources(self, sources)) do
+        texts[#texts + 1] = text
     end
     return texts
 end

@@ -36,6 +36,17 @@ function Search:__init(graph, tokens, lm, settings)
     self.handle, self.settled = core.start_search(graph.handle, lm and lm.ngrams, settings), {}
 end
 
+---@param words nerv.Word[]
+---@param score? number
+---@return nerv.Hypothesis
+function Search.sentence(words, score)
+    local names = {}
+    for i, word in ipairs(words) do
+        names[i] = word.word
+    end
+    return { text = table.concat(names, " "), words = words, score = score or 0 }
+end
+
 ---Appends the words that the marks complete.
 ---@private
 ---@param words nerv.Word[]
@@ -90,14 +101,11 @@ end
 ---@return nerv.Hypothesis
 function Search:result(rank)
     local marks, score = self.handle:result(rank)
-    local words, names = {}, {}
+    local words = {}
     for i, word in ipairs(self.settled) do
         words[i] = word
     end
-    for i, word in ipairs(self:add_words(words, marks)) do
-        names[i] = word.word
-    end
-    return { text = table.concat(names, " "), words = words, score = score }
+    return Search.sentence(self:add_words(words, marks), score)
 end
 
 ---The best hypothesis so far, without a word that is under way.

@@ -2,6 +2,7 @@
 ---
 ---A detection is a peak of the smoothed posterior. Where peaks lie does not depend on the threshold or the refractory
 ---time, so a list of all peaks gives the detections for any of those.
+local Search = require("nerv.decoder.search")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local matrix = require("nerv.matrix")
@@ -141,11 +142,11 @@ end
 
 ---@return nerv.Hypothesis detections that have not been taken, with the highest confidence as the score
 function Peaks:partial()
-    local words, names, score = {}, {}, 0
+    local words, score = {}, 0
     for i, word in ipairs(self.found) do
-        words[i], names[i], score = word, word.word, math.max(score, word.confidence)
+        words[i], score = word, math.max(score, word.confidence)
     end
-    return { text = table.concat(names, " "), words = words, score = score }
+    return Search.sentence(words, score)
 end
 
 ---Ends the recording, whose last rows may hold a peak.

@@ -1,4 +1,5 @@
 ---A model at work on live audio: it takes chunks as they come, and gives what it would for the whole recording.
+local Features = require("nerv.features")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local matrix = require("nerv.matrix")
@@ -7,31 +8,39 @@ local wav = require("nerv.wav")
 ---@class nerv.StreamOptions
 ---@field stats? nerv.Matrix nerv.cmvn_stats to normalise by, for a model that needs a speaker's or an utterance's
 ---@field delay? number seconds that an output of audio may wait, so that the network runs less often
+---@field whole? boolean all waits for the end, which any model can do
+---@field sample_rate? number of the chunks, if it is not the model's
+---@field features? boolean the chunks are features, though the model could take audio
 
 ---@class nerv.Stream
----@field private features? nerv.Features
+---@field private takes_audio boolean
 ---@field private nothing nerv.Matrix an empty chunk
 ---@field private no_outputs nerv.Matrix
----@field private held (nerv.Matrix|string)[] samples that wait until an output is due
----@field private lacking number samples until then; it may be less, but is never more
----@field private samples_per_row integer
+---@field private held (nerv.Matrix|string)[] chunks that wait until an output is due
+---@field private lacking number samples or frames until then; it may be less, but is never more
+---@field private samples_per_row number
 ---@field private stages nerv.Stage[]
----@field private search? nerv.Search|nerv.Peaks
+---@field private search? nerv.Search|nerv.Peaks|nerv.Vote
 ---@field private ended? boolean
 ---@overload fun(model: nerv.Model, options?: nerv.StreamOptions): nerv.Stream
 local Stream = class("nerv.Stream")
 
 local Float = matrix.class("host", "float")
 
+local OPTIONS = { stats = true, delay = true, whole = true, sample_rate = true, features = true }
+
 ---A detector is always on, and each run of its network costs far more than a further row does.
 local DETECTOR_DELAY = 0.1
+
+---Held bytes are joined up to this size, since each part costs a matrix later.
+local JOINED_BYTES = 8192
 
 ---@param model nerv.Model
 ---@param options? nerv.StreamOptions
 ---@return string? why the model cannot stream; nil if it can
 function Stream.obstacle(model, options)
     check.that(class.is_type(model, "nerv.Model"), model, "Stream: the argument", "a nerv.Model")
-    check.known_keys(options or {}, { stats = true, delay = true }, "Stream")
+    check.known_keys(options or {}, OPTIONS, "Stream")
     local frontend, why = model.frontend, model:inference().obstacle
     if not why and frontend and frontend:needs_stats() and not (options and options.stats) then
         local format =
@@ -41,67 +50,95 @@ function Stream.obstacle(model, options)
     return why
 end
 
+---A stage that is given one piece, and runs it as `nerv decode` does an utterance.
+---@param inference nerv.Inference
+---@return nerv.Stage
+local function at_once(inference)
+    return function(frames)
+        local keys = { "stream" }
+        return select(
+            2,
+            inference:each(function()
+                return table.remove(keys), frames
+            end)()
+        )
+    end
+end
+
 ---@param model nerv.Model
 ---@param options? nerv.StreamOptions
 function Stream:__init(model, options)
-    local why, frontend = Stream.obstacle(model, options), model.frontend
-    if why then
+    local why, frontend, inference = Stream.obstacle(model, options), model.frontend, model:inference()
+    options = options or {}
+    local whole = check.flag(options.whole, "whole")
+    if why and not whole then
         check.fail("the model cannot stream: %s", why)
     end
-    self.features = frontend and frontend.features
-    self.nothing = self.features and Float(1, 0) or Float(0, frontend and frontend.raw_dim or model:frame_dim())
-    self.stages = { self.features and self.features:stage() }
-    self.stages[#self.stages + 1] = frontend and frontend:stage(options and options.stats)
-    self.stages[#self.stages + 1] = model:inference():stage()
-    self.search = model:search()
-
-    local features, inference = self.features, model:inference()
-    self.no_outputs, self.held, self.lacking, self.samples_per_row = Float(0, inference.outputs), {}, 0, 0
-    if features and frontend then
-        local delay = check.within(options and options.delay or model.detector and DETECTOR_DELAY or 0, "delay", 0, 60)
-        local waiting = math.floor(delay / model:period() + 1e-9) * inference.stride
-        local lookahead = inference.lookahead + frontend:delta_reach() + waiting
-        self.lacking = lookahead * features.shift + features.first_start + features.length
-        self.samples_per_row = inference.stride * features.shift
+    local delay = check.within(options.delay or model.detector and DETECTOR_DELAY or 0, "delay", 0, 60)
+    local features = not check.flag(options.features, "features") and frontend and frontend.features or nil
+    if options.sample_rate and not features then
+        check.fail("sample_rate is for audio, but the model is given features")
     end
+    self.takes_audio, self.held, self.stages = features ~= nil, {}, {}
+    self.nothing = features and Float(1, 0) or Float(0, frontend and frontend.raw_dim or model:frame_dim())
+    self.no_outputs, self.lacking, self.samples_per_row = Float(0, inference.outputs), whole and math.huge or 0, 0
+    if features and frontend then
+        local needed = features.options.sample_frequency
+        local rate = options.sample_rate or needed
+        self.stages[1] = rate ~= needed and Features.resampler(rate, needed) or nil
+        self.stages[#self.stages + 1] = features:stage()
+        if not whole then
+            local waiting = math.floor(delay / model:period() + 1e-9) * inference.stride
+            local lookahead = inference.lookahead + frontend:delta_reach() + waiting
+            self.lacking = (lookahead * features.shift + features.first_start + features.length) * rate / needed
+            self.samples_per_row = inference.stride * features.shift * rate / needed
+        end
+    end
+    self.stages[#self.stages + 1] = frontend and frontend:stage(options.stats)
+    self.stages[#self.stages + 1] = whole and at_once(inference) or inference:stage()
+    self.search = model:search()
 end
 
 ---@private
 ---@param chunk nerv.Matrix|string
 function Stream:hold(chunk)
     local held, before = self.held, self.held[#self.held]
-    if type(chunk) == "string" then
+    if self.takes_audio and type(chunk) == "string" then
         self.lacking = self.lacking - wav.count(chunk)
-        held[#held + (type(before) == "string" and 0 or 1)] = type(before) == "string" and before .. chunk or chunk
-    else
-        local rows = matrix.check(chunk, "the chunk"):nrow()
-        check.that(rows == 1, rows, "the number of the chunk's rows", "1, a row of samples")
-        self.lacking = self.lacking - chunk:ncol()
-        held[#held + 1] = chunk:ncol() > 0 and matrix.copy_as(chunk, Float) or nil -- the caller may reuse it
+        local joins = type(before) == "string" and #before < JOINED_BYTES
+        held[joins and #held or #held + 1] = joins and before .. chunk or chunk
+        return
     end
+    local rows, columns = matrix.check(chunk, "the chunk"):nrow(), chunk:ncol()
+    if self.takes_audio then
+        check.that(rows == 1, rows, "the number of the chunk's rows", "1, a row of samples")
+        self.lacking = self.lacking - columns
+    elseif columns ~= self.nothing:ncol() then
+        check.that(false, columns, "the chunk's width", tostring(self.nothing:ncol()))
+    end
+    held[#held + 1] = rows * columns > 0 and matrix.copy_as(chunk, Float) or nil -- the caller may reuse it
 end
 
 ---@private
----@return nerv.Matrix samples all that have been held
+---@return nerv.Matrix piece all that has been held
 function Stream:release()
-    local parts = {}
-    for i, part in ipairs(self.held) do
+    local parts = self.held
+    for i, part in ipairs(parts) do
         parts[i] = type(part) == "string" and wav.from_pcm(part) or part
     end
     self.held = {}
-    return #parts == 1 and parts[1] or matrix.concat(parts, "cols")
+    return #parts > 1 and matrix.concat(parts, self.takes_audio and "cols" or "rows") or parts[1] or self.nothing
 end
 
 ---@private
----@param piece nerv.Matrix empty where samples are held
 ---@param last boolean
 ---@return nerv.Matrix outputs
-function Stream:push(piece, last)
+function Stream:run(last)
     if self.ended then
         check.fail("the stream has ended or failed; a new one is needed")
     end
     self.ended = true
-    piece = self.held[1] and self:release() or piece
+    local piece = self:release()
     for _, stage in ipairs(self.stages) do
         piece = stage(piece, last)
     end
@@ -113,22 +150,17 @@ function Stream:push(piece, last)
 end
 
 ---@param chunk nerv.Matrix|string a row of samples on the 16-bit scale, or their bytes as 16-bit integers; or rows of
----features, for a model without feature options
+---features, for a stream of those
 ---@return nerv.Matrix outputs the network's, for the frames that are now certain
 function Stream:accept(chunk)
-    if not self.features then
-        local width, frames = self.nothing:ncol(), matrix.as(matrix.check(chunk, "the chunk"), Float)
-        check.that(frames:ncol() == width, frames:ncol(), "the chunk's width", tostring(width))
-        return self:push(frames, false)
-    end
     self:hold(chunk)
-    return self.lacking > 0 and not self.ended and self.no_outputs or self:push(self.nothing, false)
+    return self.lacking > 0 and not self.ended and self.no_outputs or self:run(false)
 end
 
 ---@private
----@return nerv.Search|nerv.Peaks
+---@return nerv.Search|nerv.Peaks|nerv.Vote
 function Stream:searching()
-    return self.search or check.fail("the model has no decoder, so its stream gives outputs but no words")
+    return self.search or check.fail("the model has no tokens, so its stream gives outputs but no words")
 end
 
 ---@return nerv.Hypothesis best so far
@@ -143,10 +175,10 @@ function Stream:take()
 end
 
 ---Ends the audio.
----@return nerv.Hypothesis[]? hypotheses if the model has a decoder or a detector
+---@return nerv.Hypothesis[]? hypotheses if the model has tokens
 ---@return nerv.Matrix outputs the last ones
 function Stream:finish()
-    local outputs = self:push(self.nothing, true)
+    local outputs = self:run(true)
     return self.search and (self.search:finish()), outputs
 end
 

@@ -1,15 +1,15 @@
-/* Decoding through libsndfile and resampling through soxr. */
+/* Decoding through libsndfile. */
 #include "speech/features/audio.h"
 
 #include "matrix/generic/matrix.h"
 #include "speech/features/audio_length.h"
+#include "speech/features/resampler.h"
 #include "speech/simd.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <pthread.h>
 #include <sndfile.h>
-#include <soxr.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -116,7 +116,8 @@ static bool open_decoder(SNDFILE **decoder, SF_INFO *info, encoded_audio *encode
 
 static bool check_format(const SF_INFO *info, const nerv_audio_options *options, nerv_error *err) {
     if (options->channel < 0 && info->channels != 1)
-        return nerv_fail(err, "it has %d channels where one is needed; choose with the option channel, from 0",
+        return nerv_fail(err,
+                         "it has %d channels where one is needed; choose with the option channel (--channel), from 0",
                          info->channels);
     if (options->channel >= info->channels)
         return nerv_fail(err, "it has %d channel(s), counted from 0, so no channel %d", info->channels,
@@ -124,9 +125,12 @@ static bool check_format(const SF_INFO *info, const nerv_audio_options *options,
     double needed = options->sample_frequency;
     if (needed == 0 || needed == info->samplerate) return true;
     bool down = needed < info->samplerate;
+    const char *way = down ? "down" : "up";
     if (!(down ? options->allow_downsample : options->allow_upsample))
-        return nerv_fail(err, "its rate is %d Hz where %g Hz is needed; change sample_frequency or set allow_%ssample",
-                         info->samplerate, needed, down ? "down" : "up");
+        return nerv_fail(err,
+                         "its rate is %d Hz where sample_frequency is %g Hz; the option allow_%ssample "
+                         "(--allow-%ssample) resamples it",
+                         info->samplerate, needed, way, way);
     return (needed >= 1 && needed <= MAX_UPSAMPLING * info->samplerate) ||
            nerv_fail(err, "its rate of %d Hz is too far from %g Hz to resample", info->samplerate, needed);
 }
@@ -169,7 +173,7 @@ struct nerv_audio_reader {
     int channel;
     int64_t position, end; /* in the file's own samples */
     double rate;           /* of those that are handed out */
-    soxr_t resampler;      /* or NULL */
+    nerv_resampler resampler;
 };
 
 static bool find_segment(nerv_audio_reader *r, const nerv_audio_source *source, nerv_error *err) {
@@ -184,11 +188,8 @@ static bool find_segment(nerv_audio_reader *r, const nerv_audio_source *source, 
 }
 
 static bool choose_rate(nerv_audio_reader *r, double rate, nerv_error *err) {
-    soxr_error_t failure = NULL;
     r->rate = rate == 0 ? r->info.samplerate : rate;
-    if (r->rate != r->info.samplerate)
-        r->resampler = soxr_create(r->info.samplerate, rate, 1, &failure, NULL, NULL, NULL);
-    return !failure || nerv_fail(err, "cannot resample: %s", failure);
+    return r->rate == r->info.samplerate || nerv_resampler_open(&r->resampler, r->info.samplerate, rate, err);
 }
 
 bool nerv_audio_open(nerv_audio_reader **reader, const nerv_audio_source *source, const nerv_audio_options *options,
@@ -227,30 +228,18 @@ static bool decode(nerv_buffer *samples, nerv_audio_reader *r, double seconds, n
     return !length_known || nerv_fail_few_samples(r->position, r->info.frames, err);
 }
 
-/* Appends all that the resampler gives for `count` samples; NULL ones tell it that no more will come. */
-static bool run_resampler(nerv_buffer *out, nerv_audio_reader *r, const float *samples, size_t count, nerv_error *err) {
-    for (size_t taken, made = 1; count > 0 || made > 0; count -= taken, samples = samples ? samples + taken : NULL) {
-        size_t room = (size_t)((double)count * r->rate / r->info.samplerate) + DECODE_STEP;
-        if (!nerv_buffer_reserve(out, (int64_t)(room * sizeof(float)), err)) return false;
-        soxr_error_t failure = soxr_process(r->resampler, samples, count, &taken, out->data + out->size, room, &made);
-        if (failure) return nerv_fail(err, "cannot resample: %s", failure);
-        out->size += (int64_t)(made * sizeof(float));
-    }
-    return true;
-}
-
 static bool resample(nerv_buffer *samples, nerv_audio_reader *r, nerv_error *err) {
     nerv_buffer in = *samples;
     *samples = (nerv_buffer){0};
-    bool ok = (in.size == 0 || run_resampler(samples, r, (const float *)in.data, in.size / sizeof(float), err)) &&
-              (r->position < r->end || run_resampler(samples, r, NULL, 0, err));
+    int64_t count = in.size / (int64_t)sizeof(float);
+    bool ok = nerv_resample(samples, &r->resampler, (const float *)in.data, count, r->position == r->end, err);
     nerv_buffer_free(&in);
     return ok;
 }
 
 /* Fills `samples`, which is empty. */
 static bool read_piece(nerv_buffer *samples, nerv_audio_reader *r, double seconds, nerv_error *err) {
-    return (decode(samples, r, seconds, err) && (!r->resampler || resample(samples, r, err))) ||
+    return (decode(samples, r, seconds, err) && (!r->resampler.soxr || resample(samples, r, err))) ||
            nerv_fail_at(err, "%s", r->name);
 }
 
@@ -264,7 +253,7 @@ bool nerv_audio_next(nerv_audio *audio, nerv_audio_reader *r, double seconds, ne
 
 void nerv_audio_close(nerv_audio_reader *r) {
     if (!r) return;
-    if (r->resampler) soxr_delete(r->resampler);
+    nerv_resampler_close(&r->resampler);
     if (r->decoder) sf_close(r->decoder);
     nerv_input_close(&r->encoded.input);
     nerv_buffer_free(&r->encoded.head);

@@ -162,7 +162,7 @@ describe("a CTC model's file", function()
             ["decode --greedy --nbest 2 m.safetensors corpus/data"] = "--greedy and --nbest are both set",
             ["decode --lexicon none m.safetensors corpus/data"] = "phones need a lexicon",
             ["decode --lm corpus/data/text m.safetensors corpus/data"] = "an ARPA file is needed",
-            ["decode --format ctm plain.safetensors corpus/data"] = "--format needs a model that was trained with CTC",
+            ["decode --format ctm plain.safetensors corpus/data"] = "ctm needs a model that was trained with CTC",
             ["align plain.safetensors corpus/data"] = "the model has no decoder",
             ["align m.safetensors scp:corpus/data/wav.scp"] = "name a file of them with --text",
             ["align --text none m.safetensors corpus/data"] = "the number of utterances aligned is 0",
