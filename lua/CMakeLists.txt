@@ -1,9 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(core MODULE ${sources})
 set_target_properties(core PROPERTIES PREFIX "" C_VISIBILITY_PRESET hidden)
-# Lua's own functions come from the program that loads the module.
-target_include_directories(core SYSTEM PRIVATE ${LUAJIT_INCLUDE_DIRS})
-target_link_libraries(core PRIVATE nerv m)
+# Lua's functions come from the program that loads a module, if it has them. One that embeds us does not.
+target_link_libraries(core PRIVATE nerv PkgConfig::LUAJIT m)
 ship_module(core)
 stage_lua(nerv)
 
@@ -14,11 +13,10 @@ if(NERV_SENTENCEPIECE AND SENTENCEPIECE_FOUND)
   enable_language(CXX)
   add_library(subwords MODULE sentencepiece.cc)
   set_target_properties(subwords PROPERTIES PREFIX "" OUTPUT_NAME sentencepiece CXX_STANDARD 17)
-  target_include_directories(subwords SYSTEM PRIVATE ${LUAJIT_INCLUDE_DIRS})
   target_compile_options(subwords PRIVATE -Wall -Wextra $<$<BOOL:${NERV_WERROR}>:-Werror>)
   # The library keeps tables that it never frees.
   target_link_options(subwords PRIVATE LINKER:--as-needed LINKER:-z,nodelete)
-  target_link_libraries(subwords PRIVATE PkgConfig::SENTENCEPIECE)
+  target_link_libraries(subwords PRIVATE PkgConfig::SENTENCEPIECE PkgConfig::LUAJIT)
   ship_module(subwords)
 else()
   message(STATUS "Building without SentencePiece (subword tokens need libsentencepiece-dev)")

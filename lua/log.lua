@@ -7,6 +7,10 @@ local log = {}
 ---@type fun(line: string)?
 log.mirror = nil
 
+---Receives every line in place of standard error; a program that embeds us has it set.
+---@type fun(line: string)?
+log.sink = nil
+
 ---Silences all messages, on a rank that would only repeat those of another.
 log.muted = false
 
@@ -16,6 +20,8 @@ local status_shown = false
 local function write(line)
     if log.muted then
         return
+    elseif log.sink then
+        return log.sink(line)
     end
     log.status(nil)
     io.stderr:write(line, "\n")
