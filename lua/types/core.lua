@@ -32,6 +32,7 @@
 ---@field sums? nerv.Matrix
 ---@field update? nerv.UpdateArgs
 ---@field tf32? boolean
+---@field steady? boolean
 
 ---@class nerv.NormArgs
 ---@field x nerv.Matrix

@@ -94,6 +94,8 @@ typedef struct {
     const nerv_links *links;
 } nerv_backend;
 
+typedef struct nerv_derivation nerv_derivation;
+
 struct nerv_storage {
     void *data;
     int64_t bytes;
@@ -101,7 +103,8 @@ struct nerv_storage {
     int64_t pins;       /* from recordings */
     uint64_t version;
     bool exposed;
-    nerv_storage *next; /* in a list of the pool */
+    nerv_derivation *derivations; /* see nerv_derived */
+    nerv_storage *next;           /* in a list of the pool */
 };
 
 enum { NERV_SIZE_CLASS_COUNT = 8 * 64 };
@@ -141,6 +144,10 @@ bool nerv_finish(nerv_device *device, nerv_error *err);
 /* Memory for the op in progress, aligned like a matrix and valid until the next call on this lane.
  * Gives NULL after recording a failure, so an op must ask before it writes anything. */
 void *nerv_scratch(nerv_device *device, int64_t bytes);
+
+/* Memory for a copy of m in one of a back end's own forms, which lasts until m's storage is written or released.
+ * The caller fills it unless `is_filled`. Gives NULL after recording a failure. */
+void *nerv_derived(const nerv_matrix *m, int64_t form, int64_t bytes, bool *is_filled);
 
 /* The message about an index or label that is not a whole number in [least, limit). */
 void nerv_describe_bad_index(nerv_error *err, const char *what, double value, int64_t position, int64_t least,

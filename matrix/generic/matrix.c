@@ -40,7 +40,9 @@ uint64_t nerv_version(const nerv_matrix *m) {
 }
 
 void nerv_mark_written(const nerv_matrix *m) {
-    if (m->storage) m->storage->version = ++m->device->clock;
+    if (!m->storage) return;
+    m->storage->version = ++m->device->clock;
+    if (m->storage->derivations) nerv_drop_derivations(m->storage);
 }
 
 void nerv_mark_exposed(const nerv_matrix *m) {

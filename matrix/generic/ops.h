@@ -206,6 +206,7 @@ typedef struct {
     const nerv_matrix *sums;   /* optional, like c: receives the activation's first input */
     const nerv_update *update; /* replaces c and all that follows it: op(a) op(b) is applied as a gradient */
     bool tf32;                 /* lets a GPU round float inputs to 10 bits */
+    bool steady;               /* b is to be used often before it is written, which repays a host's packed copy */
 } nerv_product_args;
 bool nerv_product(const nerv_product_args *args, nerv_error *err);
 

@@ -76,6 +76,7 @@ nerv_storage *nerv_pool_take(nerv_device *device, int64_t bytes, nerv_error *err
 
 void nerv_pool_offer(nerv_device *device, nerv_storage *storage) {
     if (storage->references > 0 || storage->pins > 0) return;
+    nerv_drop_derivations(storage);
     device->info.live_bytes -= storage->bytes;
     push(device->busy_lanes ? &device->pool.cooling : unused_list(device, storage->bytes), storage);
 }

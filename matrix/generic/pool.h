@@ -16,6 +16,9 @@ void nerv_pool_lanes_joined(nerv_device *device);
 /* Returns all unused storage to the system. */
 void nerv_pool_trim(nerv_device *device);
 
+/* Releases the copies that nerv_derived has made of matrices in this storage. */
+void nerv_drop_derivations(nerv_storage *storage);
+
 /* Keeps m's storage alive for as long as the recording in progress. */
 bool nerv_recording_pin(const nerv_matrix *m, bool written, nerv_error *err);
 

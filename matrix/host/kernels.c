@@ -9,6 +9,7 @@
 
 #ifndef NERV_ELEMENT_int
 #include "matrix/host/lanes.h"
+#include "matrix/host/products/products.h"
 #include "matrix/host/vector_math.h"
 
 #include "matrix/generic/formulas.h"

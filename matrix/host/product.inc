@@ -30,11 +30,6 @@ static void tiny_gemm(const nerv_product_args *args) {
         }
 }
 
-NERV_INLINE void activate(nerv_map_op op, elem *dst, const real *sums, const elem *aux, int64_t count) {
-#pragma omp simd
-    for (int64_t j = 0; j < count; j++) dst[j] = narrow(map_formula(op, sums[j], widen(aux[j]), 0, 0));
-}
-
 /* Finishes `count` results from (row, col), which `sums` holds. */
 static void finish_span(const product_job *job, int64_t row, int64_t col, real *sums, int64_t count) {
     const nerv_product_args *args = &job->args;
@@ -46,18 +41,7 @@ static void finish_span(const product_job *job, int64_t row, int64_t col, real *
         const real *bias = real_row_of(args->bias, 0) + col;
         for (int64_t j = 0; j < count; j++) sums[j] += bias[j];
     }
-    elem *dst = row_of(args->c, row) + col;
-    const elem *aux = args->aux ? row_of(args->aux, row) + col : dst;
-    if (args->sums) activate(NERV_MAP_identity, row_of(args->sums, row) + col, sums, aux, count);
-    switch (args->activation) {
-#define MAP_OP(name, inputs, scalars, formula)                                                                         \
-    case NERV_MAP_##name:                                                                                              \
-        if ((scalars) == 0) activate(NERV_MAP_##name, dst, sums, aux, count);                                          \
-        break;
-#include "matrix/generic/map_ops.def"
-#undef MAP_OP
-    default: break;
-    }
+    store_activated(args, &(nerv_matrix){.data = sums, .nrow = 1, .ncol = count}, row, col);
 }
 
 static void multiply(const product_job *job, const nerv_product_args *part, int thread) {
@@ -141,6 +125,7 @@ static nerv_matrix widened(const nerv_matrix *m, real *data) {
 }
 
 static void product(const nerv_product_args *args) {
+    if (try_steady_product(args)) return;
     nerv_device *device = args->a->device;
     bool failed = false;
     product_job job;

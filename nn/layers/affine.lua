@@ -7,6 +7,7 @@ local matrix = require("nerv.matrix")
 ---@class nerv.AffineLayer: nerv.Layer
 ---@field ltp nerv.MatrixParam
 ---@field bp nerv.MatrixParam
+---@field taps? nerv.Taps of the convolutions that borrow `forward`
 local Affine = class("nerv.AffineLayer", "nerv.Layer")
 
 ---@param id string
@@ -28,10 +29,20 @@ end
 ---@param y nerv.Matrix
 ---@param x nerv.Matrix
 ---@param activation? string
+---@param batch? nerv.Batch
 ---@param sums? nerv.Matrix receives the activation's input
-function Affine:forward(y, x, activation, _, sums)
-    local weights, tf32 = self.ltp:weights_as(x.element_type), self.gconf.precision == "tf32"
-    core.mul({ c = y, a = x, b = weights, bias = self.bp.trans, activation = activation, sums = sums, tf32 = tf32 })
+function Affine:forward(y, x, activation, batch, sums)
+    core.mul({
+        c = y,
+        a = x,
+        b = self.ltp:weights_as(x.element_type),
+        taps = self.taps,
+        bias = self.bp and self.bp.trans,
+        activation = activation,
+        sums = sums,
+        tf32 = self.gconf.precision == "tf32",
+        steady = batch and batch.training == false,
+    })
 end
 
 ---dx = derivative(dy ltp', x), for the activation before it, whose output or input x is
@@ -49,8 +60,9 @@ end
 
 ---@param input nerv.Matrix[]
 ---@param output nerv.Matrix[]
-function Affine:propagate(input, output)
-    self:forward(output[1], matrix.check(input[1], "input[1]"))
+---@param batch? nerv.Batch
+function Affine:propagate(input, output, batch)
+    self:forward(output[1], matrix.check(input[1], "input[1]"), nil, batch)
 end
 
 ---@param bp_err nerv.Matrix[]

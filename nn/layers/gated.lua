@@ -1,5 +1,6 @@
 ---LSTM and GRU layers. Only the recurrence goes frame by frame (matrix/generic/recurrent.h); the products of the
 ---inputs and the gradients of all weights are made for a whole batch at once.
+local Affine = require("nerv.layers.affine")
 local Layer = require("nerv.layer")
 local Plan = require("nerv.plan")
 local State = require("nerv.state")
@@ -120,7 +121,7 @@ end
 function Gated:propagate(input, output, batch)
     local x, op = input[1], self:recurrence(output[1], batch)
     op.state = State.part_for(self, batch)
-    core.mul({ c = op.gates, a = x, b = self.ltp:weights_as(x.element_type), bias = self.bp.trans, tf32 = op.tf32 })
+    Affine.forward(self --[[@as nerv.AffineLayer]], op.gates, x, nil, batch)
     core.recur_forward(op)
 end
 

@@ -1,3 +1,4 @@
+local Affine = require("nerv.layers.affine")
 local Layer = require("nerv.layer")
 local check = require("nerv.check")
 local class = require("nerv.class")
@@ -73,16 +74,7 @@ function TDNN:forward(y, x, activation, batch, sums)
     if not batch.masked and self.context > 0 then
         batch.layout:clear_padding(x)
     end
-    core.mul({
-        c = y,
-        a = x,
-        b = self.ltp:weights_as(x.element_type),
-        taps = self.taps,
-        bias = self.bp and self.bp.trans,
-        activation = activation,
-        sums = sums,
-        tf32 = self.gconf.precision == "tf32",
-    })
+    Affine.forward(self --[[@as nerv.AffineLayer]], y, x, activation, batch, sums)
 end
 
 ---dx = derivative(the transposed convolution of dy, x), for the activation before it, whose output or input x is

@@ -162,6 +162,58 @@ support.each_device(function(device)
                 end)
             end)
 
+            it("multiplies by steady weights, and touches nothing around its operands", function()
+                local function check(rows, inputs, outputs, taps, shape)
+                    local wide, x = sample(class, rows, inputs + 3)
+                    local b, w = sample(class, (taps and taps.count or 1) * inputs, outputs, inputs ^ -0.5)
+                    local bias, shift = sample(real, 1, outputs)
+                    local around = class(rows + 1, outputs + 8)
+                    local a, c = wide:cols(0, inputs), around:rows(0, rows):cols(0, outputs)
+                    wide:cols(inputs):fill(0 / 0)
+                    x = x:cols(0, inputs):to(device)
+                    local sums = product(device, taps and spliced(x, taps) or x, w)
+                    local args = { c = c, a = a, b = b, taps = taps, tf32 = kind.tf32, steady = true }
+                    core.mul(args)
+                    assert_near(sums, c, 2 * kind.tolerance, shape)
+                    args.bias, args.activation = bias, "tanh"
+                    core.mul(args)
+                    sums:add_row(shift)
+                    assert_near(elementwise("tanh", sums), c, 2 * kind.tolerance, shape .. " tanh")
+                    assert.equal(0, around:rows(rows):norm() + around:cols(outputs):norm())
+                end
+                each_tapped(device, check)
+                for rows = 1, 14 do
+                    check(rows, rows % 2 == 0 and 1030 or 33, 11 * rows, nil, rows .. " rows")
+                end
+            end)
+
+            it("notices each kind of write to steady weights, and frees their copies", function()
+                local function live_bytes()
+                    collectgarbage()
+                    return core.device_info(device == "cpu" and "host" or "compute").live_bytes
+                end
+                local a, c = class.from_table({ { 1, 1 } }), class(1, 1)
+                local weights = class.from_table({ { 1, 10 }, { 2, 20 } })
+                local function sum_of(column)
+                    core.mul({ c = c, a = a, b = weights:cols(column, column + 1), steady = true })
+                    return c:get_elem(0)
+                end
+                assert.same({ 3, 30, 3 }, { sum_of(0), sum_of(1), sum_of(0) })
+                weights:set_elem(0, 5)
+                assert.equal(7, sum_of(0))
+                weights[1]:fill(4)
+                assert.same({ 9, 14 }, { sum_of(0), sum_of(1) })
+                if device == "cpu" and kind.type ~= "bf16" then
+                    local values = weights:pointer()
+                    assert.equal(9, sum_of(0))
+                    values[0] = 6
+                    assert.equal(10, sum_of(0))
+                    local held = live_bytes()
+                    weights = nil
+                    assert.is_true(held - live_bytes() >= 3 * 256, "the smallest block, and two copies")
+                end
+            end)
+
             it("applies an activation's gradient to a product", function()
                 each_shape(device, function(rows, inputs, outputs, shape)
                     local a, dy = sample(class, rows, outputs)

@@ -1,11 +1,14 @@
 /* The small products of attention, and the forms in which they take a head's frames. All sizes are in words. */
 
-#include "matrix/host/layers/words.inc"
+#include "matrix/host/products/words.h"
 
-enum { QUERIES = 32 }; /* that are taken together, one in each lane of a few vectors */
+enum {
+    LANES = VECTOR_LANES,
+    PANEL = 2 * LANES,                  /* columns that are multiplied together */
+    TILE_ROWS = REGISTERS > 16 ? 8 : 6, /* whose sums stay in registers */
+    QUERIES = 32,                       /* that are taken together, one in each lane of a few vectors */
+};
 _Static_assert(QUERIES % PANEL == 0, "a product fills whole panels");
-
-static int64_t words_for(int64_t terms) { return pairs_terms() ? nerv_ceil_div(terms, 2) : terms; }
 
 /* ---- Products ---- */
 
@@ -60,16 +63,7 @@ typedef struct {
 
 /* A row for each frame. Words pair neighbouring columns, for sums over those. */
 static void pack_along(real *restrict dst, int64_t pitch, head_frames src) {
-    for (int64_t t = 0; t < src.count; t++, dst += pitch) {
-        const elem *row = src.data + t * src.stride;
-        if (pairs_terms()) {
-            dst[(src.width - 1) / 2] = 0;
-            memcpy(dst, row, (size_t)src.width * sizeof(elem));
-        } else {
-#pragma omp simd
-            for (int64_t j = 0; j < src.width; j++) dst[j] = widen(row[j]);
-        }
-    }
+    for (int64_t t = 0; t < src.count; t++) pack_row(dst + t * pitch, src.data + t * src.stride, src.width);
 }
 
 /* Words pair neighbouring frames, for sums over those. Columns are filled up with zeros. */

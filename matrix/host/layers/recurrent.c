@@ -7,7 +7,7 @@
 
 #include "matrix/generic/recurrent_cells.h"
 
-#include "matrix/host/layers/panels.inc"
+#include "matrix/host/products/panels.h"
 
 typedef struct {
     const nerv_recurrence *op;
@@ -18,6 +18,7 @@ typedef struct {
     real *carry;
     real *rows, *sums; /* each task's operand and result, `task_size` from the last task's */
     int64_t task_size;
+    int64_t row_pitch, sum_pitch; /* which keep rows in separate cache sets */
 } pass_job;
 
 NERV_INLINE void finish_loop(cell_form form, step_product product, bool backward, frame at, int count,
@@ -62,6 +63,16 @@ static int64_t continuing(const pass_job *job, int64_t task, int32_t t) {
     return t > 0 || job->op->state.data ? running_at(job, task, t) : 0;
 }
 
+/* Every other step takes the panels from the last, and so begins with the weights that are still in the cache. */
+static void multiply_step(panel_product *p, int32_t t) {
+    real *sums = p->sums;
+    int64_t panels = p->weights->panels, step = t % 2 ? -1 : 1;
+    for (p->panel = t % 2 ? panels - 1 : 0; p->panel >= 0 && p->panel < panels; p->panel += step) {
+        p->next_panel = nerv_max(0, nerv_min(p->panel + step, panels - 1)), p->sums = sums + p->panel * PANEL;
+        multiply_panel(p);
+    }
+}
+
 static void take_step(const pass_job *job, int64_t task, int32_t t) {
     const nerv_recurrence *op = job->op;
     real *rows = job->rows + task * job->task_size, *sums = job->sums + task * job->task_size;
@@ -70,16 +81,18 @@ static void take_step(const pass_job *job, int64_t task, int32_t t) {
         const packed_weights *weights = &job->weights[task / job->groups][product];
         int64_t nrow = product == RECURRENT ? continuing(job, task, t) : running;
         for (int64_t i = 0; i < nrow; i++)
-            pack_row(weights, rows + i * weights->row_pitch,
-                     operand_at(op, product, job->backward, member(job, task, i), t));
-        multiply_packed(weights, sums, rows, nrow);
-        memset(sums + nrow * weights->sum_pitch, 0, (size_t)((running - nrow) * weights->sum_pitch) * sizeof(real));
+            pack_row(rows + i * job->row_pitch, operand_at(op, product, job->backward, member(job, task, i), t),
+                     weights->depth);
+        panel_product p = {.weights = weights, .rows = (const char *)rows, .height = nrow, .count = nrow};
+        p.pitch = job->row_pitch * (int64_t)sizeof(real), p.sums = sums, p.sum_pitch = job->sum_pitch;
+        multiply_step(&p, t);
+        memset(sums + nrow * job->sum_pitch, 0, (size_t)((running - nrow) * job->sum_pitch) * sizeof(real));
         for (int64_t i = 0; i < running; i++) {
             frame at = frame_at(op, form_of(op), job->backward, job->carry, member(job, task, i), t);
             if (job->backward)
-                finish_frame(op, product, true, at, sums + i * weights->sum_pitch);
+                finish_frame(op, product, true, at, sums + i * job->sum_pitch);
             else
-                finish_frame(op, product, false, at, sums + i * weights->sum_pitch);
+                finish_frame(op, product, false, at, sums + i * job->sum_pitch);
         }
     }
 }
@@ -98,40 +111,21 @@ static void run_tasks(const void *context, int64_t begin, int64_t end, int threa
     }
 }
 
-/* Each of `shares` takes its part of every matrix's panels. */
-static void pack_shares(const void *context, int64_t begin, int64_t end, int thread) {
-    (void)thread;
-    const pass_job *job = context;
-    int shares = job->op->gates.device->info.threads;
-    for (int direction = 0; direction < job->op->directions; direction++)
-        for (step_product product = RECURRENT; (int)product < job->products; product++) {
-            const packed_weights *w = &job->weights[direction][product];
-            for (int64_t panel = w->panels * begin / shares; panel < w->panels * end / shares; panel++)
-                pack_weights(w, panel, weights_of(job->op, product, direction), job->backward);
-        }
-}
-
-/* Sizes the job's buffers and places them in scratch memory. */
+/* Packs the weights, and places the job's buffers in scratch memory. */
 static bool reserve(pass_job *job) {
     const nerv_recurrence *op = job->op;
-    int64_t packed = 0, row_pitch = 0, sum_pitch = 0;
     for (int direction = 0; direction < op->directions; direction++)
         for (step_product product = RECURRENT; (int)product < job->products; product++) {
             packed_weights *w = &job->weights[direction][product];
-            *w = plan_packing(depth_of(op, product, job->backward), width_of(op, product, job->backward));
-            packed += packed_size(w);
-            row_pitch = nerv_max(row_pitch, w->row_pitch), sum_pitch = nerv_max(sum_pitch, w->sum_pitch);
+            if (!find_packed(w, weights_of(op, product, direction), job->backward, 1)) return false;
+            job->row_pitch = nerv_max(job->row_pitch, nerv_round_up(w->words, 2 * LINE) + LINE);
+            job->sum_pitch = nerv_max(job->sum_pitch, nerv_round_up(w->panels * PANEL, 2 * LINE) + LINE);
         }
-    job->task_size = job->group_size * (row_pitch + sum_pitch);
+    job->task_size = job->group_size * (job->row_pitch + job->sum_pitch);
     int64_t tasks_size = op->directions * job->groups * job->task_size;
-    real *next = nerv_scratch(op->gates.device, (packed + tasks_size + carry_size(op)) * (int64_t)sizeof(real));
-    if (!next) return false;
-    for (int direction = 0; direction < op->directions; direction++)
-        for (int product = 0; product < job->products; product++) {
-            job->weights[direction][product].data = next;
-            next += packed_size(&job->weights[direction][product]);
-        }
-    job->rows = next, job->sums = next + job->group_size * row_pitch, job->carry = next + tasks_size;
+    job->rows = nerv_scratch(op->gates.device, (tasks_size + carry_size(op)) * (int64_t)sizeof(real));
+    if (!job->rows) return false;
+    job->sums = job->rows + job->group_size * job->row_pitch, job->carry = job->rows + tasks_size;
     return true;
 }
 
@@ -150,7 +144,6 @@ static void run_pass(const nerv_recurrence *op, bool backward) {
     job.groups = nerv_min(utterances, nerv_round_up(nerv_ceil_div(utterances, MOST_IN_A_GROUP), side_by_side));
     job.group_size = nerv_ceil_div(utterances, job.groups);
     if (!reserve(&job)) return;
-    nerv_parallel(device, pack_shares, &job, threads, weight_count / threads);
     nerv_parallel(device, run_tasks, &job, op->directions * job.groups,
                   weight_count * nerv_min(*op->layout.frames, INT16_MAX) / job.groups);
 
