@@ -1,4 +1,4 @@
----Sparse matrices in compressed sparse row form; docs/sparse.md describes them.
+---Sparse matrices in compressed sparse row form; docs/matrices.md describes them.
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")

@@ -1,4 +1,4 @@
----Rooms, noises and a volume, drawn for each utterance (docs/noise.md).
+---Rooms, noises and a volume, drawn for each utterance (docs/training-data.md).
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")

@@ -1,4 +1,4 @@
----Audio, and Kaldi's filterbank and MFCC features. docs/features.md lists the options.
+---Audio, and Kaldi's filterbank and MFCC features. docs/config.md lists the options.
 local Window = require("nerv.stream.window")
 local check = require("nerv.check")
 local class = require("nerv.class")

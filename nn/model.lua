@@ -1,4 +1,4 @@
----A trained model, with all that turns audio into words, and its safetensors file (docs/models.md).
+---A trained model, with all that turns audio into words, and its safetensors file (docs/model-format.md).
 local Detector = require("nerv.detector")
 local Frontend = require("nerv.frontend")
 local Inference = require("nerv.inference")

@@ -1,5 +1,5 @@
 -- Continuous speech, with a bidirectional LSTM over a short TDNN, which CTC trains on phones.
---   nerv train examples/an4/blstm.lua data=DIR out=DIR
+--   nerv train blstm.lua data=DIR out=DIR
 -- README.md says what DIR holds.
 local nn = nerv.nn
 local data, width = nerv.option("data"), nerv.option("width", 192)

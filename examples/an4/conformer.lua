@@ -1,5 +1,5 @@
 -- Continuous speech, with a Conformer that CTC trains on phones.
---   nerv train examples/an4/conformer.lua data=DIR out=DIR [streaming=true]
+--   nerv train conformer.lua data=DIR out=DIR [streaming=true]
 -- README.md says what DIR holds. With streaming=true the model can listen live, in chunks of 0.64 s.
 local nn = nerv.nn
 local data, streaming = nerv.option("data"), nerv.option("streaming", false)

@@ -1,5 +1,5 @@
 -- Continuous speech, with a TDNN that CTC trains on phones.
---   nerv train examples/an4/tdnn.lua data=DIR out=DIR
+--   nerv train tdnn.lua data=DIR out=DIR
 -- README.md says what DIR holds.
 local nn = nerv.nn
 local data, width = nerv.option("data"), nerv.option("width", 160)

@@ -1,5 +1,5 @@
 -- Spoken digits, with a feed-forward network over a window of filterbank frames.
---   nerv train examples/digits/dnn.lua data=DIR out=DIR
+--   nerv train dnn.lua data=DIR out=DIR
 -- DIR holds the Free Spoken Digit Dataset's recordings/DIGIT_SPEAKER_TAKE.wav.
 local nn = nerv.nn
 local folder = nerv.option("data") .. "/recordings/"

@@ -1,5 +1,5 @@
 -- A class for each recording, from a TDNN with statistics pooling: the digit or, with label=speaker, who says it.
---   nerv train examples/digits/pooling.lua data=DIR out=DIR [label=speaker]
+--   nerv train pooling.lua data=DIR out=DIR [label=speaker]
 -- DIR holds the Free Spoken Digit Dataset's recordings/DIGIT_SPEAKER_TAKE.wav.
 local nn = nerv.nn
 local folder, label = nerv.option("data") .. "/recordings/", nerv.option("label", "digit")

@@ -1,5 +1,5 @@
 -- A hybrid acoustic model for spoken digits: Kaldi's nnet1 network, trained on a Kaldi GMM's alignments.
---   nerv train examples/hybrid/dnn.lua data=DIR kaldi=DIR out=DIR
+--   nerv train dnn.lua data=DIR kaldi=DIR out=DIR
 -- README.md says what the two directories hold.
 local nn = nerv.nn
 local data, kaldi = nerv.option("data"), nerv.option("kaldi")

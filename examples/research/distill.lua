@@ -1,6 +1,6 @@
 -- A small TDNN for AN4 that learns from three losses: CTC, CTC on its middle layer, and a teacher's outputs.
---   nerv train examples/an4/tdnn.lua data=DIR out=runs/teacher
---   nerv train examples/research/distill.lua data=DIR teacher=runs/teacher/final.safetensors out=runs/student
+--   nerv train an4/tdnn.lua data=DIR out=runs/teacher
+--   nerv train distill.lua data=DIR teacher=runs/teacher/final.safetensors out=runs/student
 local nn = nerv.nn
 local data, width, temperature = nerv.option("data"), nerv.option("width", 64), nerv.option("temperature", 2)
 

@@ -1,5 +1,5 @@
 -- Who is speaking, by an additive-margin softmax over the cosines between an embedding and each speaker's centre.
---   nerv train examples/research/speakers.lua data=DIR out=DIR
+--   nerv train speakers.lua data=DIR out=DIR
 -- DIR holds the Free Spoken Digit Dataset's recordings/DIGIT_SPEAKER_TAKE.wav.
 local nn = nerv.nn
 local folder, width = nerv.option("data") .. "/recordings/", nerv.option("width", 64)

@@ -1,5 +1,5 @@
 -- The wake word "seven" among the other digits: a small streaming TDNN, trained in noise.
---   nerv train examples/wakeword/train.lua data=DIR out=DIR [noise=NOISES] [rooms=RESPONSES] [detector.noise=OTHERS]
+--   nerv train train.lua data=DIR out=DIR [noise=NOISES] [rooms=RESPONSES] [detector.noise=OTHERS]
 -- DIR holds the Free Spoken Digit Dataset's recordings/DIGIT_SPEAKER_TAKE.wav.
 local nn = nerv.nn
 local folder, width = nerv.option("data") .. "/recordings/", nerv.option("width", 88)

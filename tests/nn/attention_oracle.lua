@@ -1,4 +1,4 @@
--- The formulas of docs/attention.md in plain Lua, for one utterance: a list of rows.
+-- The formulas of docs/layers.md in plain Lua, for one utterance: a list of rows.
 local oracle = {}
 
 local function angle(t, pair, width)

@@ -1,4 +1,4 @@
--- The layers of docs/sequence-layers.md, each with an oracle in plain Lua and its counterpart in torch_layers.py.
+-- The layers of docs/layers.md, each with an oracle in plain Lua and its counterpart in torch_layers.py.
 -- `oracle(batch, params)` takes and gives a list of utterances, each a list of rows, as in training; `params` has each
 -- parameter's rows by id.
 local nn = nerv.nn

@@ -1,4 +1,4 @@
--- The layers of docs/sequence-layers.md in whole steps, and what they refuse.
+-- The layers of docs/layers.md in whole steps, and what they refuse.
 local Shape = require("nerv.plan.shape")
 local helpers = require("tests.nn.helpers")
 local support = require("tests.support")

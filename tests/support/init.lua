@@ -136,9 +136,7 @@ end
 
 -- ---- Files and programs ----
 
-function support.quote(word)
-    return "'" .. word:gsub("'", "'\\''") .. "'"
-end
+support.quote = fs.quote
 
 -- Runs a shell command and returns {status, stdout, stderr}.
 function support.shell(command)
@@ -151,7 +149,9 @@ function support.shell(command)
     return result
 end
 
-support.executable = (os.getenv("NERV_BUILD") or "build") .. "/bin/nerv"
+-- The build tree, which is laid out as an installed prefix.
+support.prefix = os.getenv("NERV_BUILD") or os.getenv("PWD") .. "/build"
+support.executable = support.prefix .. "/bin/nerv"
 
 -- Runs nerv with these arguments and returns {status, stdout, stderr}.
 function support.nerv(...)
