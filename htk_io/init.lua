@@ -8,6 +8,7 @@ local htk = require("nerv.htk")
 local kaldi = require("nerv.kaldi")
 local log = require("nerv.log")
 local matrix = require("nerv.matrix")
+local precision = require("nerv.precision")
 
 ---@class nerv.TNetOptions
 ---@field id string names the features in each utterance's table
@@ -88,7 +89,7 @@ end
 ---@param frames nerv.Matrix
 ---@return nerv.Matrix
 function Reader:transform(frames)
-    local real = self.gconf.cumat_type or matrix.class("compute", "float")
+    local real = precision.real_class(self.gconf)
     local nrow, context, graph = frames:nrow(), self.input.frm_ext, self.graph
     local spliced = matrix.blank(real, nrow, frames:ncol() * (2 * context + 1))
     local rearranged = matrix.blank(spliced)

@@ -68,7 +68,17 @@ static int l_backward(lua_State *L) {
     return 0;
 }
 
+static int l_aligned_outputs(lua_State *L) {
+    lua_pushinteger(L, nerv_aligned_outputs((int)nerv_lua_integer_in(L, 1, "outputs", 1, NERV_MAX_CELLS)));
+    return 1;
+}
+
 void nerv_lua_open_recurrent(lua_State *L) {
-    static const luaL_Reg functions[] = {{"recur_forward", l_forward}, {"recur_backward", l_backward}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"recur_forward", l_forward},
+        {"recur_backward", l_backward},
+        {"aligned_outputs", l_aligned_outputs},
+        {NULL, NULL},
+    };
     nerv_lua_set_functions(L, functions);
 }

@@ -19,6 +19,7 @@ local blueprint = {}
 ---@return table<string, nerv.Matrix> tensors
 function blueprint.describe(roots, gconf)
     local result, tensors, places, owners = { layers = {}, params = {}, roots = {}, gconf = {} }, {}, {}, {}
+    local open = {} -- the tables that are being encoded
     local add_layer
 
     local function add_param(param)
@@ -45,10 +46,15 @@ function blueprint.describe(roots, gconf)
             tensors[name] = value
             return { ["$matrix"] = name, place = value.place }
         elseif type(value) == "table" and not getmetatable(value) then
+            if open[value] then
+                check.fail("the option %s contains itself, so it cannot be saved", where)
+            end
             local copy = {}
+            open[value] = true
             for _, key in ipairs(check.sorted_keys(value)) do
                 copy[key] = encode(value[key], where .. "." .. tostring(key))
             end
+            open[value] = nil
             return copy
         end
         local plain = type(value) == "number" or type(value) == "string" or type(value) == "boolean"
@@ -63,11 +69,8 @@ function blueprint.describe(roots, gconf)
                 local current = class.is_type(value, "nerv.Param") and layer[key]
                 conf[key] = class.is_type(current, "nerv.Param") and current or value
             end
-            if class.is_type(layer, "nerv.DAGLayer") and conf.sub_layers then -- its repo may hold others, and itself
-                conf.sub_layers = LayerRepo()
-                for _, member in ipairs(layer.wiring.members) do
-                    conf.sub_layers:add(member.id, member.layer)
-                end
+            if class.is_type(layer, "nerv.DAGLayer") and conf.sub_layers then
+                conf.sub_layers = layer:own_layers()
             end
             local entry = { class = layer.__typename, id = layer.id, conf = encode(conf, tostring(layer.id)) }
             for _, param in ipairs(layer:get_params():sorted()) do

@@ -6,8 +6,9 @@ local class = require("nerv.class")
 local graphs = require("nerv.plan.graph")
 local matrix = require("nerv.matrix")
 local optimizer = require("nerv.optimizer")
+local precision = require("nerv.precision")
 
-local STEP, MAX_PROBES, ROWS = 1e-6, 64, 5
+local STEP, TOLERANCE, MAX_PROBES, ROWS = 1e-6, 1e-6, 64, 5
 
 ---@class nerv.GradcheckOptions
 ---@field rows? integer 5 by default
@@ -16,23 +17,36 @@ local STEP, MAX_PROBES, ROWS = 1e-6, 64, 5
 ---@field constant? table<integer, boolean> ports that have no gradient, besides labels and cross-entropy targets
 ---@field tolerance? number 1e-6 by default, relative to the largest gradient in a matrix
 
----Where a wire goes, perhaps through forks, as labels or a cross-entropy's targets or weights: those have no gradient.
+---Where a wire ends, perhaps through forks, as labels, tokens, or a cross-entropy's targets or weights: those have no
+---gradient.
 ---@param wire nerv.Wire
 ---@return nerv.Wire?
 local function constant_use(wire)
     local node = wire.to
-    local layer = node and node.layer
     if not node then
         return nil
-    elseif class.is_type(layer, "nerv.CombinerLayer") and #node.inputs == 1 then
-        for _, branch in ipairs(node.outputs) do
-            if constant_use(branch) then
-                return constant_use(branch)
-            end
+    end
+    for _, branch in ipairs(graphs.is_fork(node) and node.outputs or {}) do
+        local use = constant_use(branch)
+        if use then
+            return use
         end
     end
+    local layer = node.layer
+    local looks_up = class.is_type(layer, "nerv.OneHotLayer") or class.is_type(layer, "nerv.EmbeddingLayer")
     local is_target = graphs.carries_labels(wire) or class.is_type(layer, "nerv.SoftmaxCELayer")
-    return (class.is_type(layer, "nerv.OneHotLayer") or is_target and node.inputs[1] ~= wire) and wire or nil
+    return (looks_up or is_target and node.inputs[1] ~= wire) and wire or nil
+end
+
+---@param use nerv.Wire that `constant_use` has given
+---@return integer? count of the labels or tokens, if it carries such
+local function classes_at(use)
+    local node = assert(use.to)
+    if class.is_type(node.layer, "nerv.EmbeddingLayer") then
+        local layer = node.layer --[[@as nerv.EmbeddingLayer]]
+        return layer.ltp.trans:nrow()
+    end
+    return node.inputs[1] == use and node.outputs[1].width or graphs.carries_labels(use) and node.inputs[1].width or nil
 end
 
 ---@param wire nerv.Wire
@@ -42,20 +56,24 @@ end
 ---@return nerv.Matrix
 local function sample(wire, double, rows, seed)
     local m, use = double(rows, wire.width), constant_use(wire)
-    local node = use and use.to
+    local node, classes = use and use.to, use and classes_at(use)
     m:fill_normal(0, 1, seed)
-    if not (use and node) then
-        return m
-    elseif node.inputs[1] == use or graphs.carries_labels(use) then
-        local classes = node.inputs[1] == use and node.outputs[1].width or node.inputs[1].width
+    if node and classes then
         m:fill_uniform(class.is_type(node.layer, "nerv.CTCLayer") and 1 or 0, classes, seed)
         return m:to(nil, "int"):to(nil, "double")
-    elseif node.inputs[2] == use then
+    elseif node and node.inputs[2] == use then
         m:softmax(m)
-    else
+    elseif node then
         m:abs(m)
     end
     return m
+end
+
+---What a layer's output, or a loss's total, is multiplied by in the objective whose gradient it sends back.
+---@param layer nerv.Layer?
+---@return number
+local function weight_of(layer)
+    return class.is_type(layer, "nerv.LossLayer") and layer --[[@as nerv.LossLayer]].weight or 1
 end
 
 ---@param name string
@@ -83,14 +101,8 @@ local function compare(name, values, gradient, objective, tolerance)
         local deviation = math.abs(found - expected) / scale
         if deviation > tolerance or deviation ~= deviation then
             local row, col = math.floor(k / values:ncol()), k % values:ncol()
-            check.fail(
-                "the gradient of %s at [%d][%d] is %.9g; finite differences give %.9g",
-                name,
-                row,
-                col,
-                found,
-                expected
-            )
+            local format = "the gradient of %s at [%d][%d] is %.9g; finite differences give %.9g"
+            check.fail(format, name, row, col, found, expected)
         end
         worst = math.max(worst, deviation)
     end
@@ -104,7 +116,7 @@ end
 local function run(layer, double, options)
     local given, graph = options.input or {}, graphs.flatten(layer)
     local lengths = options.lengths or { given[1] and given[1]:nrow() or options.rows or ROWS }
-    local rows = Shape.check_lengths(lengths)
+    local rows = check.integer(Shape.check_lengths(lengths), "the number of rows", 1)
     local input, output, bp_err, next_bp_err = {}, {}, {}, {}
     for port, wire in ipairs(graph.inputs) do
         local height = Shape.measure(lengths, wire.stride or 1)
@@ -119,24 +131,29 @@ local function run(layer, double, options)
 
     ---The outputs weighted by bp_err, and the losses that have no output.
     local function objective()
-        Layer.prepare(layer, rows)
+        for _, node in ipairs(graph.nodes) do -- these alone can remember a pass; the graph keeps its plan
+            if not node.traits or node.traits.loss then
+                Layer.prepare(node.layer, rows)
+            end
+        end
         layer:propagate(input, output, batch)
         local sum = 0
         for port, wire in ipairs(graph.outputs) do
-            local terms = output[port]:create()
+            local terms, source = output[port]:create(), wire.from and wire.from.layer
             terms:mul_elem(output[port], bp_err[port])
-            sum = sum + (wire.from and wire.from.layer.negates_output and -1 or 1) * terms:sum()
+            sum = sum + (source and source.negates_output and -1 or 1) * weight_of(source) * terms:sum()
         end
         local counted = {}
         for _, node in ipairs(graph.nodes) do
             if #node.outputs == 0 and class.is_type(node.layer, "nerv.LossLayer") and not counted[node.layer] then
                 local loss = node.layer --[[@as nerv.LossLayer]]
-                sum, counted[loss] = sum + loss:total(0), true
+                sum, counted[loss] = sum + loss.weight * loss:total(0), true
             end
         end
         return sum
     end
 
+    Layer.prepare(layer, rows)
     objective()
     layer:back_propagate(bp_err, next_bp_err, input, output, batch)
     local scope, subjects = { rows = rows, direct = {}, gathered = {} }, {}
@@ -153,9 +170,22 @@ local function run(layer, double, options)
     end
     local worst = 0
     for _, subject in ipairs(subjects) do
-        worst = math.max(worst, compare(subject[1], subject[2], subject[3], objective, options.tolerance or 1e-6))
+        worst = math.max(worst, compare(subject[1], subject[2], subject[3], objective, options.tolerance or TOLERANCE))
     end
     return worst
+end
+
+---@param options nerv.GradcheckOptions
+local function check_options(options)
+    check.known_keys(options, { rows = 1, lengths = 1, input = 1, constant = 1, tolerance = 1 }, "gradcheck")
+    check.integer(options.rows or ROWS, "gradcheck: rows", 1)
+    check.within(options.tolerance or TOLERANCE, "gradcheck: tolerance", 0, 1e30)
+    for _, name in ipairs({ "input", "constant" }) do
+        check.that(type(options[name] or {}) == "table", options[name], "gradcheck: " .. name, "a table by port")
+    end
+    for port, m in pairs(options.input or {}) do
+        matrix.check(m, ("gradcheck: input[%s]"):format(port))
+    end
 end
 
 ---Raises an error that names the first wrong gradient. A float layer is checked on double copies of its weights,
@@ -165,14 +195,14 @@ end
 ---@return number error the largest, relative
 return function(layer, options)
     check.that(class.is_type(layer, "nerv.Layer"), layer, "gradcheck: the argument", "a layer")
-    check.known_keys(options or {}, { rows = 1, lengths = 1, input = 1, constant = 1, tolerance = 1 }, "gradcheck")
+    check_options(options or {})
     local gconf, originals = layer.gconf or {}, {}
     local own_class, batch_size = gconf.cumat_type, layer.__batch_size or gconf.batch_size or ROWS
-    local double = matrix.class(own_class and own_class.place or "compute", "double")
+    local double = matrix.class(precision.real_class(gconf).place, "double")
     for _, param in pairs(layer:get_params().params) do
         if class.is_type(param, "nerv.MatrixParam") then
             ---@cast param nerv.MatrixParam
-            originals[param], param.trans = param.trans, matrix.copy_as(param.trans, double)
+            originals[param], param.trans = param.trans, matrix.copy_as(param:checked_trans(), double)
         end
     end
     gconf.cumat_type = double

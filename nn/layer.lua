@@ -2,6 +2,7 @@
 local ParamRepo = require("nerv.param_repo")
 local check = require("nerv.check")
 local class = require("nerv.class")
+local layer_calls = require("nerv.layer_calls")
 local matrix = require("nerv.matrix")
 
 ---What a layer's methods may take last. Without it, a layer behaves as in training.
@@ -77,6 +78,7 @@ local matrix = require("nerv.matrix")
 ---@field right_context? number ... and after it
 ---@field chunk? integer those two count from the ends of the chunk of so many rows that holds row i
 ---@field positional? boolean its output depends on `batch.first_frame`
+---@field remembers_pass? boolean its back_propagate relies on what its last propagate has left in the layer
 ---@field state_width? integer its columns in a nerv.State
 ---@field settle? fun(self: any, batch: nerv.Batch) a built-in layer's work after all gradients are applied
 ---@field plan? nerv.Plan
@@ -159,6 +161,15 @@ function Layer:take_param(conf, name, nrow, ncol)
     self[name] = param
 end
 
+---Moves an optional bound from `conf` to the layer. An infinite one becomes none, since a model file cannot hold it.
+---@param conf table
+---@param name string
+function Layer:take_bound(conf, name)
+    local bound = conf[name] ~= math.huge and conf[name] or nil
+    self[name] = self:check(not bound or type(bound) == "number" and bound > 0, bound, name, "a number above 0")
+    self.__conf[name] = bound
+end
+
 ---One of the buffers that `keeps` asks for: the plan's or, outside one, a real matrix as high as `like`.
 ---@param name string
 ---@param like nerv.Matrix
@@ -201,10 +212,8 @@ function Layer:update(bp_err, input, _output, batch)
         if self[field] and type(source) == "function" then
             self[field]:learn(source(self, bp_err, input, assert(batch)))
         elseif self[field] then
-            self[field]:learn(
-                matrix.check(bp_err[1], "update: bp_err[1]"),
-                source and matrix.check(input[source], "update: input")
-            )
+            local dy = layer_calls.check_list(self, bp_err, "bp_err", 1)[1]
+            self[field]:learn(dy, source and layer_calls.check_list(self, input, "input", source)[source])
         end
     end
 end
@@ -286,28 +295,11 @@ function Layer.prepare(layer, batch_size)
     layer:init(batch_size)
 end
 
----NERV's three calls, each with the names of the lists that it takes before `batch`.
-local PHASES = {
-    propagate = { "input", "output" },
-    back_propagate = { "bp_err", "next_bp_err", "input", "output" },
-    update = { "bp_err", "input", "output" },
-}
-
----A method that runs through a plan of the layer's own, unless a plan is calling it.
----@param phase string
----@param in_plan? function
----@return function
-local function planned(phase, in_plan)
-    return function(self, ...)
-        local batch, lists = select(#PHASES[phase] + 1, ...), {}
-        check.that(not batch or type(batch) == "table", batch, "the batch", "a table such as {lengths = ...}")
-        if in_plan and batch and batch.layout then
-            return in_plan(self, ...)
-        end
-        for i, name in ipairs(PHASES[phase]) do
-            lists[name] = (select(i, ...))
-        end
-        require("nerv.plan.calls")(self, phase, lists, batch)
+---@param name string of a kept buffer, which is a parameter's gradient or, for a single row, sums up to it
+---@return nerv.Lesson
+function Layer.lesson_in(name)
+    return function(_, _, _, batch)
+        return batch.kept[name]
     end
 end
 
@@ -316,9 +308,11 @@ end
 ---@param traits nerv.Traits
 function Layer.declare(cls, traits)
     traits.methods, traits.own_update, cls.__traits = {}, cls.update, traits
-    for phase in pairs(PHASES) do
+    for phase in pairs(layer_calls.PHASES) do
         if traits.graph or traits.sequence then
-            cls[phase] = planned(phase, traits.sequence and cls[phase] or nil)
+            cls[phase] = layer_calls.planned(phase, traits.sequence and cls[phase] or nil)
+        elseif phase ~= "update" then
+            cls[phase] = layer_calls.checked(phase, traits, cls[phase])
         end
         traits.methods[phase] = cls[phase]
     end

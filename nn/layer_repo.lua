@@ -20,7 +20,7 @@ end
 ---@param id string
 ---@param layer nerv.Layer
 function LayerRepo:add(id, layer)
-    if self.layers[id] then
+    if self.layers[check.that(type(id) == "string", id, "a layer's id", "a string")] then
         check.fail('two layers have the id "%s"; each needs its own', id)
     end
     self.layers[id] = check.that(class.is_type(layer, "nerv.Layer"), layer, ('layer "%s"'):format(id), "a nerv.Layer")

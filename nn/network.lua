@@ -8,8 +8,9 @@ local class = require("nerv.class")
 
 local nn = Block.makers
 require("nerv.blocks.attention")
-require("nerv.blocks.conv2d")
+require("nerv.blocks.compose")
 require("nerv.blocks.conformer")
+require("nerv.blocks.conv2d")
 require("nerv.blocks.frames")
 require("nerv.blocks.losses")
 require("nerv.blocks.nodes")
@@ -38,6 +39,10 @@ local function with_loss(body, options)
         check.fail("with_loss: ctc takes neither soft targets nor weights")
     end
     local gconf, layers, dim_in, dim_out = body.gconf, LayerRepo(), body:get_dim()
+    if #dim_in ~= 1 or #dim_out ~= 1 then
+        check.fail("with_loss: the body has %d inputs and %d outputs; it needs one of each", #dim_in, #dim_out)
+    end
+    check.integer(options.ctc or 1, "with_loss: ctc, the most labels in an utterance,", 1)
     local targets, weights = options.ctc or options.soft and dim_out[1] or 1, options.weighted and 1 or nil
     local loss = { dim_in = { dim_out[1], targets, weights }, dim_out = {}, compressed = not options.soft }
     loss.smoothing = options.smoothing

@@ -2,6 +2,7 @@
 ---settings, which are read at every step.
 local check = require("nerv.check")
 local core = require("nerv.core")
+local guards = require("nerv.guard")
 local matrix = require("nerv.matrix")
 
 local optimizer = {}
@@ -25,6 +26,14 @@ local SETTINGS = {
         { key = "epsilon", default = 1e-8 },
     },
 }
+
+---@param param nerv.Param
+---@return table gconf which it needs once it is trained
+function optimizer.gconf_of(param)
+    local gconf = param.gconf
+    return type(gconf) == "table" and gconf
+        or check.that(false, gconf, ('parameter "%s": gconf'):format(param.id), "a table")
+end
 
 ---Each gconf's settings as the devices have them.
 ---@type table<table, table<nerv.Place, {matrix: nerv.Matrix, values: number[]}>>
@@ -116,7 +125,7 @@ optimizer.state_of = state_of
 ---@return nerv.Matrix? second
 function optimizer.moments(param)
     local first = state_of(param, "first_moment")
-    return first, param.gconf.optimizer == "adamw" and state_of(param, "second_moment") or nil
+    return first, optimizer.gconf_of(param).optimizer == "adamw" and state_of(param, "second_moment") or nil
 end
 
 ---@param scope nerv.UpdateScope
@@ -164,16 +173,20 @@ end
 
 ---Calls `action`, and then sums the gradients that it has deferred. They are applied too, unless they have to wait for
 ---the others.
+---@param direct table<nerv.Param, true> the caller's; in an outer graph's scope, more gradients may come for those
 ---@param action fun()
-function optimizer.summing_together(action)
-    local scope = optimizer.scope or {}
+function optimizer.summing_together(direct, action)
+    local scope = assert(optimizer.scope)
+    if scope.direct ~= direct then
+        return action()
+    end
     local function sum()
         scope.sums = { list = {}, adds = scope.accumulates, tf32 = true }
         action()
         core.sum_gradients(scope.sums)
         scope.sums = nil
     end
-    if not scope.owner or waits_for_all(scope) then
+    if waits_for_all(scope) then
         return sum()
     end
     optimizer.gathered_during(function()
@@ -203,23 +216,11 @@ function optimizer.defer(param, error, input)
     return true
 end
 
----The columns of a guard, and that which counts the steps applied; see ops.h.
-local GUARD_SIZE, GUARD_STEPS = 4, 1
-
----@param place nerv.Place
----@return nerv.Matrix
-function optimizer.new_guard(place)
-    return matrix.class(place, "double")(1, GUARD_SIZE)
-end
-
 ---AdamW's count of steps is `param.steps` plus that of the guard in use, so a change of guards has to carry it over.
 ---@param param nerv.MatrixParam
 ---@param guard? nerv.Matrix
 local function change_guard(param, guard)
-    local function counted(by)
-        return by and by:get_elem(GUARD_STEPS) or 0
-    end
-    param.steps = param.steps and param.steps + counted(param.guard) - counted(guard) or 0
+    param.steps = param.steps and param.steps + guards.steps(param.guard) - guards.steps(guard) or 0
     param.guard = guard
 end
 
@@ -268,14 +269,8 @@ function optimizer.step(param, rows, a, b, taps)
     end
     local update = begin_step(param, rows)
     if b then
-        core.mul({
-            a = a,
-            b = b,
-            transpose_a = true,
-            taps = taps,
-            update = update,
-            tf32 = param.gconf.precision == "tf32",
-        })
+        local tf32 = param.gconf.precision == "tf32"
+        core.mul({ a = a, b = b, transpose_a = true, taps = taps, update = update, tf32 = tf32 })
     else
         core.apply_gradient(update, a)
     end

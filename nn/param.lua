@@ -4,6 +4,7 @@ local class = require("nerv.class")
 local core = require("nerv.core")
 local matrix = require("nerv.matrix")
 local optimizer = require("nerv.optimizer")
+local precision = require("nerv.precision")
 
 ---@class nerv.Param
 ---@field id string
@@ -50,20 +51,26 @@ end
 ---@field rounded_version? number ... at this version
 local MatrixParam = class("nerv.MatrixParam", "nerv.Param")
 
+---@return nerv.Matrix trans which a script may have forgotten to set
+function MatrixParam:checked_trans()
+    local weights = self.trans
+    return type(weights) == "userdata" and weights
+        or matrix.check(weights, ('parameter "%s": trans'):format(tostring(self.id)))
+end
+
 ---@param handle any
 function MatrixParam:read(handle)
-    local target = self.gconf and self.gconf.cumat_type or matrix.class("compute", "float")
-    self.trans = target.load(handle)
+    self.trans = precision.real_class(self.gconf).load(handle)
 end
 
 ---@param handle any
 function MatrixParam:write(handle)
-    self.trans:save(handle)
+    self:checked_trans():save(handle)
 end
 
 ---Momentum lasts from one pass to the next, and is created when first needed.
 function MatrixParam:train_init()
-    matrix.check(self.trans, ('parameter "%s": trans'):format(tostring(self.id)))
+    self:checked_trans()
 end
 
 ---Notes that `rounded` has been kept up with the weights.
@@ -77,7 +84,7 @@ end
 ---@param element_type nerv.ElementType
 ---@return nerv.Matrix
 function MatrixParam:weights_as(element_type)
-    local weights = self.trans
+    local weights = self:checked_trans()
     if element_type ~= "bf16" then
         return weights
     elseif not rawequal(self.rounded_from, weights) then
@@ -92,7 +99,7 @@ end
 ---Takes a step or, inside a graph, adds to the gradient that the graph will apply.
 ---@param gradient nerv.Matrix summed over the batch
 function MatrixParam:update(gradient)
-    local weights = self.trans
+    local weights = self:checked_trans()
     matrix.check(gradient, "update: the gradient")
     if gradient:nrow() ~= weights:nrow() or gradient:ncol() ~= weights:ncol() then
         local format = 'parameter "%s": the gradient is %dx%d; it needs to be %dx%d, like the weights'
@@ -104,8 +111,7 @@ function MatrixParam:update(gradient)
         local sum = optimizer.gathered(self)
         sum:add(sum, gradient)
     else
-        check.that(type(self.gconf) == "table", self.gconf, ('parameter "%s": gconf'):format(self.id), "a table")
-        optimizer.step(self, check.integer(self.gconf.batch_size, "gconf.batch_size", 1), gradient)
+        optimizer.step(self, check.integer(optimizer.gconf_of(self).batch_size, "gconf.batch_size", 1), gradient)
     end
 end
 
@@ -136,16 +142,8 @@ function MatrixParam:learn(error, input, taps)
     local in_place = gathered and (input or not is_sum)
     local gradient = in_place and gathered or optimizer.state_of(self, "partial")
     if input then
-        local tf32 = self.gconf.precision == "tf32"
-        core.mul({
-            c = gradient,
-            a = input,
-            b = error,
-            transpose_a = true,
-            taps = taps,
-            beta = is_sum and 1 or 0,
-            tf32 = tf32,
-        })
+        local beta, tf32 = is_sum and 1 or 0, optimizer.gconf_of(self).precision == "tf32"
+        core.mul({ c = gradient, a = input, b = error, transpose_a = true, taps = taps, beta = beta, tf32 = tf32 })
     elseif gradient:nrow() == 1 then
         core.column_sum(gradient, error)
     else

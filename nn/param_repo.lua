@@ -23,7 +23,7 @@ end
 ---@param param nerv.Param
 function ParamRepo:add(id, param)
     check.that(type(id) == "string", id, "a parameter's id", "a string")
-    check.that(class.typename(param), param, ('parameter "%s"'):format(id), "a parameter")
+    check.that(type(param) == "table" and class.typename(param), param, ('parameter "%s"'):format(id), "a parameter")
     if self.params[id] and self.params[id] ~= param then
         check.fail('two different parameters have the id "%s"; each needs its own', id)
     end
@@ -70,6 +70,8 @@ end
 ---@param gconf table
 function ParamRepo:import(paths, ids, gconf)
     check.that(type(paths) == "table", paths, "import: the first argument", "a list of chunk files")
+    local is_set = not ids or type(ids) == "table" and ids[1] == nil
+    check.that(is_set, ids, "import: the second argument", "nil, or a set of ids such as { w = true }")
     for _, path in ipairs(paths) do
         local file = class.get("nerv.ChunkFile")(path, "r")
         for _, id in ipairs(check.sorted_keys(file.metadata)) do
@@ -77,14 +79,8 @@ function ParamRepo:import(paths, ids, gconf)
                 if self.params[id] then
                     check.fail('%s: the parameter "%s" has been loaded already; each id needs one source', path, id)
                 end
-                local param = file:read_chunk(id, gconf)
-                check.that(
-                    class.is_type(param, "nerv.Param"),
-                    param,
-                    ('%s: chunk "%s"'):format(path, id),
-                    "a parameter"
-                )
-                self:add(id, param)
+                local param, where = file:read_chunk(id, gconf), ('%s: chunk "%s"'):format(path, id)
+                self:add(id, check.that(class.is_type(param, "nerv.Param"), param, where, "a parameter"))
             end
         end
         file:close()
@@ -94,6 +90,8 @@ end
 ---@param path string
 ---@param ids? string[] all by default
 function ParamRepo:export(path, ids)
+    local is_list = not ids or type(ids) == "table" and #check.sorted_keys(ids) == #ids
+    check.that(is_list, ids, "export: the second argument", 'nil, or a list of ids such as { "w" }')
     local params = {}
     for i, id in ipairs(ids or check.sorted_keys(self.params)) do
         params[i] = self:get_param(id)

@@ -1,7 +1,9 @@
----What `gconf.precision` comes to on a device. Anything but true float is announced, once.
+---The numbers that a gconf asks for: the class of its matrices, and what its `precision` comes to on their device.
 local check = require("nerv.check")
+local class = require("nerv.class")
 local core = require("nerv.core")
 local log = require("nerv.log")
+local matrix = require("nerv.matrix")
 
 local precision = {}
 
@@ -12,6 +14,22 @@ precision.emulate = false
 
 local announced = {}
 
+---@param gconf? table
+---@return nerv.MatrixClass real that of weights, and of all that users' layers see
+function precision.real_class(gconf)
+    local real = gconf and gconf.cumat_type or matrix.class("compute", "float")
+    local element_type = class.derives(real, "nerv.Matrix") and real.element_type
+    if element_type ~= "float" and element_type ~= "double" then
+        local found = element_type and real.__typename or check.describe(real)
+        check.fail(
+            "gconf.cumat_type is %s; it needs to be a class of floats or doubles, as is nerv.CuMatrixFloat",
+            found
+        )
+    end
+    return real
+end
+
+---Anything but true float is announced, once.
 ---@param asked string?
 ---@param real nerv.MatrixClass
 ---@return string precision

@@ -2,6 +2,7 @@
 local check = require("nerv.check")
 local class = require("nerv.class")
 local matrix = require("nerv.matrix")
+local precision = require("nerv.precision")
 
 ---@class nerv.DataReader
 ---@field __typename string
@@ -49,6 +50,7 @@ function SGDBuffer:__init(gconf, conf)
     local seen = {}
     for i, spec in ipairs(conf.readers) do
         local where = ("SGDBuffer: readers[%d]"):format(i)
+        check.that(type(spec) == "table", spec, where, "a table with a reader and its data")
         check.that(type(spec.reader) == "table" and spec.reader.get_data, spec.reader, where .. ".reader", "a reader")
         check.that(type(spec.data) == "table" and next(spec.data), spec.data, where .. ".data", "a table of widths")
         for id, width in pairs(spec.data) do
@@ -57,11 +59,6 @@ function SGDBuffer:__init(gconf, conf)
         end
         self.feeds[i] = { reader = spec.reader, widths = spec.data, pending = {}, utterances = 0 }
     end
-end
-
----@return nerv.MatrixClass
-function SGDBuffer:batch_class()
-    return self.gconf.cumat_type or matrix.class("compute", "float")
 end
 
 ---The feed's next utterance, checked.
@@ -100,7 +97,7 @@ end
 ---@param capacity integer
 ---@return integer rows
 function SGDBuffer:stage(feed, capacity)
-    local host, filled = matrix.class("host", self:batch_class().element_type), 0
+    local host, filled = matrix.class("host", precision.real_class(self.gconf).element_type), 0
     for id, width in pairs(feed.widths) do
         if not (self.staging[id] and self.staging[id]:nrow() == capacity) then
             self.staging[id] = matrix.blank(host, capacity, width)
@@ -152,15 +149,12 @@ function SGDBuffer:refill(batch_size)
         local staged = self:stage(feed, capacity)
         if rows and staged ~= rows then
             local shorter, longer = staged < rows and i or 1, staged < rows and 1 or i
-            check.fail(
-                "SGDBuffer: reader %d has ended before reader %d; they need equal numbers of frames",
-                shorter,
-                longer
-            )
+            local format = "SGDBuffer: reader %d has ended before reader %d; they need equal numbers of frames"
+            check.fail(format, shorter, longer)
         end
         rows = staged
     end
-    local target = self:batch_class()
+    local target = precision.real_class(self.gconf)
     for id, staging in pairs(self.staging) do
         self.frames[id] = matrix.as(staging:rows(0, rows), target)
     end

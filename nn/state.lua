@@ -2,7 +2,7 @@
 local check = require("nerv.check")
 local class = require("nerv.class")
 local graphs = require("nerv.plan.graph")
-local matrix = require("nerv.matrix")
+local precision = require("nerv.precision")
 
 ---@class nerv.State
 ---@field streams integer
@@ -21,16 +21,14 @@ function State:__init(network, streams)
     for _, node in ipairs(graphs.flatten(network).nodes) do
         local layer = node.layer
         if starts[layer] then
-            check.fail(
-                'layer "%s" is in the network twice; each place needs a layer of its own to carry state',
-                layer.id
-            )
+            local format = 'layer "%s" is in the network twice; each place needs a layer of its own to carry state'
+            check.fail(format, layer.id)
         elseif layer.state_width then
             table.insert(self.layers, layer)
             starts[layer], width = width, width + layer.state_width
         end
     end
-    self.matrix = (network.gconf.cumat_type or matrix.class("compute", "float"))(streams, width)
+    self.matrix = precision.real_class(network.gconf)(streams, width)
     for layer, start in pairs(starts) do
         self.parts[layer] = self.matrix:cols(start, start + layer.state_width)
     end

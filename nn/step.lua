@@ -11,9 +11,9 @@ local Shape = require("nerv.plan.shape")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
-local matrix = require("nerv.matrix")
-local optimizer = require("nerv.optimizer")
+local guards = require("nerv.guard")
 local parallel = require("nerv.parallel")
+local precision = require("nerv.precision")
 local profile = require("nerv.profile")
 
 ---The batches whose gradients have been summed and not yet applied.
@@ -42,24 +42,22 @@ local profile = require("nerv.profile")
 ---@overload fun(network: nerv.Layer, mode: "train"|"evaluate", batch_size: integer): nerv.Step
 local Step = class("nerv.Step")
 
----The columns of a guard; see ops.h.
-local TRIPPED, SKIPPED, IN_A_ROW = 0, 2, 3
-
 ---@param network nerv.Layer training minimises its losses, and the sum of its other outputs
 ---@param mode "train"|"evaluate"
 ---@param batch_size integer the most rows in a batch
 function Step:__init(network, mode, batch_size)
     check.that(class.is_type(network, "nerv.Layer"), network, "Step: the network", "a layer")
     self.network, self.training = network, check.choice(mode, "Step: the mode", { "train", "evaluate" }) == "train"
-    local real = network.gconf.cumat_type or matrix.class("compute", "float")
+    local real = precision.real_class(network.gconf)
     self.plan = Plan(network, mode, real, check.integer(batch_size, "the batch size", 1))
-    self.guard = self.training and optimizer.new_guard(real.place) or nil
+    self.guard = self.training and guards.new(real.place) or nil
     self.captures = self.plan.enabled and core.device_info(real.place).is_gpu
     self.accumulates = self.training and check.integer(network.gconf.accumulate or 1, "accumulate", 1) or 1
     if self.training then
         self:join_ranks()
     end
     self.finish = self.accumulates > 1 and { table.remove(self.plan.phases.step) } or nil
+    self.plan.always_checks = self.finish ~= nil or self.exchange ~= nil
     self.segments = Segment.split(self.plan)
     self:init()
 end
@@ -192,7 +190,7 @@ function Step:train(shape, batch, rows, may_replay)
         check.fail('parameter "%s" has been frozen or thawed; that needs a new nerv.Step', refrozen.id)
     end
     if self.unfinished then
-        self.guard:set_elem(TRIPPED, 0)
+        guards.tripped(self.guard):fill(0)
     end
     if exchange and (self.unfinished or batch.idle and not self.finish) then
         exchange.buckets:clear()
@@ -264,7 +262,7 @@ function Step:rehearse(size)
     check.that(self.training and not self.pending, self, "rehearse: the step", "in training, between updates")
     local counts, bmuf = self.guard:clone(), self.bmuf
     self.bmuf = nil
-    self.guard:set_elem(TRIPPED, 1)
+    guards.tripped(self.guard):fill(1)
     self:run(size)
     self:apply()
     self.bmuf = bmuf
@@ -302,8 +300,7 @@ end
 ---Whether a gradient that is not finite cancels its update. Otherwise the product that makes it has applied it already.
 ---@return boolean
 function Step:checks_gradients()
-    local gconf = self.network.gconf
-    return (gconf.check_gradients or optimizer.clip_norm(gconf) or self.finish or self.exchange) and true or false
+    return self.plan:norm_limit() ~= nil
 end
 
 ---Updates whose loss or checked gradient was not finite, and so changed nothing. This waits for the GPU.
@@ -313,8 +310,7 @@ function Step:skipped()
     if not self.guard then
         return 0, 0
     end
-    local guard = self.guard:to_table()[1]
-    return guard[SKIPPED + 1], guard[IN_A_ROW + 1]
+    return guards.skipped(self.guard)
 end
 
 return Step

@@ -158,6 +158,7 @@
 ---@field where fun(): string
 ---@field now fun(): number
 ---recurrent.c
+---@field aligned_outputs fun(outputs: integer): integer the columns that a direction takes in `previous`
 ---@field recur_forward fun(op: table)
 ---@field recur_backward fun(op: table)
 ---layout.c

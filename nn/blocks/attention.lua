@@ -2,6 +2,7 @@
 local Attention = require("nerv.layers.attention")
 local Block = require("nerv.blocks.block")
 local check = require("nerv.check")
+local compose = require("nerv.blocks.compose")
 
 require("nerv.layers.positions")
 
@@ -20,20 +21,16 @@ local nn = Block.makers
 ---@return nerv.Block
 function nn.attention(heads, options)
     check.integer(heads, "attention: the number of heads", 1)
-    options = options or {}
-    check.known_keys(options, Attention.OPTIONS, "attention")
+    options = Block.options(options, "attention", unpack(Attention.OPTIONS))
     local reach = Attention.check_options(options, "attention")
     return Block.new("attention", "nerv.AttentionLayer", function(self, builder, id, conf)
         local width = math.ceil(conf.dim_in[1] / 3)
-        for name in pairs(Attention.OPTIONS) do
+        for _, name in ipairs(Attention.OPTIONS) do
             conf[name] = options[name]
         end
         conf.heads, conf.reach, conf.dim_out = heads, reach, { width }
-        local function initialize(weights)
-            weights:fill_normal()
-        end
         if reach then
-            local spec = { id = id .. ".distances", nrow = 2 * reach + 1, ncol = width, initialize = initialize }
+            local spec = { id = id .. ".distances", nrow = 2 * reach + 1, ncol = width, initialize = Block.normal(1) }
             self:add_param(builder, conf, "distances", spec)
         end
     end)
@@ -44,19 +41,16 @@ end
 ---@param options? nerv.AttentionOptions
 ---@return fun(x: nerv.Value): nerv.Value
 function nn.self_attention(heads, options)
-    local attention, parts = nn.attention(heads, options), nil
-    return function(x)
-        local width = Block.check_value(x, "self_attention: the input").width
+    local attention = nn.attention(heads, options)
+    return compose.for_width("self_attention", function(width)
         check.that(width % heads == 0, width, "self_attention: the width", ("a multiple of its %d heads"):format(heads))
-        parts = parts or nn.chain({ nn.affine(3 * width), attention, nn.affine(width) })
-        return (parts(x))
-    end
+        return { nn.affine(3 * width), attention, nn.affine(width) }
+    end)
 end
 
 ---Adds sinusoids that tell each frame where it lies in its utterance.
 ---@param options? {scale?: number} of the input; 1 by default
 ---@return nerv.Block
 function nn.positions(options)
-    check.known_keys(options or {}, { scale = true }, "positions")
-    return nn.layer("nerv.PositionLayer", options)
+    return nn.layer("nerv.PositionLayer", Block.options(options, "positions", "scale"))
 end

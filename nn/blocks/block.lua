@@ -3,8 +3,8 @@ local Layer = require("nerv.layer")
 local Value = require("nerv.blocks.value")
 local check = require("nerv.check")
 local class = require("nerv.class")
-local matrix = require("nerv.matrix")
 local params = require("nerv.param")
+local precision = require("nerv.precision")
 
 ---@class nerv.Builder
 ---@field gconf table
@@ -47,12 +47,48 @@ function Block.new_id(builder, stem)
     return builder.prefix .. stem .. builder.counts[stem]
 end
 
+---@param builder nerv.Builder
+---@param width? integer
+---@param name string
+---@return integer
+function Block.width_or_output(builder, width, name)
+    width = width or builder.output_width
+    return check.that(width, width, name, "given, since the network has no output width to take") --[[@as integer]]
+end
+
 ---@param value any
 ---@param name string
 ---@return nerv.Value
 function Block.check_value(value, name)
     check.that(Value.is(value), value, name, "a network's input or a block's output"):materialize()
     return value
+end
+
+---A block's options, which may be left out.
+---@param options any
+---@param name string the block's
+---@param ... string the keys that they may have
+---@return table
+function Block.options(options, name, ...)
+    options = options == nil and {} or options
+    check.that(type(options) == "table", options, name .. ": the table of options", "a table")
+    local known = {}
+    for _, key in ipairs({ ... }) do
+        known[key] = true
+    end
+    check.known_keys(options, known, name)
+    if options.deviation ~= nil then
+        check.within(options.deviation, name .. ": deviation", 0, 1e30)
+    end
+    return options
+end
+
+---Refuses an argument to a block that has none, where other libraries take an axis, a slope or the input.
+---@param name string
+---@param argument any
+function Block.check_bare(name, argument)
+    local needed = Value.is(argument) and ("given to the block, as in nn.%s()(x)"):format(name) or "left out"
+    check.that(argument == nil, argument, name .. ": the argument", needed)
 end
 
 ---The rows of a layer's outputs, as nerv.plan.strides will find them.
@@ -141,13 +177,21 @@ function Block:add_param(builder, conf, field, spec)
     local own = builder.weights[self] or {}
     if not own[field] then
         local param = (spec.decays and params.LinearTrans or params.Bias)(spec.id, builder.gconf)
-        param.trans = (builder.gconf.cumat_type or matrix.class("compute", "float"))(spec.nrow, spec.ncol)
+        param.trans = precision.real_class(builder.gconf)(spec.nrow, spec.ncol)
         table.insert(builder.initializers, function()
             return spec.initialize and spec.initialize(param.trans)
         end)
         own[field] = param
     end
     builder.weights[self], conf[field] = own, own[field]
+end
+
+---@param deviation number
+---@return fun(weights: nerv.Matrix) initialize
+function Block.normal(deviation)
+    return function(weights)
+        weights:fill_normal(0, deviation)
+    end
 end
 
 ---The deviation of initial weights that keeps the signal's size through each activation.
@@ -190,6 +234,7 @@ Block.makers = nn
 ---@return nerv.Block
 function nn.layer(class_name, options)
     class.descendant(class_name, "nerv.Layer")
+    check.that(options == nil or type(options) == "table", options, class_name .. ": the table of options", "a table")
     local stem = class_name:match("[^.]*$"):gsub("Layer$", ""):lower()
     return Block.new(stem, class_name, function(_, _, _, conf)
         for key, value in pairs(options or {}) do
@@ -198,74 +243,10 @@ function nn.layer(class_name, options)
     end)
 end
 
----A list of blocks, functions of values, or such lists, as one function that applies them in turn.
----@param parts any
----@return fun(...: nerv.Value): nerv.Value, ...
-function nn.chain(parts)
-    for name, maker in pairs(nn) do
-        if parts == maker and name ~= "concat" and name ~= "where" then -- those two take values
-            check.fail("nerv.nn.%s is not called; it needs to be nerv.nn.%s(), with any arguments", name, name)
-        end
-    end
-    if type(parts) == "function" or getmetatable(parts) == Block then
-        return parts
-    end
-    local is_list = type(parts) == "table" and not getmetatable(parts) and #check.sorted_keys(parts) == #parts
-    check.that(
-        is_list,
-        parts,
-        "a part of the network",
-        "a block such as nerv.nn.affine(512), a function, or a list of them"
-    )
-    return function(...)
-        local values = { ... }
-        for _, part in ipairs(parts) do
-            values = { nn.chain(part)(unpack(values)) }
-        end
-        return unpack(values)
-    end
-end
-
----Passes a value on, and lets a config's `losses` read it under this name.
----@param name string
----@return fun(x: nerv.Value): nerv.Value
-function nn.tap(name)
-    check.that(type(name) == "string", name, "tap: the name", "a string")
-    return function(x)
-        check.that(Value.is(x), x, "tap: its input", "a network's input or a block's output")
-        if x.builder.taps[name] then
-            check.fail('there are two taps called "%s"; each needs its own name', name)
-        end
-        x.builder.taps[name] = x
-        return x
-    end
-end
-
 ---@return integer width that a last nn.affine() would take
 function nn.output_width()
     return Block.builder and Block.builder.output_width
         or check.fail("nn.output_width needs to be called inside a network whose labels or tokens are known")
-end
-
----As nn.chain, but a training step does not keep the values inside for its backward pass: it computes them again.
----@param parts any
----@return fun(...: nerv.Value): nerv.Value, ...
-function nn.recompute(parts)
-    local apply = nn.chain(parts)
-    local function checked(name, ...)
-        for port = 1, select("#", ...) do
-            Block.check_value(select(port, ...), ("recompute: %s %d"):format(name, port))
-        end
-        return ...
-    end
-    return function(x, ...)
-        local builder = checked("input", x, ...).builder
-        local outer = builder.region
-        builder.region = outer or Block.new_id(builder, "recompute")
-        local outputs = { checked("output", apply(x, ...)) }
-        builder.region = outer
-        return unpack(outputs)
-    end
 end
 
 return Block

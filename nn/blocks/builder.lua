@@ -5,6 +5,7 @@ local DAG = require("nerv.layers.dag")
 local LayerRepo = require("nerv.layer_repo")
 local check = require("nerv.check")
 local class = require("nerv.class")
+require("nerv.blocks.compose")
 
 local builders = {}
 
@@ -62,7 +63,9 @@ function builders.graph(builder, id, inputs, outputs)
     end
     for port, value in ipairs(outputs) do
         conf.dim_out[port] = Block.check_value(value, "network: output " .. port).width
-        if value.shape.height then
+        if value.builder ~= builder then
+            check.fail("network: output %d is a value of another graph; a cell can use only what it is given", port)
+        elseif value.shape.height then
             check.fail("network: output %d is %s; it needs a row per frame or utterance", port, value)
         end
         table.insert(value.readers, ("<output>[%d]"):format(port))
@@ -93,6 +96,8 @@ function builders.network(gconf, dim_in, definition, options)
     options = options or {}
     check.that(type(gconf) == "table", gconf, "network: gconf", "a table")
     check.known_keys(options, { id = true, output_width = true }, "network")
+    check.that(type(options.id or "") == "string", options.id, "network: id", "a string")
+    check.integer(options.output_width or 1, "network: output_width", 1)
     ---@type nerv.Builder
     local builder = {
         gconf = gconf,

@@ -3,13 +3,15 @@ local Block = require("nerv.blocks.block")
 local Depthwise = require("nerv.layers.depthwise")
 local Dropout = require("nerv.layers.dropout")
 local check = require("nerv.check")
+local compose = require("nerv.blocks.compose")
 require("nerv.layers.glu")
 
 local nn = Block.makers
 
 ---The left half of its input times the sigmoid of the right half.
 ---@return nerv.Block
-function nn.glu()
+function nn.glu(...)
+    Block.check_bare("glu", ...)
     return Block.new("glu", "nerv.GLULayer", function(_, _, _, conf)
         conf.dim_out = { math.ceil(conf.dim_in[1] / 2) }
     end)
@@ -19,14 +21,10 @@ end
 ---@param options? {causal?: boolean}
 ---@return nerv.Block
 function nn.depthwise(kernel, options)
-    check.known_keys(options or {}, { causal = true }, "depthwise")
-    local causal = options and options.causal
+    local causal = Block.options(options, "depthwise", "causal").causal
     Depthwise.check_kernel(kernel, causal, "depthwise")
     return Block.new("depthwise", "nerv.DepthwiseLayer", function(self, builder, id, conf)
-        local function initialize(weights)
-            weights:fill_normal(0, kernel ^ -0.5)
-        end
-        local width = conf.dim_in[1]
+        local width, initialize = conf.dim_in[1], Block.normal(kernel ^ -0.5)
         conf.kernel, conf.causal = kernel, causal
         local weight = { id = id .. ".weight", nrow = kernel, ncol = width, decays = true, initialize = initialize }
         self:add_param(builder, conf, "ltp", weight)
@@ -52,8 +50,7 @@ local ACTIVATIONS = { "gelu", "relu", "silu" }
 ---@param defaults table
 ---@return nerv.EncoderOptions
 local function settle(name, options, defaults)
-    options = options == nil and {} or options
-    check.known_keys(options, defaults, name)
+    options = Block.options(options, name, unpack(check.sorted_keys(defaults)))
     local all = {}
     for key, default in pairs(defaults) do
         all[key] = options[key] or default
@@ -92,18 +89,6 @@ local function feed_forward(width, scale, options)
     return pre_norm({ widen, nn[options.activation](), dropout(options), nn.affine(width) }, scale, options)
 end
 
----A block whose parts follow from the width of its first input. Using it again shares them.
----@param name string
----@param parts_for fun(width: integer): any
----@return fun(x: nerv.Value): nerv.Value
-local function as_wide_as_input(name, parts_for)
-    local chain
-    return function(x)
-        chain = chain or nn.chain(parts_for(Block.check_value(x, name .. ": the input").width))
-        return (chain(x))
-    end
-end
-
 ---Self-attention and a feed-forward module, each after a layer norm of its own.
 ---@param options? nerv.EncoderOptions
 ---@return fun(x: nerv.Value): nerv.Value
@@ -111,7 +96,7 @@ function nn.transformer(options)
     local defaults = { heads = 4, feed_forward = false, activation = "gelu", dropout = 0, attention = {} }
     options = settle("transformer", options, defaults)
     local attention = nn.self_attention(options.heads, options.attention)
-    return as_wide_as_input("transformer", function(width)
+    return compose.for_width("transformer", function(width)
         return { pre_norm(attention, 1, options), feed_forward(width, 1, options) }
     end)
 end
@@ -128,7 +113,7 @@ function nn.conformer(options)
     local attention = nn.self_attention(options.heads, options.attention)
     local filter =
         { nn.glu(), nn.depthwise(options.kernel, { causal = options.causal }), norm, nn[options.activation]() }
-    return as_wide_as_input("conformer", function(width)
+    return compose.for_width("conformer", function(width)
         return {
             feed_forward(width, 0.5, options),
             pre_norm(attention, 1, options),

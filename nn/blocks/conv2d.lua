@@ -17,8 +17,7 @@ local nn = Block.makers
 function nn.conv2d(in_channels, channels, options)
     check.integer(in_channels, "conv2d: the number of input channels", 1)
     check.integer(channels, "conv2d: the number of output channels", 1)
-    options = options or {}
-    check.known_keys(options, { kernel = true, stride = true, deviation = true }, "conv2d")
+    options = Block.options(options, "conv2d", "kernel", "stride", "deviation")
     local time, frequency = Conv2D.read_axes(options.kernel or 3, options.stride or 1, "conv2d")
     local deviation = options.deviation
     return Block.new("conv2d", "nerv.Conv2DLayer", function(self, builder, id, conf, outputs)
@@ -36,8 +35,7 @@ end
 ---@return fun(x: nerv.Value): nerv.Value
 function nn.conv_subsampling(width, options)
     check.integer(width, "conv_subsampling: the width", 1)
-    options = options or {}
-    check.known_keys(options, { channels = true, factor = true }, "conv_subsampling")
+    options = Block.options(options, "conv_subsampling", "channels", "factor")
     local channels = check.integer(options.channels or width, "conv_subsampling: channels", 1)
     local halvings, parts = ({ [2] = 1, [4] = 2, [8] = 3 })[options.factor or 4], {}
     check.that(halvings, options.factor, "conv_subsampling: factor", "2, 4 or 8")

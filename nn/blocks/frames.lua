@@ -11,18 +11,17 @@ local nn = Block.makers
 ---@return nerv.Block
 function nn.affine(width, options)
     check.integer(width or 1, "affine: the width", 1)
-    check.known_keys(options or {}, { deviation = true }, "affine")
+    options = Block.options(options, "affine", "deviation")
     return Block.new("affine", "nerv.AffineLayer", function(self, builder, id, conf, outputs)
-        local size = width or builder.output_width
-        conf.dim_out =
-            { check.that(size, size, id .. ": the width", "given, since the network has no output width to take") }
-        self:add_affine_params(builder, id, conf, outputs, conf.dim_in[1], options and options.deviation)
+        conf.dim_out = { Block.width_or_output(builder, width, id .. ": the width") }
+        self:add_affine_params(builder, id, conf, outputs, conf.dim_in[1], options.deviation)
     end)
 end
 
 for _, class_name in ipairs({ "Sigmoid", "Tanh", "ReLU", "SiLU", "GELU", "Softmax" }) do
     ---@return nerv.Block
-    nn[class_name:lower()] = function()
+    nn[class_name:lower()] = function(...)
+        Block.check_bare(class_name:lower(), ...)
         return nn.layer("nerv." .. class_name .. "Layer")
     end
 end
@@ -47,6 +46,7 @@ end
 
 ---The product of its two inputs, element by element.
 ---@return nerv.Block
-function nn.product()
+function nn.product(...)
+    Block.check_bare("product", ...)
     return nn.layer("nerv.ProductLayer")
 end

@@ -7,19 +7,6 @@ end
 
 local nn = Block.makers
 
----@param options table?
----@param name string
----@param ... string the keys besides `weight`
----@return table
-local function read_options(options, name, ...)
-    local known = { weight = true }
-    for _, key in ipairs({ ... }) do
-        known[key] = true
-    end
-    check.known_keys(options or {}, known, name)
-    return options or {}
-end
-
 ---@param weights any
 ---@param name string
 ---@param x nerv.Value
@@ -37,9 +24,8 @@ end
 ---@param logits any
 ---@param targets any
 local function check_alike(name, logits, targets)
-    if
-        Block.check_value(logits, name .. ": input 1").width ~= Block.check_value(targets, name .. ": input 2").width
-    then
+    Block.check_value(logits, name .. ": input 1")
+    if Block.check_value(targets, name .. ": input 2").width ~= logits.width then
         check.fail("%s: its inputs are %s and %s; they need one width", name, tostring(logits), tostring(targets))
     end
 end
@@ -49,9 +35,11 @@ end
 ---@param options? {weight?: number}
 ---@return fun(...: nerv.Value)
 function nn.loss(definition, options)
-    local apply, weight = nn.chain(definition or {}), read_options(options, "loss").weight
+    local apply, weight = nn.chain(definition or {}), Block.options(options, "loss", "weight").weight
     return function(...)
-        local losses = Block.check_value(apply(...), "loss: the value")
+        local results = { apply(...) }
+        local losses = Block.check_value(results[1], "loss: the value")
+        check.that(#results == 1, #results, "loss: the number of values", "1; a function can make one of several")
         if losses.shape.height then
             local needed = "a row per frame or utterance; add it to such a loss"
             check.fail("loss: the value is %s; it needs %s", tostring(losses), needed)
@@ -66,7 +54,7 @@ end
 ---@param options? {smoothing?: number, class_weights?: number[], weight?: number}
 ---@return fun(logits: nerv.Value, targets: nerv.Value, weights?: nerv.Value)
 function nn.softmax_ce(options)
-    options = read_options(options, "softmax_ce", "smoothing", "class_weights")
+    options = Block.options(options, "softmax_ce", "weight", "smoothing", "class_weights")
     local block = Block.new("ce", "nerv.SoftmaxCELayer", function(_, _, _, conf)
         conf.compressed, conf.dim_out = conf.dim_in[2] == 1, {}
         conf.smoothing, conf.weight = options.smoothing, options.weight
@@ -86,7 +74,7 @@ end
 ---@param options? {smoothing?: number, weight?: number}
 ---@return nerv.Block
 function nn.ctc(options)
-    options = read_options(options, "ctc", "smoothing")
+    options = Block.options(options, "ctc", "weight", "smoothing")
     return nn.layer("nerv.CTCLayer", { dim_out = {}, smoothing = options.smoothing, weight = options.weight })
 end
 
@@ -94,14 +82,14 @@ end
 ---@param options? {weight?: number}
 ---@return nerv.Block
 function nn.mse(options)
-    return nn.layer("nerv.MSELayer", { dim_out = {}, weight = read_options(options, "mse").weight })
+    return nn.layer("nerv.MSELayer", { dim_out = {}, weight = Block.options(options, "mse", "weight").weight })
 end
 
 ---Takes logits and targets from 0 to 1. Its two terms are kept apart, so that large logits do not cancel.
 ---@param options? {positive_weights?: number[], weight?: number}
 ---@return fun(logits: nerv.Value, targets: nerv.Value)
 function nn.binary_ce(options)
-    options = read_options(options, "binary_ce", "positive_weights")
+    options = Block.options(options, "binary_ce", "weight", "positive_weights")
     return nn.loss(function(logits, targets)
         check_alike("binary_ce", logits, targets)
         local negated = -logits --[[@as nerv.Value]]
@@ -115,7 +103,7 @@ end
 ---@param options? {temperature?: number, weight?: number}
 ---@return fun(logits: nerv.Value, teacher: nerv.Value)
 function nn.kl_divergence(options)
-    options = read_options(options, "kl_divergence", "temperature")
+    options = Block.options(options, "kl_divergence", "weight", "temperature")
     local temperature = check.within(options.temperature or 1, "kl_divergence: temperature", 1e-3, 1e3)
     return nn.loss(function(logits, teacher)
         check_alike("kl_divergence", logits, teacher)

@@ -43,22 +43,18 @@ end
 
 -- ---- Sources ----
 
-local PARAMETER_OPTIONS = { name = true, fill = true, deviation = true, decays = true }
-
 ---@param rows integer|nerv.MatrixParam or a parameter that exists already
 ---@param cols? integer
 ---@param options? {name?: string, fill?: number, deviation?: number, decays?: boolean}
 ---@return nerv.Value
 function nn.parameter(rows, cols, options)
     local own = class.is_type(rows, "nerv.MatrixParam") and rows --[[@as nerv.MatrixParam]] or nil
-    local height = own and own.trans:nrow() or check.integer(rows, "parameter: the number of rows", 1)
+    local height = own and own:checked_trans():nrow() or check.integer(rows, "parameter: the number of rows", 1)
     local width = own and own.trans:ncol() or check.integer(cols, "parameter: the number of columns", 1)
-    options = options or {}
-    check.known_keys(options, PARAMETER_OPTIONS, "parameter")
+    options = Block.options(options, "parameter", "name", "fill", "deviation", "decays")
     check.that(type(options.name or "") == "string", options.name, "parameter: name", "a string")
     local mean = check.number(options.fill or 0, "parameter: fill")
     local deviation = options.deviation or (options.fill or height == 1) and 0 or height ^ -0.5
-    check.that(check.number(deviation, "parameter: deviation") >= 0, deviation, "parameter: deviation", "at least 0")
     local spec = { nrow = height, ncol = width }
     spec.decays = options.decays == nil and height > 1 or check.flag(options.decays, "parameter: decays")
     function spec.initialize(weights)
@@ -90,12 +86,8 @@ end
 for _, per in ipairs({ "frame", "utterance" }) do
     ---Says what the rows of one of the network's later inputs stand for.
     Value["per_" .. per] = function(x)
-        check_shape(
-            not x.shape.height and (x.shape.per or per) == per,
-            x,
-            "per_" .. per .. ": the value",
-            "a row per " .. per
-        )
+        local fits = not x.shape.height and (x.shape.per or per) == per
+        check_shape(fits, x, "per_" .. per .. ": the value", "a row per " .. per)
         x.shape.per = per
         return x
     end
@@ -113,14 +105,8 @@ end
 local function range(name, from, to, x, size)
     from, to = check.integer(from or 0, name .. ": from", 0), check.integer(to or size, name .. ": to", 0)
     if from >= to or to > size then
-        check.fail(
-            "%s: the range is [%d, %d) of %s; it needs to hold some of [0, %d)",
-            name,
-            from,
-            to,
-            tostring(x),
-            size
-        )
+        local format = "%s: the range is [%d, %d) of %s; it needs to hold some of [0, %d)"
+        check.fail(format, name, from, to, tostring(x), size)
     end
     return from, to - from
 end
@@ -244,9 +230,19 @@ end
 ---@param index nerv.Value
 ---@return nerv.Value
 function Value:gather_rows(index)
-    return Block.check_value(index, "gather_rows: the index")
-        :one_hot(check_fixed(self, "gather_rows: the value"))
-        :matmul(self)
+    local height = check_fixed(self, "gather_rows: the value")
+    return Block.check_value(index, "gather_rows: the index"):one_hot(height):matmul(self)
+end
+
+---The transpose of gather_rows. Frames cannot be scattered, since an utterance would then depend on its neighbours.
+---@param index nerv.Value
+---@param height integer
+---@return nerv.Value
+function Value:scatter_rows(index, height)
+    local rows = check_fixed(self, "scatter_rows: the value")
+    local fits = Block.check_value(index, "scatter_rows: the index").shape.height == rows and index.width == 1
+    check_shape(fits, index, "scatter_rows: the index", "a label for each row of " .. tostring(self))
+    return index:one_hot(check.integer(height, "scatter_rows: the height", 1)):trans():matmul(self)
 end
 
 -- ---- Products, softmax and reductions ----
@@ -309,12 +305,20 @@ for _, reduction in ipairs({ "sum", "mean", "max" }) do
     end
 end
 
--- Other libraries take an axis here, which must not pass unnoticed.
-for name in ("softmax log_softmax rowsum rowmean rowmax colsum colmean colmax"):gmatch("%S+") do
-    local method = Value[name]
-    Value[name] = function(x, axis)
-        check.that(Value.is(x), x, name .. ": its operand", "a value; methods are called with a colon")
-        check.that(axis == nil, axis, name .. ": the axis", "left out, since the method has a fixed one")
-        return method(x)
+-- ---- Mistaken calls ----
+
+local WITH_ARGUMENTS = "cols rows rearrange_frm shift expand_frm one_hot pick gather_rows scatter_rows matmul"
+local WITHOUT = "per_frame per_utterance trans softmax log_softmax rowsum rowmean rowmax colsum colmean colmax"
+
+for names, is_bare in pairs({ [WITH_ARGUMENTS] = false, [WITHOUT] = true }) do
+    for name in names:gmatch("%S+") do
+        local method = Value[name]
+        Value[name] = function(x, ...)
+            Value.check_self(x, name)
+            if is_bare then -- other libraries take an axis, which must not pass unnoticed
+                check.that(... == nil, ..., name .. ": the axis", "left out, since the method has a fixed one")
+            end
+            return method(x, ...)
+        end
     end
 end

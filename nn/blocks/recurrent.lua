@@ -1,19 +1,12 @@
 ---The blocks that remember earlier frames.
 local Block = require("nerv.blocks.block")
 local Gated = require("nerv.layers.gated")
+local builders = require("nerv.blocks.builder")
 local check = require("nerv.check")
 
 require("nerv.layers.recurrent")
 
-local nn = Block.makers
-
----@param deviation number
----@return fun(weights: nerv.Matrix)
-local function normal(deviation)
-    return function(weights)
-        weights:fill_normal(0, deviation)
-    end
-end
+local nn, normal = Block.makers, Block.normal
 
 ---@class nerv.GatedOptions
 ---@field bidirectional? boolean
@@ -67,16 +60,16 @@ end
 ---@param options? nerv.GatedOptions
 ---@return nerv.Block
 function nn.lstm(cells, options)
-    check.known_keys(options or {}, { bidirectional = true, projection = true, peepholes = true, clip = true }, "lstm")
-    return gated("lstm", cells, options or {})
+    options = Block.options(options, "lstm", "bidirectional", "projection", "peepholes", "clip")
+    return gated("lstm", cells, options)
 end
 
 ---@param cells integer of each direction
 ---@param options? {bidirectional?: boolean}
 ---@return nerv.Block
 function nn.gru(cells, options)
-    check.known_keys(options or {}, { bidirectional = true }, "gru")
-    return gated("gru", cells, options or {} --[[@as nerv.GatedOptions]])
+    options = Block.options(options, "gru", "bidirectional")
+    return gated("gru", cells, options)
 end
 
 ---A cell of your own. `step` takes the block's inputs and then the delayed values, which start at zero. It returns the
@@ -91,8 +84,8 @@ function nn.recurrent(widths, step, options)
         check.integer(delayed[i], "recurrent: the width of a delayed value", 1)
     end
     check.that(type(step) == "function", step, "recurrent: the step", "a function from values to values")
-    check.known_keys(options or {}, { reverse = true }, "recurrent")
-    check.flag(options and options.reverse, "recurrent: reverse")
+    options = Block.options(options, "recurrent", "reverse")
+    check.flag(options.reverse, "recurrent: reverse")
     local function definition(...)
         local results = { step(...) }
         local needed = ("at least %d, one for each delayed value"):format(#delayed)
@@ -108,9 +101,9 @@ function nn.recurrent(widths, step, options)
             for _, width in ipairs(delayed) do
                 table.insert(dim_in, width)
             end
-            builder.weights[self] = { cell = require("nerv.network").build(builder.gconf, dim_in, definition, own) }
+            builder.weights[self] = { cell = builders.network(builder.gconf, dim_in, definition, own) }
         end
-        conf.cell, conf.reverse = builder.weights[self].cell, options and options.reverse
+        conf.cell, conf.reverse = builder.weights[self].cell, options.reverse
         conf.dim_out = { unpack(conf.cell.dim_out, 1, #conf.cell.dim_out - #delayed) }
     end)
 end

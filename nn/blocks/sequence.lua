@@ -2,25 +2,12 @@
 local Block = require("nerv.blocks.block")
 local TDNN = require("nerv.layers.tdnn")
 local check = require("nerv.check")
+local compose = require("nerv.blocks.compose")
 for _, name in ipairs({ "batch_norm", "embedding", "layer_norm", "stats_pool", "subsample" }) do
     require("nerv.layers." .. name)
 end
 
 local nn = Block.makers
-
----@param options any
----@param known table<string, true>
----@param where string
----@return table
-local function checked(options, known, where)
-    options = options == nil and {} or options
-    check.known_keys(
-        check.that(type(options) == "table", options, where .. ": the table of options", "a table"),
-        known,
-        where
-    )
-    return options
-end
 
 ---@param width integer
 ---@param offsets? integer[] of the frames that it reads; {-1, 0, 1} by default
@@ -29,7 +16,7 @@ end
 function nn.tdnn(width, offsets, options)
     check.integer(width, "tdnn: the width", 1)
     offsets = TDNN.check_offsets(offsets or { -1, 0, 1 }, "tdnn")
-    options = checked(options, { bias = true, orthogonal = true, deviation = true }, "tdnn")
+    options = Block.options(options, "tdnn", "bias", "orthogonal", "deviation")
     check.flag(options.bias, "tdnn: bias")
     check.flag(options.orthogonal, "tdnn: orthogonal")
     return Block.new("tdnn", "nerv.TDNNLayer", function(self, builder, id, conf, outputs)
@@ -57,12 +44,8 @@ local function norm(stem, class_name, rows, options)
             local function initialize(row)
                 row:fill(rows[field])
             end
-            self:add_param(
-                builder,
-                conf,
-                field,
-                { id = id .. "." .. field, nrow = 1, ncol = conf.dim_in[1], initialize = initialize }
-            )
+            local spec = { id = id .. "." .. field, nrow = 1, ncol = conf.dim_in[1], initialize = initialize }
+            self:add_param(builder, conf, field, spec)
         end
     end)
 end
@@ -70,40 +53,15 @@ end
 ---@param options? {momentum?: number, epsilon?: number}
 ---@return nerv.Block
 function nn.batch_norm(options)
-    options = checked(options, { momentum = true, epsilon = true }, "batch_norm")
+    options = Block.options(options, "batch_norm", "momentum", "epsilon")
     return norm("batch_norm", "nerv.BatchNormLayer", BATCH_NORM_ROWS, options)
 end
 
 ---@param options? {epsilon?: number}
 ---@return nerv.Block
 function nn.layer_norm(options)
-    return norm(
-        "layer_norm",
-        "nerv.LayerNormLayer",
-        LAYER_NORM_ROWS,
-        checked(options, { epsilon = true }, "layer_norm")
-    )
-end
-
----@param name string of the block that the user wrote
----@param parts any
----@param bypass any
----@return fun(x: nerv.Value): nerv.Value
-local function with_bypass(name, parts, bypass)
-    local branch, sum = nn.chain(parts), nn.sum({ 1, check.number(bypass, name .. ": bypass") })
-    return function(x)
-        local y = Block.check_value(branch(Block.check_value(x, name .. ": the input")), name .. ": the output")
-        check.that(y.width == x.width, y.width, name .. ": the width", x.width .. ", like the input that it adds")
-        return (sum(y, x))
-    end
-end
-
----parts(x) + bypass x
----@param parts any what nn.chain takes
----@param options? {bypass?: number} 1 by default
----@return fun(x: nerv.Value): nerv.Value
-function nn.residual(parts, options)
-    return with_bypass("residual", parts, checked(options, { bypass = true }, "residual").bypass or 1)
+    options = Block.options(options, "layer_norm", "epsilon")
+    return norm("layer_norm", "nerv.LayerNormLayer", LAYER_NORM_ROWS, options)
 end
 
 ---Kaldi's factorised TDNN layer.
@@ -112,7 +70,7 @@ end
 ---@param options? {dilation?: integer, bypass?: number, dropout?: number}
 ---@return fun(x: nerv.Value): nerv.Value
 function nn.tdnnf(width, bottleneck, options)
-    options = checked(options, { dilation = true, bypass = true, dropout = true }, "tdnnf")
+    options = Block.options(options, "tdnnf", "dilation", "bypass", "dropout")
     check.integer(width, "tdnnf: the width", 1)
     check.integer(bottleneck, "tdnnf: the bottleneck", 1)
     local dilation = check.integer(options.dilation or 1, "tdnnf: dilation", 0)
@@ -123,7 +81,7 @@ function nn.tdnnf(width, bottleneck, options)
         nn.batch_norm(),
         (options.dropout or 0) ~= 0 and nn.dropout(options.dropout) or nil,
     }
-    return options.bypass == 0 and nn.chain(parts) or with_bypass("tdnnf", parts, options.bypass or 0.66)
+    return options.bypass == 0 and nn.chain(parts) or compose.with_bypass("tdnnf", parts, options.bypass or 0.66)
 end
 
 ---@param stem string
@@ -158,29 +116,17 @@ function nn.embedding(tokens, width)
     check.integer(tokens or 1, "embedding: the number of tokens", 1)
     check.integer(width, "embedding: the width", 1)
     return Block.new("embedding", "nerv.EmbeddingLayer", function(self, builder, id, conf)
-        local function initialize(weights)
-            weights:fill_normal()
-        end
-        conf.tokens, conf.dim_out = tokens or builder.output_width, { width }
-        check.that(
-            conf.tokens,
-            nil,
-            id .. ": the number of tokens",
-            "given, since the network has no output width to take"
-        )
-        self:add_param(
-            builder,
-            conf,
-            "ltp",
-            { id = id .. ".weight", nrow = conf.tokens, ncol = width, decays = true, initialize = initialize }
-        )
+        conf.tokens, conf.dim_out = Block.width_or_output(builder, tokens, id .. ": the number of tokens"), { width }
+        local spec = { id = id .. ".weight", nrow = conf.tokens, ncol = width, decays = true }
+        spec.initialize = Block.normal(1)
+        self:add_param(builder, conf, "ltp", spec)
     end)
 end
 
 ---@param options? {epsilon?: number}
 ---@return nerv.Block
 function nn.stats_pool(options)
-    options = checked(options, { epsilon = true }, "stats_pool")
+    options = Block.options(options, "stats_pool", "epsilon")
     return Block.new("stats_pool", "nerv.StatsPoolLayer", function(_, _, _, conf)
         conf.epsilon, conf.dim_out = options.epsilon, { 2 * conf.dim_in[1] }
     end)

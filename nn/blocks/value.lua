@@ -36,6 +36,12 @@ function Value.is(x)
     return getmetatable(x) == Value
 end
 
+---@param x any what a method has got in place of `self`
+---@param name string
+function Value.check_self(x, name)
+    check.that(Value.is(x), x, name .. ": its operand", "a value; methods are called with a colon")
+end
+
 ---Such as "frames x 40".
 ---@return string
 function Value:__tostring__()
@@ -159,7 +165,7 @@ local function apply(name, term)
         values[#values + 1] = Value.is(term[i]) and term[i] or nil
     end
     local a, b = values[1], values[#values]
-    check.that(a, term[1], name .. ": its operand", "a value; methods are called with a colon")
+    Value.check_self(a or term[1], name)
     local width, rows = math.max(a.width, b.width), Value.common_rows(values)
     if a.builder ~= b.builder then
         check.fail("%s: its operands are of two different graphs; a cell can use only what it is given", name)
@@ -254,7 +260,8 @@ end
 -- ---- Methods ----
 
 for name in ("abs sqrt exp log softplus sigmoid tanh relu silu gelu stop_gradient"):gmatch("%S+") do
-    Value[name] = function(x)
+    Value[name] = function(x, argument)
+        check.that(argument == nil, argument, name .. ": the argument", "left out")
         local result = apply(name, { x, op = name == "log" and "log_elem" or name })
         x.activation = x.activation or name
         return result

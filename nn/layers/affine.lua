@@ -1,7 +1,6 @@
 local Layer = require("nerv.layer")
 local class = require("nerv.class")
 local core = require("nerv.core")
-local matrix = require("nerv.matrix")
 
 ---y = x ltp + bp, with x frames x inputs.
 ---@class nerv.AffineLayer: nerv.Layer
@@ -52,7 +51,6 @@ end
 ---@param x? nerv.Matrix
 function Affine:backward(dx, dy, derivative, x)
     if dx then
-        matrix.check(dy, "bp_err[1]")
         local weights, tf32 = self.ltp:weights_as(dy.element_type), self.gconf.precision == "tf32"
         core.mul({ c = dx, a = dy, b = weights, transpose_b = true, activation = derivative, aux = x, tf32 = tf32 })
     end
@@ -62,7 +60,7 @@ end
 ---@param output nerv.Matrix[]
 ---@param batch? nerv.Batch
 function Affine:propagate(input, output, batch)
-    self:forward(output[1], matrix.check(input[1], "input[1]"), nil, batch)
+    self:forward(output[1], input[1], nil, batch)
 end
 
 ---@param bp_err nerv.Matrix[]

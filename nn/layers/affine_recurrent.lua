@@ -19,7 +19,7 @@ function Recurrent:__init(id, gconf, conf)
     self:check(self.dim_in[1] == width, self.dim_in[1], "dim_in[1]", width .. ", like the output")
     self:take_param(conf, "ltp_hh", self.dim_in[2], width)
     self:take_param(conf, "bp", 1, width)
-    self.clip = self:check(not conf.clip or type(conf.clip) == "number" and conf.clip > 0, conf.clip, "clip", "above 0")
+    self:take_bound(conf, "clip")
 end
 
 function Recurrent:init()

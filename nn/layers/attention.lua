@@ -23,7 +23,7 @@ local MAX_REACH, MAX_CONTEXT = 10000, 2 ^ 30
 ---@field draws? nerv.Matrix as a dropout layer's
 local Attention = class("nerv.AttentionLayer", "nerv.Layer")
 
-Attention.OPTIONS = { chunk = true, left_chunks = true, positions = true, reach = true, dropout = true }
+Attention.OPTIONS = { "chunk", "left_chunks", "positions", "reach", "dropout" }
 
 ---@param options table
 ---@param where string
@@ -63,6 +63,7 @@ function Attention:__init(id, gconf, conf)
     self.left_context = self.left_chunks and self.left_chunks * self.chunk or math.huge
     self.right_context = self.chunk and 0 or math.huge
     self.dropout = conf.dropout or 0
+    self.remembers_pass = self.dropout > 0 -- the way back draws its mask again
     self.key = self.dropout > 0 and random.noise_key(conf.seed) or 0
 
     self.keeps = { log_sums = { width = heads, real = true } }
@@ -198,7 +199,7 @@ Layer.declare(Attention, {
     multiplies = true,
     masks = true,
     backward_reads = "both",
-    trains = { distances = require("nerv.layers.norm").lesson_in("d_distances") },
+    trains = { distances = Layer.lesson_in("d_distances") },
 })
 
 return Attention

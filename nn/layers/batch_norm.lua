@@ -155,7 +155,7 @@ Layer.declare(BatchNorm, {
     shares = true,
     absorbs = "relu",
     backward_reads = "input",
-    trains = { gain = Norm.lesson_in("gain_gradient"), bias = Norm.lesson_in("bias_gradient") },
+    trains = { gain = Layer.lesson_in("gain_gradient"), bias = Layer.lesson_in("bias_gradient") },
 })
 
 return BatchNorm

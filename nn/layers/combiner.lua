@@ -1,4 +1,5 @@
 local Layer = require("nerv.layer")
+local check = require("nerv.check")
 local class = require("nerv.class")
 
 ---Every output is the sum of lambda[i] x[i]. With one input, this is how a graph forks.
@@ -15,7 +16,7 @@ function Combiner:__init(id, gconf, conf)
     self:check(#self.lambda > 0, #self.lambda, "the number of weights in lambda", "at least 1")
     self:check(#self.dim_out > 0, #self.dim_out, "the number of outputs", "at least 1")
     for i, weight in ipairs(self.lambda) do
-        self:check(type(weight) == "number", weight, ("lambda[%d]"):format(i), "a number")
+        check.number(weight, ('layer "%s": lambda[%d]'):format(id, i))
     end
     self:check_dim_len(#self.lambda, -1)
     self:check_same_width()

@@ -4,7 +4,6 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
 local limits = require("nerv.limits")
-local matrix = require("nerv.matrix")
 
 ---A 2-D convolution over time and frequency, with zeros outside the utterance and beyond the bins. A frame holds
 ---bins x channels values. The input is unfolded into a patch for each output position, and the rest is an affine layer
@@ -146,7 +145,7 @@ end
 ---@param derivative? string
 ---@param batch nerv.Batch
 function Conv2D:backward(dx, dy, derivative, _, batch)
-    local positions, is_view = self:positions_of(matrix.check(dy, "bp_err[1]"), batch)
+    local positions, is_view = self:positions_of(dy, batch)
     if not is_view then
         copy_positions(dy, positions, false, batch)
     end

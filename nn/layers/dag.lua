@@ -24,21 +24,27 @@ end
 
 ---@param batch_size? integer
 function DAG:init(batch_size)
-    self.batch_size, self.plan = batch_size, nil
+    self.batch_size, self.plan = batch_size and check.integer(batch_size, "init: the batch size", 0), nil
     for _, member in ipairs(self.wiring.members) do
         check.context(('layer "%s"'):format(member.id), Layer.prepare, member.layer, batch_size)
     end
+end
+
+---The layers that its connections name, where the repo that it was given may hold others too.
+---@return nerv.LayerRepo
+function DAG:own_layers()
+    local members = LayerRepo()
+    for _, member in ipairs(self.wiring.members) do
+        members:add(member.id, member.layer)
+    end
+    return members
 end
 
 ---One of the graph's own layers; those of a nested graph are reached through that one.
 ---@param id string
 ---@return nerv.Layer
 function DAG:get_layer(id)
-    local members = LayerRepo()
-    for _, member in ipairs(self.wiring.members) do
-        members:add(member.id, member.layer)
-    end
-    return members:get_layer(id)
+    return self:own_layers():get_layer(id)
 end
 
 ---A graph's own plan fits its layers to each batch.

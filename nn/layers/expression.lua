@@ -3,7 +3,6 @@ local Layer = require("nerv.layer")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
-local matrix = require("nerv.matrix")
 
 ---A chain of element-wise ops, which takes one kernel each way. An input may be one column, and `conf.rows` says for
 ---each whether it has the output's rows ("same"), one row ("one"), or one for each utterance ("utterance").
@@ -96,7 +95,7 @@ end
 ---@param input nerv.Matrix[]
 ---@param batch nerv.Batch
 function Expression:back_propagate(bp_err, next_bp_err, input, _, batch)
-    local count, dy = #self.dim_in, matrix.check(bp_err[1], "bp_err[1]")
+    local count, dy = #self.dim_in, bp_err[1]
     local operands, expression, reached = { unpack(input, 1, count) }, self.formula:backward(next_bp_err)
     operands[count + 1] = dy
     for port in pairs(reached) do

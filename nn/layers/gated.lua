@@ -10,13 +10,6 @@ local core = require("nerv.core")
 ---What ends the name of each direction's parameters.
 local SUFFIXES = { "", "_reverse" }
 
----As nerv_aligned_outputs.
----@param outputs integer
----@return integer
-local function aligned(outputs)
-    return 8 * math.ceil(outputs / 8)
-end
-
 ---@class nerv.GatedLayer: nerv.Layer
 ---@field cell "lstm"|"gru"
 ---@field gate_count integer
@@ -53,7 +46,7 @@ function Gated:__init(id, gconf, conf)
     self.keeps = {}
     self:keep("gates", gates)
     self:keep("memory", cells).real = true
-    self:keep("previous", aligned(self.outputs))
+    self:keep("previous", core.aligned_outputs(self.outputs))
     self:keep("errors", gates).backward = true
     self.state_width, self.left_context, self.right_context = cells + self.outputs, math.huge, both and math.huge or 0
 end
@@ -185,13 +178,11 @@ LSTM.cell, LSTM.gate_count = "lstm", 4
 ---@param conf table
 function LSTM:__init(id, gconf, conf)
     Gated.__init(self, id, gconf, conf)
-    local clip = conf.clip or nil
-    self:check(not clip or type(clip) == "number" and clip > 0, clip, "clip", "a number above 0")
-    self.clip = clip ~= math.huge and clip or nil
+    self:take_bound(conf, "clip")
     if conf.projection then
         self:take_params(conf, "projection", self.cells, self.outputs)
         self:keep("inner", self.cells)
-        self:keep("projection_errors", aligned(self.outputs)).backward = true
+        self:keep("projection_errors", core.aligned_outputs(self.outputs)).backward = true
     end
     if conf.peepholes then
         self:take_params(conf, "peepholes", 1, 3 * self.cells)

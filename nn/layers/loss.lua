@@ -103,6 +103,7 @@ function Loss.expose_totals(cls, columns)
                 return self:total(column)
             end,
             set = function(self, value)
+                self:check(type(value) == "number", value, name, "a number")
                 if self.tally then
                     self.tally:cols(column, column + 1):fill(0)
                 end

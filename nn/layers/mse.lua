@@ -23,12 +23,12 @@ end
 ---@param output nerv.Matrix[]
 ---@param batch? nerv.Batch
 function MSE:propagate(input, output, batch)
-    local x, width = matrix.check(input[1], "input[1]"), self.dim_in[1]
+    local x, width = input[1], self.dim_in[1]
     if getmetatable(self.work) ~= getmetatable(x) or self.work:nrow() < x:nrow() then
         self.work = matrix.blank(x, x:nrow(), width + 1)
     end
     local work = self.work:rows(0, x:nrow())
-    local squares, means = work:cols(0, width), output and output[1] or work:cols(width)
+    local squares, means = work:cols(0, width), output[1] or work:cols(width)
     squares:add(x, input[2], 1, -1)
     squares:mul_elem(squares, squares)
     core.row_sum(means, squares)
@@ -41,7 +41,7 @@ end
 ---@param input nerv.Matrix[]
 ---@param batch? nerv.Batch
 function MSE:back_propagate(bp_err, next_bp_err, input, _, batch)
-    local scale, weights = 2 * self.weight / self.dim_in[1], bp_err and bp_err[1] or Loss.mask(input[1], batch)
+    local scale, weights = 2 * self.weight / self.dim_in[1], bp_err[1] or Loss.mask(input[1], batch)
     for port = 1, 2 do
         local dx = next_bp_err[port]
         if dx then

@@ -22,14 +22,6 @@ function Norm.epsilon_of(layer, conf)
     )
 end
 
----@param name string of a kept buffer, whose column sums are a parameter's gradient
----@return nerv.Lesson
-function Norm.lesson_in(name)
-    return function(_, _, _, batch)
-        return batch.kept[name]
-    end
-end
-
 ---@param id string
 ---@param gconf table
 ---@param conf table

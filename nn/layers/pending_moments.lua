@@ -1,6 +1,7 @@
 ---What the batches of an accumulated update add to batch norm's running averages. It is held back until the update is
 ---known to be good, and all of it lies on the device, so that a replayed step adds to it too.
 local class = require("nerv.class")
+local guards = require("nerv.guard")
 
 ---After k batches, an average is to become `decay` = (1 - momentum)^k times itself, plus what one that began at zero
 ---has become.
@@ -11,8 +12,6 @@ local class = require("nerv.class")
 ---@field applied nerv.Matrix
 ---@overload fun(like: nerv.Matrix): nerv.PendingMoments
 local Pending = class("nerv.PendingMoments")
-
-local TRIPPED = 0 -- a guard's column; see ops.h
 
 ---@param like nerv.Matrix a running average
 function Pending:__init(like)
@@ -33,7 +32,7 @@ end
 ---@param guard nerv.Matrix
 function Pending:apply(mean, variance, guard)
     local decay, applied = self.decay, self.applied
-    applied:convert(guard:cols(TRIPPED, TRIPPED + 1))
+    applied:convert(guards.tripped(guard))
     decay:max_elem(decay, applied)
     applied:scale(applied, -1)
     applied:add_scalar(applied, 1)

@@ -51,7 +51,7 @@ end
 ---@field buffers table<string, nerv.Matrix[]> for each of the cell's ports, by the names of NERV's calls
 ---@field times? nerv.Timetable of the last batch
 local Recurrent = class("nerv.RecurrentLayer", "nerv.Layer")
-Recurrent.sequence, Recurrent.left_context = true, math.huge
+Recurrent.sequence, Recurrent.remembers_pass, Recurrent.left_context = true, true, math.huge
 
 ---@param id string
 ---@param gconf table

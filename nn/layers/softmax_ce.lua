@@ -2,7 +2,6 @@ local Layer = require("nerv.layer")
 local Loss = require("nerv.layers.loss")
 local class = require("nerv.class")
 local core = require("nerv.core")
-local matrix = require("nerv.matrix")
 
 ---Softmax of port 1 and its cross-entropy against port 2: a column of labels if `compressed`, else distributions.
 ---The output is each frame's log-likelihood. An optional port 3 weighs the frames, in that and in the totals.
@@ -32,8 +31,8 @@ end
 ---@param batch? nerv.Batch
 function SoftmaxCE:compute(input, args, batch)
     args.logits, args.site = input[1], ('layer "%s"'):format(self.id)
-    args[self.compressed and "labels" or "targets"] = matrix.check(input[2], "input[2]")
-    args.weights = self.dim_in[3] and matrix.check(input[3], "input[3]") or args.weights or Loss.mask(input[1], batch)
+    args[self.compressed and "labels" or "targets"] = input[2]
+    args.weights = self.dim_in[3] and input[3] or args.weights or Loss.mask(input[1], batch)
     args.weighs_tally, args.smoothing = args.weights ~= nil, self:smoothing_for(batch)
     if self.dim_in[3] and batch and batch.layout then
         batch.layout:clear_padding(input[3])
@@ -50,12 +49,8 @@ end
 ---@param batch? nerv.Batch
 ---@param gradient? nerv.Matrix the planner asks for this in the same pass
 function SoftmaxCE:propagate(input, output, batch, gradient)
-    local tally, guard = self:tally_for(matrix.check(input[1], "input[1]")), batch and batch.guard
-    self:compute(
-        input,
-        { log_likelihood = output and output[1], gradient = gradient, tally = tally, guard = guard },
-        batch
-    )
+    local tally, guard = self:tally_for(input[1]), batch and batch.guard
+    self:compute(input, { log_likelihood = output[1], gradient = gradient, tally = tally, guard = guard }, batch)
 end
 
 ---@param bp_err nerv.Matrix[] a weight per frame, if given
@@ -64,8 +59,8 @@ end
 ---@param batch? nerv.Batch
 function SoftmaxCE:back_propagate(bp_err, next_bp_err, input, _, batch)
     if next_bp_err[1] then
-        self:compute(input, { gradient = next_bp_err[1], weights = bp_err and bp_err[1] }, batch)
-        if self.dim_in[3] and bp_err and bp_err[1] then
+        self:compute(input, { gradient = next_bp_err[1], weights = bp_err[1] }, batch)
+        if self.dim_in[3] and bp_err[1] then
             next_bp_err[1]:scale_rows_by_col(bp_err[1])
         end
     end

@@ -3,6 +3,7 @@ local Layer = require("nerv.layer")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local matrix = require("nerv.matrix")
+local precision = require("nerv.precision")
 
 ---@class nerv.ParameterLayer: nerv.Layer
 ---@field param nerv.MatrixParam
@@ -37,7 +38,7 @@ local Constant = class("nerv.ConstantLayer", "nerv.Layer")
 function Constant:__init(id, gconf, conf)
     Layer.__init(self, id, gconf, conf)
     self:check_dim_len(0, 1)
-    local real = gconf.cumat_type or matrix.class("compute", "float")
+    local real = precision.real_class(gconf)
     self.matrix = matrix.as(matrix.check(conf.matrix, ('layer "%s": matrix'):format(id)), real)
     self.output_height = check.integer(self.matrix:nrow(), ('layer "%s": the height of matrix'):format(id), 1)
     self:check(self.dim_out[1] == self.matrix:ncol(), self.dim_out[1], "dim_out[1]", "the width of matrix")

@@ -4,7 +4,6 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
 local limits = require("nerv.limits")
-local matrix = require("nerv.matrix")
 
 ---A 1-D convolution: y[t] = the sum over i of x[t + offsets[i]] W_i, plus bp, where x is zero outside its utterance.
 ---`ltp` holds the W_i one above another, so it is that of an affine layer on spliced frames. No frame is copied: the
@@ -89,7 +88,7 @@ function TDNN:backward(dx, dy, derivative, x, batch)
     end
     core.mul({
         c = dx,
-        a = matrix.check(dy, "bp_err[1]"),
+        a = dy,
         b = self.ltp:weights_as(dy.element_type),
         transpose_b = true,
         taps = self.mirrored_taps,
@@ -119,7 +118,7 @@ end
 ---Only the small change to the weights passes through a product, so tf32 is exact enough for it.
 ---@param batch nerv.Batch
 function TDNN:settle(batch)
-    if not self.orthogonal then
+    if not self.orthogonal or self.ltp.frozen then
         return
     end
     local weights, square, change = self.ltp.trans, batch.kept.square, batch.kept.change

@@ -2,7 +2,6 @@ local Layer = require("nerv.layer")
 local Loss = require("nerv.layers.loss")
 local class = require("nerv.class")
 local core = require("nerv.core")
-local matrix = require("nerv.matrix")
 
 ---Takes each row's loss as its input, keeps the totals, and starts the gradient.
 ---@class nerv.ValueLossLayer: nerv.LossLayer
@@ -25,9 +24,9 @@ end
 ---@param output nerv.Matrix[]
 ---@param batch? nerv.Batch
 function ValueLoss:propagate(input, output, batch)
-    local losses = matrix.check(input[1], "input[1]")
+    local losses = input[1]
     core.tally(self:tally_for(losses), losses, batch and batch.guard, Loss.mask(losses, batch))
-    if output and output[1] then
+    if output[1] then
         output[1]:identity(losses)
     end
 end
@@ -37,7 +36,7 @@ end
 ---@param batch? nerv.Batch
 function ValueLoss:back_propagate(bp_err, next_bp_err, _, _, batch)
     local dx = next_bp_err[1]
-    local weights = dx and (bp_err and bp_err[1] or Loss.mask(dx, batch))
+    local weights = dx and (bp_err[1] or Loss.mask(dx, batch))
     if weights then
         dx:scale(weights, self.weight)
     elseif dx then

@@ -55,9 +55,9 @@ end
 ---@return boolean softmax whether one has been cut off
 function chain.behead(network)
     local flat = graphs.flatten(network)
-    local head, output = flat.nodes[#flat.nodes], flat.outputs[1]
-    local softmax = class.is_type(head.layer, "nerv.SoftmaxLayer") or class.is_type(head.layer, "nerv.SoftmaxCELayer")
-    if #flat.nodes > 1 and (softmax or class.is_type(head.layer, "nerv.LossLayer")) then
+    local head, output = flat.nodes[1] and flat.nodes[#flat.nodes].layer, flat.outputs[1]
+    local softmax = class.is_type(head, "nerv.SoftmaxLayer") or class.is_type(head, "nerv.SoftmaxCELayer")
+    if #flat.nodes > 1 and (softmax or class.is_type(head, "nerv.LossLayer")) then
         output = table.remove(flat.nodes).inputs[1]
     else
         softmax = false

@@ -6,6 +6,7 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
 local graphs = require("nerv.plan.graph")
+local guards = require("nerv.guard")
 local matrix = require("nerv.matrix")
 local optimizer = require("nerv.optimizer")
 local parallel = require("nerv.parallel")
@@ -22,7 +23,6 @@ local parallel = require("nerv.parallel")
 ---@field all_rows integer
 ---@field factor nerv.Matrix double 1 x 1: 1 / all_rows
 ---@field factor_rows? integer
----@field clipped nerv.Matrix
 ---@overload fun(plan: nerv.Plan, captures: boolean, accumulates: boolean): nerv.Exchange
 local Exchange = class("nerv.parallel.Exchange")
 
@@ -80,7 +80,6 @@ function Exchange:__init(plan, captures, accumulates)
         self.shared[node.layer] = node.traits and node.traits.shares or nil
     end
     self.factor = matrix.class(plan.real.place, "double")(1, 1)
-    self.clipped = self.factor:create()
     self.captured = captures and not parallel.staged and #open == 0 and plan.phases.step[last + 1].capturable
     self:extend_plan(accumulates)
 end
@@ -119,7 +118,7 @@ end
 ---@param batch nerv.Batch
 function Exchange:send(bucket, batch)
     if bucket == self.buckets.bucket_of[TRIPPED] then
-        self.buckets.views[TRIPPED]:convert(batch.guard:cols(0, 1))
+        self.buckets.views[TRIPPED]:convert(guards.tripped(batch.guard))
     end
     Buckets.send(bucket)
 end
@@ -128,7 +127,7 @@ end
 ---@param batch nerv.Batch
 function Exchange:receive(batch)
     self.buckets:receive()
-    batch.guard:cols(0, 1):convert(self.buckets.views[TRIPPED])
+    guards.tripped(batch.guard):convert(self.buckets.views[TRIPPED])
     local scope = assert(optimizer.scope)
     local gathered = scope.gathered
     scope.gathered = {}
@@ -211,12 +210,11 @@ function Exchange:count(frames, rows, begins)
     return all[1], all[3] == parallel.size
 end
 
----Calls `action` with the plan's scope turned to the buckets. A gradient that is not finite always cancels the update.
+---Calls `action` with the plan's scope turned to the buckets.
 ---@param action fun()
 function Exchange:within(action)
     local scope = assert(optimizer.scope)
     scope.rows, scope.factor = 1, self.factor
-    scope.clip = scope.clip or { limit = math.huge, clipped = self.clipped }
     function scope.gradient_of(param)
         return self:gradient_of(param)
     end

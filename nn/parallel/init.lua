@@ -22,11 +22,22 @@ local parallel = { rank = 0, size = 1, started = false, staged = false }
 ---second to end the others.
 local DEFERENCE_SECONDS = 2
 
+---@param value any
+---@return boolean
+local function are_numbers(value)
+    for _, item in pairs(type(value) == "table" and value or {}) do
+        if type(item) ~= "number" then
+            return false
+        end
+    end
+    return type(value) == "table"
+end
+
 ---@param value number[]|string lists need one length on all ranks
 ---@return any[] values by rank, from index 1
 function parallel.gather(value)
     local kind = type(value)
-    check.that(kind == "table" or kind == "string", value, "gather: the value", "a string or a list of numbers")
+    check.that(kind == "string" or are_numbers(value), value, "gather: the value", "a string or a list of numbers")
     return parallel.started and (kind == "table" and core.gather_numbers or core.gather_strings)(value) or { value }
 end
 
@@ -62,7 +73,7 @@ end
 ---@param numbers number[]
 ---@return number[] each one's largest on any rank
 function parallel.max(numbers)
-    return reduce(numbers, math.max)
+    return reduce(check.that(are_numbers(numbers), numbers, "max: the value", "a list of numbers"), math.max)
 end
 
 ---@param a number
@@ -110,7 +121,7 @@ end
 ---@return T sum over the ranks
 function parallel.sum(value)
     if not class.is_type(value, "nerv.Matrix") then
-        return reduce(check.that(type(value) == "table", value, "sum: the value", "a matrix or a list of numbers"), add)
+        return reduce(check.that(are_numbers(value), value, "sum: the value", "a matrix or a list of numbers"), add)
     elseif parallel.started then
         parallel.mix({ value }, 1)
     end
@@ -143,6 +154,7 @@ end
 ---@param action fun(): T
 ---@return T? result nil on the others
 function parallel.alone(action)
+    check.that(type(action) == "function", action, "alone: the argument", "a function")
     local size, started, ok, result = parallel.size, parallel.started, true, nil
     if parallel.rank == 0 then
         parallel.size, parallel.started = 1, false

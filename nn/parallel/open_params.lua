@@ -3,6 +3,7 @@
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
+local guards = require("nerv.guard")
 local log = require("nerv.log")
 local optimizer = require("nerv.optimizer")
 local parallel = require("nerv.parallel")
@@ -83,7 +84,7 @@ function OpenParams:finish(gathered, share)
             local sum = optimizer.scope.gradient_of(param)
             local gradient = sum:clone()
             sum:fill(0) -- the method may hand a gradient of its own to ours
-            if optimizer.scope.guard:get_elem(0) == 0 then
+            if guards.tripped(optimizer.scope.guard):get_elem(0) == 0 then
                 check.context(('parameter "%s"'):format(param.id), param.update, param, gradient)
             end
         end

@@ -8,8 +8,9 @@ local WORTHWHILE, SMALL_WEIGHT = 32, 2 ^ 20
 local MOST_WEIGHTS, MOST_MEMBERS, MOST_FRUGAL_MEMBERS = 3e6, 400, 16
 
 ---@param members nerv.Instruction[]
+---@param direct table<nerv.Param, true> the plan's
 ---@return nerv.Instruction
-local function bundle_of(members)
+local function bundle_of(members, direct)
     local uses, nodes = {}, {}
     for _, member in ipairs(members) do
         for _, wire in ipairs(member.uses) do
@@ -18,7 +19,7 @@ local function bundle_of(members)
         nodes[#nodes + 1] = assert(member.nodes)[1]
     end
     local function run(values, batch)
-        optimizer.summing_together(function()
+        optimizer.summing_together(direct, function()
             for _, member in ipairs(members) do
                 member.run(values, batch)
             end
@@ -52,7 +53,7 @@ return function(instructions, direct, frugal)
         -- A layer's bias and weight stay together, so that one kernel sums both, whatever the bundles' size.
         local same_layer = members[1] and sizes[i + 1] and instructions[i + 1].nodes[1] == members[#members].nodes[1]
         if is_full and not same_layer or members[1] and left == 0 then
-            list[#list + 1], members, weights = bundle_of(members), {}, 0
+            list[#list + 1], members, weights = bundle_of(members, direct), {}, 0
         end
     end
     return list

@@ -13,12 +13,26 @@ local PORTS = {
 }
 local PREVIOUS = { back_propagate = "propagate", update = "back_propagate" }
 
+---Whether a call cannot do without the matrix of a port. A user's layer at an output may be a loss, for all we know.
+---@param phase string
+---@param name string of the list
+---@param wire nerv.Wire
+---@return boolean
+local function is_needed(phase, name, wire)
+    local traits = wire.from and wire.from.traits
+    if name == "output" then
+        return phase == "propagate" and not (traits and traits.loss)
+    elseif name == "bp_err" then
+        return phase == "back_propagate" and traits ~= nil and not traits.loss
+    end
+    return name == "input"
+end
+
 ---The "script" plan of a graph or a sequence layer, made anew unless its last one suits this input.
 ---@param layer nerv.Layer
 ---@param input nerv.Matrix[]
 ---@return nerv.Plan
 local function plan_of(layer, input)
-    layer:check(type(input) == "table", input, "input", "a list of matrices")
     local first = matrix.check(input[1], ('layer "%s": input[1]'):format(layer.id))
     local real = matrix.real_class(first)
     if not (layer.plan and layer.plan:suits(real, first:nrow())) then
@@ -42,12 +56,10 @@ return function(network, phase, lists, batch)
     local shape = plan:bind(rows, lengths)
     local values = setmetatable({}, { __index = shape.values })
     for name, list in pairs(lists) do
-        network:check(type(list) == "table", list, name, "a list of matrices")
         for port, wire in ipairs(plan.graph[PORTS[name].side]) do
             local m, gradient, height = list[port], PORTS[name].gradient, shape:rows_of(wire)
-            local optional = gradient or name == "output" and (phase ~= "propagate" or (wire.from.traits or {}).loss)
             local fits = class.is_type(m, "nerv.Matrix") and m:nrow() == height and m:ncol() == wire.width
-            if not fits and (m or not optional) then
+            if not fits and (m or is_needed(phase, name, wire)) then
                 local where = ('layer "%s": %s[%d]'):format(network.id, name, port)
                 matrix.check(m, where)
                 check.fail("%s is %dx%d; it needs to be %dx%d", where, m:nrow(), m:ncol(), height, wire.width)

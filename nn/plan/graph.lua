@@ -1,4 +1,4 @@
----The flat form of a network: nested graphs opened up, every wire with its storage type, and casts between types.
+---The flat form of a network: nested graphs opened up into nodes and wires, and the gradients that those need.
 local Layer = require("nerv.layer")
 local class = require("nerv.class")
 local strides = require("nerv.plan.strides")
@@ -39,25 +39,6 @@ local strides = require("nerv.plan.strides")
 ---@field nodes nerv.Node[] in running order
 ---@field inputs nerv.Wire[]
 ---@field outputs nerv.Wire[]
-
----Copies between storage types, both ways.
-local Cast = class("nerv.plan.Cast", "nerv.Layer")
-
----@param input nerv.Matrix[]
----@param output nerv.Matrix[]
-function Cast.propagate(_, input, output)
-    output[1]:convert(input[1])
-end
-
----@param bp_err nerv.Matrix[]
----@param next_bp_err nerv.Matrix[]
-function Cast.back_propagate(_, bp_err, next_bp_err)
-    if next_bp_err[1] then
-        next_bp_err[1]:convert(bp_err[1])
-    end
-end
-
-Layer.declare(Cast, {})
 
 local graph = {}
 
@@ -102,6 +83,7 @@ local function expand(nodes, layer, inputs, inherited)
     end
     return lookup(wiring.outputs)
 end
+graph.expand = expand
 
 ---@param layer nerv.Layer
 ---@param inherited? boolean
@@ -116,6 +98,32 @@ function graph.flatten(layer, inherited)
     return flat
 end
 
+---Whether a node only hands its input on to several readers.
+---@param node nerv.Node
+---@return boolean
+function graph.is_fork(node)
+    return #node.inputs == 1 and class.is_type(node.layer, "nerv.CombinerLayer")
+end
+
+---@param nodes nerv.Node[]
+---@return table<nerv.Layer, integer> uses the nodes of each layer, which has several if graphs share it
+function graph.count_uses(nodes)
+    local uses = {}
+    for _, node in ipairs(nodes) do
+        uses[node.layer] = (uses[node.layer] or 0) + 1
+    end
+    return uses
+end
+
+---A new wire whose matrix is like this one's.
+---@param wire nerv.Wire
+---@return nerv.Wire
+function graph.wire_like(wire)
+    local like = { width = wire.width, storage = wire.storage, stride = wire.stride }
+    like.padded, like.height = wire.padded, wire.height
+    return like
+end
+
 ---Whether a wire goes to a loss as its labels.
 ---@param wire nerv.Wire
 ---@return boolean
@@ -123,69 +131,6 @@ function graph.carries_labels(wire)
     local layer = wire.to and wire.to.inputs[2] == wire and wire.to.layer --[[@as nerv.SoftmaxCELayer]]
     local per_utterance = layer and wire.stride ~= wire.to.stride and not class.is_type(layer, "nerv.ExpressionLayer")
     return layer and (layer.compressed == true or per_utterance) or false
-end
-
----Products start bf16, and other layers only keep to it, so labels and losses that pass through one stay exact.
----@param node nerv.Node
----@return boolean
-local function suits_bf16(node)
-    local traits = node.traits or {}
-    local fed = traits.affine or traits.multiplies
-    for port, wire in ipairs(node.inputs) do
-        if traits.mixes and traits.mixes(node.layer, port) and wire.storage ~= "bf16" then
-            return false
-        end
-        fed = fed or wire.storage == "bf16" and (not traits.mixes or traits.mixes(node.layer, port))
-    end
-    return traits.bf16 and fed or false
-end
-
----Gives each wire the storage that its layers work in, and puts a cast where the two ends differ.
----@param flat nerv.Graph
----@param low boolean whether layers that can should work in bf16
----@param labels "int"|"real"|nil if the graph's inputs can come in any type, that of its labels
----@param capacity integer the plan's
-function graph.assign_storage(flat, low, labels, capacity)
-    local nodes = {}
-    ---@return nerv.Wire
-    local function cast(wire, storage, consumer)
-        local widths = { wire.width }
-        local layer = Cast("cast", {}, { dim_in = widths, dim_out = widths })
-        local converted = expand(nodes, layer, { wire })[1]
-        converted.storage, converted.to = storage, consumer
-        return converted
-    end
-    for _, node in ipairs(flat.nodes) do
-        local traits, in_bf16 = node.traits or {}, low and suits_bf16(node)
-        for port, wire in ipairs(node.inputs) do
-            local storage = in_bf16 and (port == 1 or not traits.loss) and "bf16" or "real"
-            storage = traits.mixes and (traits.mixes(node.layer, port) and wire.storage or "real") or storage
-            if labels and not wire.from then
-                wire.storage = traits.loss and graph.carries_labels(wire) and labels or storage
-            elseif wire.storage ~= storage then
-                node.inputs[port] = cast(wire, storage, node)
-            end
-        end
-        nodes[#nodes + 1] = node
-        for _, wire in ipairs(node.outputs) do
-            wire.storage = in_bf16 and not traits.loss and "bf16" or "real"
-        end
-        for name, kept in pairs(node.traits and node.layer.keeps or {}) do
-            local storage = in_bf16 and not (kept.real or kept.rows) and "bf16" or "real"
-            node.kept = node.kept or {}
-            local stride = kept.output and node.output_stride or node.stride
-            node.kept[name] = { width = kept.width, storage = storage, stride = stride, padded = true }
-            node.kept[name].height = kept.one_in and math.min(kept.rows, math.ceil(capacity / kept.one_in)) or kept.rows
-            node.kept[name].height = node.kept[name].height or node.height
-            node.kept[name].reserved, node.kept[name].backward = kept.rows ~= nil and not kept.one_in, kept.backward
-        end
-    end
-    for port, wire in ipairs(flat.outputs) do
-        if wire.storage ~= "real" or not wire.from then
-            flat.outputs[port] = cast(wire, "real", nil)
-        end
-    end
-    flat.nodes = nodes
 end
 
 ---@param layer nerv.Layer
@@ -217,9 +162,7 @@ function graph.add_gradients(flat, all)
     local function add(wires)
         for _, wire in ipairs(wires) do
             if wire.storage ~= "int" and not wire.gradient then
-                wire.gradient =
-                    { width = wire.width, storage = wire.storage, stride = wire.stride, padded = wire.padded }
-                wire.gradient.height = wire.height
+                wire.gradient = graph.wire_like(wire)
             end
         end
     end

@@ -6,11 +6,13 @@ local Layer = require("nerv.layer")
 local Memory = require("nerv.plan.memory")
 local assign_buffers = require("nerv.plan.buffers")
 local assign_lanes = require("nerv.plan.lanes")
+local assign_storage = require("nerv.plan.storage")
 local bundle_updates = require("nerv.plan.bundles")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
 local graphs = require("nerv.plan.graph")
+local guards = require("nerv.guard")
 local match_patterns = require("nerv.plan.patterns")
 local matrix = require("nerv.matrix")
 local optimizer = require("nerv.optimizer")
@@ -35,6 +37,7 @@ local LARGE_BATCH = 1024
 ---@field params nerv.MatrixParam[] all that its layers hold
 ---@field direct table<nerv.Param, true> those that have a single gradient, and can be updated as soon as it is known
 ---@field frozen table<nerv.Param, boolean> as they were when it was made
+---@field always_checks? boolean its gradients are sums over batches or ranks, and so checked whatever the settings
 ---@field clipped? nerv.Matrix the factor that clipping leaves
 ---@field guard? nerv.Matrix for clipping, where the batch has none
 ---@field phases table<string, nerv.Instruction[]> by method name, or just `step`
@@ -149,7 +152,7 @@ function Plan:__init(network, mode, real, capacity)
     self.graph = graphs.flatten(network, script)
     local labels = network.gconf.float_labels and "real" or "int"
     local low = precision.resolve(self.precision, real) == "bf16"
-    graphs.assign_storage(self.graph, low, not script and labels or nil, capacity)
+    assign_storage(self.graph, low, not script and labels or nil, capacity)
     self.gaps, self.loss_stride = padding.gaps(self.graph), loss_stride(self.graph)
     if self.gaps then
         padding.insert(self.graph, script)
@@ -258,15 +261,20 @@ function Plan:run(instructions, values, batch)
     end
 end
 
----Has the scope clip or check its gradients, if the network's settings say so. Accumulated ones are checked anyway.
+---@return number? limit on the norm of all gradients: infinite if it only has to be finite, and nil if it is not taken
+function Plan:norm_limit()
+    local gconf = self.network.gconf
+    return optimizer.clip_norm(gconf) or (gconf.check_gradients or self.always_checks) and math.huge or nil
+end
+
+---Has the scope clip or check its gradients, if they have a limit.
 ---@param scope nerv.UpdateScope
 ---@param batch nerv.Batch gains a guard, through which a norm that is not finite cancels the update
 function Plan:add_clipping(scope, batch)
-    local gconf = self.network.gconf
-    local limit = optimizer.clip_norm(gconf) or (gconf.check_gradients or scope.accumulates) and math.huge
+    local limit = self:norm_limit()
     if limit then
         self.clipped = self.clipped or matrix.class(self.real.place, "double")(1, 1)
-        self.guard = self.guard or not batch.guard and optimizer.new_guard(self.real.place) or nil
+        self.guard = self.guard or not batch.guard and guards.new(self.real.place) or nil
         batch.guard = batch.guard or self.guard
         scope.guard, scope.clip = batch.guard, { limit = limit, clipped = self.clipped }
     end
@@ -283,13 +291,14 @@ function Plan:updating(batch, action, pending)
     local synced = {}
     for _, param in ipairs(self.params) do -- now, since side lanes and replays must find the settings in place
         if self.direct[param] or param.first_moment then
-            synced[param.gconf] = synced[param.gconf] or optimizer.settings(param.gconf, self.real.place)
+            local gconf = optimizer.gconf_of(param)
+            synced[gconf] = synced[gconf] or optimizer.settings(gconf, self.real.place)
         end
     end
     local scope = { owner = self, rows = batch.rows, guard = batch.guard, direct = self.direct, gathered = {} }
     if pending then
         scope.accumulates, scope.gathered, scope.rows = true, pending.gathered, pending.rows
-    elseif batch.layouts then
+    elseif batch.layouts and batch.rows > 0 then
         scope.rows, scope.factor = 1, batch.layouts[self.loss_stride].share
     end
     self:add_clipping(scope, batch)

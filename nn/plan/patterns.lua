@@ -2,6 +2,7 @@
 ---  [dropout,] [sum of two,] [fork in two,] layer norm [, SiLU]
 ---  GLU, depthwise convolution
 local class = require("nerv.class")
+local graphs = require("nerv.plan.graph")
 
 ---The nodes whose work a node does, with the one among them whose turn it takes.
 ---@class nerv.Match
@@ -23,10 +24,8 @@ end
 ---@return nerv.Node?
 local function fork_in_two(node)
     local fork = plain(node, "nerv.CombinerLayer", 1, 2)
-    return fork and fork
-        .layer --[[@as nerv.CombinerLayer]]
-        .lambda
-        [1] == 1 and fork or nil
+    local layer = fork and fork.layer --[[@as nerv.CombinerLayer?]]
+    return layer and layer.lambda[1] == 1 and fork or nil
 end
 
 ---Dropout's mask is drawn again on the way back, which needs its count of draws unchanged.
@@ -87,9 +86,9 @@ end
 
 ---@param graph nerv.Graph before it has gradients
 return function(graph)
-    local uses, successors = {}, {}
+    local uses, successors = graphs.count_uses(graph.nodes), {}
     for _, node in ipairs(graph.nodes) do
-        uses[node.layer], successors[node] = (uses[node.layer] or 0) + 1, node
+        successors[node] = node
     end
     for _, node in ipairs(graph.nodes) do
         local match = around_norm(node, uses) or gated_convolution(node)

@@ -193,6 +193,15 @@ local function backward(node, fuse, absorbed)
     return plain(node, "back_propagate", { gradients_of(node.outputs), gradients_of(node.inputs), inputs, outputs })
 end
 
+---Stands for the backward pass of a layer that has run elsewhere since. A script may never ask for that pass.
+---@param node nerv.Node
+---@return nerv.Instruction
+local function refusal(node)
+    return instruction({ node }, "back_propagate", {}, function()
+        check.fail("it is in the network twice, and remembers only its last pass; each place needs a layer of its own")
+    end)
+end
+
 ---@param node nerv.Node
 ---@return nerv.Instruction[]
 local function updates(node)
@@ -253,7 +262,7 @@ end
 ---@param trains boolean false for the forward pass alone
 ---@return nerv.Instruction[]
 function program.compile(graph, fuse, trains)
-    local list, absorbed = {}, {}
+    local list, absorbed, uses = {}, {}, graphs.count_uses(graph.nodes)
     for _, node in ipairs(graph.nodes) do
         absorbed[node], node.masked = {}, fuse.products and node.inputs[1] and has(node.inputs[1].from, "masks")
     end
@@ -264,7 +273,9 @@ function program.compile(graph, fuse, trains)
     end
     for i = trains and #graph.nodes or 0, 1, -1 do
         local node = graph.nodes[i]
-        if node.goes_back and not absorbed[node].back_propagate then
+        if node.goes_back and node.layer.remembers_pass and uses[node.layer] > 1 then
+            list[#list + 1] = refusal(node)
+        elseif node.goes_back and not absorbed[node].back_propagate then
             list[#list + 1] = backward(node, fuse, absorbed)
         end
         for _, update in ipairs(graphs.is_trained(node) and updates(node) or {}) do

@@ -1,6 +1,7 @@
 ---Trades time for memory. The layers whose configurations share a name under `recompute` form a region. Its forward
 ---instructions run again just before the backward pass needs their results, so the first results need not be kept.
 local class = require("nerv.class")
+local graphs = require("nerv.plan.graph")
 
 ---@alias nerv.Renaming table<nerv.Wire, nerv.Wire>
 
@@ -9,8 +10,8 @@ local class = require("nerv.class")
 ---@return any
 local function region_of(node)
     while node and not node.layer.__conf.recompute do
-        local forks = class.is_type(node.layer, "nerv.CombinerLayer") and #node.inputs == 1
-        node = (forks or class.is_type(node.layer, "nerv.plan.Cast")) and node.outputs[1].to or nil
+        local is_unwritten = graphs.is_fork(node) or class.is_type(node.layer, "nerv.plan.Cast")
+        node = is_unwritten and node.outputs[1].to or nil
     end
     return node and node.layer.__conf.recompute
 end
@@ -36,14 +37,7 @@ end
 local function renamed(instruction, wires, names, again)
     local copy, own = setmetatable({ uses = {} }, { __index = instruction }), {}
     for _, wire in ipairs(wires) do
-        names[wire] = names[wire]
-            or {
-                width = wire.width,
-                storage = wire.storage,
-                stride = wire.stride,
-                padded = wire.padded,
-                height = wire.height,
-            }
+        names[wire] = names[wire] or graphs.wire_like(wire)
         own[wire] = names[wire]
     end
     for i, wire in ipairs(instruction.uses) do

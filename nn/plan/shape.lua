@@ -43,7 +43,8 @@ end
 ---@return integer frames
 function Shape.check_lengths(lengths)
     check.that(type(lengths) == "table" and lengths[1], lengths, "lengths", "a list with each utterance's frames")
-    for i, length in ipairs(lengths) do
+    for i = 1, table.maxn(lengths) do
+        local length = lengths[i]
         if type(length) ~= "number" or length % 1 ~= 0 or length < 0 then
             check.integer(length, ("lengths[%d]"):format(i), 0)
         end

@@ -1,12 +1,10 @@
 -- Attention and positions. Values in double are held to an oracle and gradients to finite differences; every other
 -- precision and device is then held to double on the host.
-local Shape = require("nerv.plan.shape")
 local helpers = require("tests.nn.helpers")
-local optimizer = require("nerv.optimizer")
 local oracle = require("tests.nn.attention_oracle")
 local support = require("tests.support")
 
-local nn = nerv.nn
+local nn, propagate = nerv.nn, helpers.forward
 
 local CASES = {
     ["full context"] = {},
@@ -24,47 +22,25 @@ local CASES = {
 -- Each precision's tolerance for the norm of an error.
 local PRECISIONS = { fp32 = 1e-5, tf32 = 3e-3, bf16 = 2e-2 }
 
-local function sample(gconf, rows, width, seed)
-    local m, moved = nerv.MMatrixDouble(rows, width), gconf.cumat_type(rows, width)
-    m:fill_normal(0, 1, seed)
-    moved:convert(m)
-    return moved
-end
-
 -- The parameters and dropout's key are the same in each type.
 local function build(gconf, width, parts)
     nerv.seed(1)
     local network = nerv.network(gconf, width, parts)
     for i, param in ipairs(network:get_params():sorted()) do
-        param.trans:scale(sample(gconf, param.trans:nrow(), param.trans:ncol(), i), 0.5)
+        param.trans:scale(helpers.random(gconf.cumat_type, param.trans:nrow(), param.trans:ncol(), i), 0.5)
     end
     return network
 end
 
-local function propagate(network, x, batch)
-    local y = network.gconf.cumat_type(x:nrow(), network.dim_out[1])
-    network:propagate({ x }, { y }, batch)
-    return y
-end
-
 local function input_for(network, lengths)
-    return sample(network.gconf, Shape.measure(lengths, 1), network.dim_in[1], 100)
+    return helpers.random(network.gconf.cumat_type, helpers.total(lengths), network.dim_in[1], 100)
 end
 
 -- The output, and the gradients of the input and of each parameter, by name.
 local function differentiate(network, lengths)
     local x, batch = input_for(network, lengths), { lengths = lengths }
-    local y, dx = propagate(network, x, batch), x:create()
-    local results, dy = { y = y, dx = dx }, sample(network.gconf, y:nrow(), y:ncol(), 101)
-    network:back_propagate({ dy }, { dx }, { x }, { y }, batch)
-    local scope = { rows = 1, direct = {}, gathered = {} }
-    optimizer.within(scope, function()
-        network:update({ dy }, { x }, { y }, batch)
-        for _, param in ipairs(scope.gathered) do
-            results[param.id] = param.gradient
-        end
-    end)
-    return results
+    local dy = helpers.random(network.gconf.cumat_type, x:nrow(), network.dim_out[1], 101)
+    return helpers.differentiate(network, x, propagate(network, x, batch), dy, batch)
 end
 
 -- Calls action(first row, end) for each utterance that has frames.
@@ -84,10 +60,7 @@ local function assert_like_host(device, width, parts, lengths)
         local found = helpers.with_planning(true, function()
             return differentiate(build(helpers.gconf(device, { precision = precision }), width, parts), lengths)
         end)
-        for name, m in pairs(expected) do
-            local off = (found[name]:to("cpu", "double") - m):norm() / m:norm()
-            assert(off <= tolerance, ("%s in %s at width %d is off by %g"):format(name, precision, width, off))
-        end
+        helpers.assert_alike(expected, found, tolerance, ("in %s at width %d"):format(precision, width))
     end
 end
 
@@ -265,7 +238,7 @@ helpers.each_device(function(device)
                 local step = planning and nerv.Step(network, "train", 80)
                 for i = 1, 6 do
                     local lengths = { 35 - i % 2, 34, i % 3 }
-                    local batch = helpers.batch(gconf, i, Shape.measure(lengths, 1), 12, 3)
+                    local batch = helpers.batch(gconf, i, helpers.total(lengths), 12, 3)
                     helpers[step and "run_step" or "run_calls"](step or network, batch, lengths)
                 end
                 return helpers.weights(network)
@@ -274,6 +247,11 @@ helpers.each_device(function(device)
             helpers.assert_same_weights(expected, trained(true), 1e-4)
         end)
     end
+end)
+
+it("self-attention is as wide as its input in each network that uses it", function()
+    local block = nn.self_attention(2)
+    assert.same({ 4, 8 }, { nerv.network({}, 4, block).dim_out[1], nerv.network({}, 8, block).dim_out[1] })
 end)
 
 it("attention and positions say what is wrong with their settings", function()

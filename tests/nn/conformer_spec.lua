@@ -1,5 +1,4 @@
 -- Transformer and Conformer blocks as wholes. Their layers have specs of their own.
-local Shape = require("nerv.plan.shape")
 local helpers = require("tests.nn.helpers")
 local json = require("nerv.json")
 local support = require("tests.support")
@@ -20,26 +19,20 @@ local BLOCKS = {
     end,
 }
 
-local function sample(gconf, rows, width, seed)
-    local m = nerv.MMatrixFloat(rows, width)
-    m:fill_normal(0, 1, seed)
-    return m:to(gconf.cumat_type.place == "host" and "cpu" or "cuda", gconf.type or "float")
-end
-
 local function build(gconf, width, parts)
     nerv.seed(1)
     return helpers.randomize(nerv.network(gconf, width, parts))
 end
 
 local function propagate(network, x, lengths, training)
-    local y = x:create()
-    network:propagate({ x }, { y }, { lengths = lengths, training = training })
-    return y
+    return helpers.forward(network, x, { lengths = lengths, training = training })
 end
 
 local function differentiate(network, lengths)
-    local rows, width = Shape.measure(lengths, 1), network.dim_in[1]
-    local x, dy = sample(network.gconf, rows, width, 100), sample(network.gconf, rows, width, 101)
+    local rows, width = helpers.total(lengths), network.dim_in[1]
+    local x, dy =
+        helpers.random(network.gconf.cumat_type, rows, width, 100),
+        helpers.random(network.gconf.cumat_type, rows, width, 101)
     return helpers.differentiate(network, x, propagate(network, x, lengths, true), dy, { lengths = lengths }), x, dy
 end
 
@@ -75,20 +68,18 @@ support.each_device(function(device)
                     end)
                 end
                 local expected = results("fp32")
+                if name:find("batch norm") then
+                    expected["depthwise1.bias"] = nil -- only noise, since the norm cancels that bias
+                end
                 for precision, tolerance in pairs({ bf16 = 2e-2, tf32 = 3e-3 }) do
-                    local found = results(precision)
-                    for id, m in pairs(expected) do
-                        local off = (found[id] - m):norm() / m:norm()
-                        local is_noise = name:find("batch norm") and id == "depthwise1.bias" -- which that cancels
-                        assert(off <= tolerance or is_noise, ("%s in %s is off by %g"):format(id, precision, off))
-                    end
+                    helpers.assert_alike(expected, results(precision), tolerance, "in " .. precision)
                 end
             end)
 
             it("gives an utterance the same output alone and in a batch", function()
                 for type, tolerance in pairs({ double = 1e-12, float = 1e-5 }) do
                     local network = build(helpers.gconf(device, { type = type }), 16, { block(), block() })
-                    local x, first = sample(network.gconf, Shape.measure(LENGTHS, 1), 16, 100), 0
+                    local x, first = helpers.random(network.gconf.cumat_type, helpers.total(LENGTHS), 16, 100), 0
                     local together = propagate(network, x, LENGTHS, false)
                     for _, length in ipairs(LENGTHS) do
                         local alone = propagate(network, x:rows(first, first + length), { length }, false)
@@ -101,7 +92,7 @@ support.each_device(function(device)
             it("survives saving and loading", function()
                 local network, path = build(helpers.gconf(device), 16, block()), support.temp_dir() .. "/m.safetensors"
                 nerv.Model({ network = network }):save(path)
-                local x = sample(network.gconf, 20, 16, 100)
+                local x = helpers.random(network.gconf.cumat_type, 20, 16, 100)
                 local found = propagate(nerv.Model.load(path).network, x:to("cuda"), { 20 }, false)
                 support.assert_close(propagate(network, x, { 20 }, false), found, 1e-5)
             end)
@@ -131,6 +122,15 @@ describe("a stack of blocks", function()
                 helpers.assert_same_weights(weights(false), weights(true), 1e-10)
             end)
         end
+    end)
+
+    it("goes forward and back on a batch without frames", function()
+        local network, x = build(helpers.gconf("cpu"), 8, nn.conformer({ norm = "batch" })), nerv.MMatrixFloat(0, 8)
+        local before = helpers.weights(network)
+        network:propagate({ x }, { x })
+        network:back_propagate({ x }, { x }, { x }, { x })
+        network:update({ x }, { x }, { x })
+        helpers.assert_same_weights(before, helpers.weights(network), 0)
     end)
 
     it("shares the parameters of a block that is used twice", function()

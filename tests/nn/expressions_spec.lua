@@ -174,6 +174,16 @@ describe("expressions", function()
             support.assert_close({ { 0.5, 0, 0.5 } }, dx:rows(0, 1))
         end)
 
+        it("scatter a fixed value's rows, and add up those that meet", function()
+            local function scattered(x)
+                local w = nn.parameter(3, 2, { fill = 1 }) * nn.constant({ { 1, 2 }, { 3, 4 }, { 5, 6 } })
+                return x:matmul(w:scatter_rows(nn.constant({ { 2 }, { 0 }, { 2 } }), 4))
+            end
+            local rows = { { 1, 0, 0, 0 }, { 0, 1, 0, 1 }, { 0, 0, 1, 0 } }
+            support.assert_close({ { 3, 4 }, { 0, 0 }, { 6, 8 } }, (run(scattered, rows)))
+            assert.is_true(nerv.gradcheck(nerv.network(helpers.gconf(device), 4, scattered)) < 1e-6)
+        end)
+
         it("reduce and repeat over long, wide and empty utterances", function()
             local rows = support.rows(700, 300, function(i, j)
                 return i < 600 and (i + j) % 2 or j
@@ -330,6 +340,8 @@ describe("expressions", function()
             ["matmul: the second factor is frames x 4; it needs a fixed height"] = "x:matmul(x)",
             ["cols: the range is [2, 5) of frames x 4"] = "x:cols(2, 5)",
             ["colsum: the value is utterances x 4; it needs a row per frame"] = "x:colsum():colsum()",
+            ["scatter_rows: the value is frames x 4; it needs a fixed height"] = "x:scatter_rows(x:cols(3), 2)",
+            ["scatter_rows: the index is frames x 1"] = "nn.parameter(2, 4):scatter_rows(x:cols(3), 2)",
             ["pick: the column of labels is frames x 4"] = "x:pick(x)",
             ["concat: the values are frames x 4, 2 x 1"] = "nn.concat(x, nn.parameter(2, 1))",
             ["loss: the value is 1 x 1; it needs a row per frame or utterance"] = "nn.loss()(nn.parameter(1, 1))",

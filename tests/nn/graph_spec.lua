@@ -98,6 +98,23 @@ describe("DAGLayer", function()
         end)
     end)
 
+    it("goes forward through a shared layer that remembers its pass, and refuses to go back", function()
+        local cell = nn.recurrent(2, function(x, h)
+            return x + h
+        end)
+        for _, block in ipairs({ cell, nn.self_attention(1, { dropout = 0.5 }) }) do
+            local gconf, layers = helpers.gconf("cpu"), nerv.LayerRepo()
+            layers:add("a", nerv.network(gconf, 2, block))
+            layers:add("b", layers:get_layer("a"))
+            local twice = graph(layers, gconf, "twice", "IN[1]>a[1] a[1]>b[1] b[1]>OUT[1]")
+            local x = helpers.random(gconf.cumat_type, 3, 2, 1)
+            local y = helpers.forward(twice, x)
+            support.assert_error(function()
+                twice:back_propagate({ y }, { x:create() }, { x }, { y })
+            end, "it is in the network twice, and remembers only its last pass")
+        end
+    end)
+
     it("refuses faulty connections, and names them", function()
         local faults = {
             ["IN[1]>OUT[1] l1[1]>l2[1] l2[1]>l1[1]"] = "the connections form a cycle: l1 <- l2 <- l1",
@@ -192,6 +209,17 @@ describe("the short form", function()
             network:propagate({ M.from_table({ -1, 5 }), M.from_table({ 1, 2 }) }, output)
             assert.same({ { { -2, 1 } }, { { -1, 5 } } }, { output[1]:to_table(), output[2]:to_table() })
         end)
+    end)
+
+    it("takes an empty list for the identity, in inference too", function()
+        local x = helpers.random(nerv.MMatrixFloat, 3, 2, 1)
+        local pending = { "key" }
+        local _, y = nerv.Model({ network = nerv.network({}, 2, {}) })
+            :inference()
+            :each(function()
+                return table.remove(pending), x
+            end)()
+        support.assert_close(x, y)
     end)
 
     it("says what is wrong with a definition", function()

@@ -1,4 +1,5 @@
 -- What the network specs share: users' layers, repeatable data, and ways to train on it.
+local Shape = require("nerv.plan.shape")
 local busted = require("busted")
 local mock_gpu = require("tests.nn.mock_gpu")
 local optimizer = require("nerv.optimizer")
@@ -89,6 +90,18 @@ function helpers.with_planning(enabled, action)
     return result
 end
 
+-- Normal numbers that are the same on every device and in every type.
+function helpers.random(class, nrow, ncol, seed, deviation)
+    local m, result = nerv.MMatrixFloat(nrow, ncol), class(nrow, ncol)
+    m:fill_normal(0, deviation or 1, seed)
+    result:convert(m)
+    return result
+end
+
+function helpers.total(lengths)
+    return (Shape.measure(lengths, 1))
+end
+
 -- Batch number `index` on the device: features, and labels that depend on them.
 function helpers.batch(gconf, index, rows, width, classes)
     local x = gconf.cumat_type(rows, width)
@@ -126,6 +139,13 @@ function helpers.randomize(network)
     return network
 end
 
+-- The output of a network that keeps the number of rows.
+function helpers.forward(network, x, batch)
+    local y = network.gconf.cumat_type(x:nrow(), network.dim_out[1])
+    network:propagate({ x }, { y }, batch)
+    return y
+end
+
 -- Follows a propagate from x to y. Returns `output`, the gradient at the `input`, and that of each parameter by id.
 function helpers.differentiate(network, x, y, dy, batch)
     local results, scope = { output = y, input = x:create() }, { rows = 1, direct = {}, gathered = {} }
@@ -154,6 +174,16 @@ function helpers.assert_same_weights(expected, actual, tolerance)
         if not ok then
             error(("%s: %s"):format(id, type(message) == "table" and message.message or message), 2)
         end
+    end
+end
+
+-- The distance between matrices of the same name has to be within `tolerance` times the size of the expected one.
+function helpers.assert_alike(expected, actual, tolerance, label)
+    for name, m in pairs(expected) do
+        m = m:to("cpu", "double")
+        local off = (actual[name]:to("cpu", "double") - m):norm() / math.max(m:norm(), 1e-30)
+        local format = "%s %s is off by %g of its size; it needs to be within %g"
+        assert(off <= tolerance, format:format(name, label or "", off, tolerance))
     end
 end
 

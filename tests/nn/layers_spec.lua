@@ -491,6 +491,16 @@ describe("nerv.gradcheck", function()
             end, 'the gradient of parameter "gain.gain"')
         end)
 
+        it("allows for the weights of losses, and makes up tokens for an embedding", function()
+            local nn = nerv.nn
+            local network = nerv.network(helpers.gconf(device), { 1, 1, 3 }, function(tokens, labels, target)
+                local x = nn.embedding(5, 3)(tokens)
+                nn.softmax_ce({ weight = 0.3 })(x, labels)
+                return nn.layer("nerv.MSELayer", { dim_out = { 1 }, weight = -2 })(x, target)
+            end)
+            assert.is_true(nerv.gradcheck(network) < 1e-6)
+        end)
+
         it("passes a graph with a branch, shared weights, a user's layer and two losses", function()
             local nn = nerv.nn
             local network = nerv.network(helpers.gconf(device), { 3, 1, 3 }, function(x, labels, target)

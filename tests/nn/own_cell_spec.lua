@@ -42,7 +42,7 @@ describe("a cell of one's own", function()
             local own = own_lstm(device, { type = "double" })
             local function passes(network)
                 local batch = { lengths = LENGTHS, state = nerv.State(network, 6) }
-                cases.forward(network, cases.random(network.gconf.cumat_type, 16, INPUTS, 5), batch)
+                helpers.forward(network, helpers.random(network.gconf.cumat_type, 16, INPUTS, 5), batch)
                 return cases.pass(network, batch)
             end
             local expected, found = passes(built_in(device, own)), passes(own)
@@ -59,12 +59,31 @@ describe("a cell of one's own", function()
             local x = network.gconf.cumat_type.from_table({ { 1 }, { 2 }, { 10 }, { 20 }, { 30 } })
             support.assert_close(
                 { { 3 }, { 2 }, { 60 }, { 50 }, { 30 } },
-                cases.forward(network, x, { lengths = { 2, 3 } })
+                helpers.forward(network, x, { lengths = { 2, 3 } })
             )
         end)
     end)
 
     helpers.each_device(function(device)
+        it("is updated once where it is used twice, though a GPU bundles so many parameters", function()
+            local function weights(planned)
+                return helpers.with_planning(planned, function()
+                    local cell = nn.recurrent(INPUTS, function(x, h)
+                        for _ = 1, 16 do
+                            x = nn.affine(INPUTS)(x)
+                        end
+                        return (x + h):tanh()
+                    end)
+                    nerv.seed(1)
+                    local network = nerv.network(helpers.gconf(device, { type = "double" }), INPUTS, { cell, cell })
+                    local step = nerv.Step(network, "train", 2)
+                    helpers.run_step(step, helpers.batch(network.gconf, 1, 2, INPUTS, 1))
+                    return helpers.weights(network)
+                end)
+            end
+            helpers.assert_same_weights(weights(false), weights(true), 1e-12)
+        end)
+
         for _, precision in ipairs({ "fp32", "bf16" }) do
             it("learns to recall the frame before in " .. precision, function()
                 helpers.with_planning(true, function()
@@ -114,8 +133,11 @@ describe("a cell of one's own", function()
     it("survives saving and loading", function()
         local network, path = own_lstm("cuda", {}, { reverse = true }), support.temp_dir() .. "/model.safetensors"
         nerv.Model({ network = network }):save(path)
-        local x, batch = cases.random(nerv.CuMatrixFloat, 16, INPUTS, 1), { lengths = LENGTHS }
-        support.assert_close(cases.forward(network, x, batch), cases.forward(nerv.Model.load(path).network, x, batch))
+        local x, batch = helpers.random(nerv.CuMatrixFloat, 16, INPUTS, 1), { lengths = LENGTHS }
+        support.assert_close(
+            helpers.forward(network, x, batch),
+            helpers.forward(nerv.Model.load(path).network, x, batch)
+        )
     end)
 
     it("is refused where it does not fit", function()

@@ -72,10 +72,6 @@ end
 
 local BATCHES = { { 9, 1, 14, 7, 0, 3, 5, 2, 8 }, { 37 }, { 8, 2, 13, 7, 1, 3, 5, 2, 8 }, { 20, 15 } }
 
-local function sum(list)
-    return #list > 0 and list[1] + sum({ unpack(list, 2) }) or 0
-end
-
 local LOSSES = {
     ["cross-entropy"] = function(y, labels)
         nn.softmax_ce()(y, labels)
@@ -99,7 +95,7 @@ local function train(device, delays, loss, by_calls)
     local step = nerv.Step(network, "train", 64)
     for i = 1, 16 do
         local lengths = BATCHES[i % #BATCHES + 1]
-        local batch = helpers.batch(gconf, i, sum(lengths), WIDTH, CLASSES)
+        local batch = helpers.batch(gconf, i, helpers.total(lengths), WIDTH, CLASSES)
         if by_calls then
             helpers.run_calls(network, batch, lengths)
         else
@@ -115,7 +111,7 @@ describe("padded plans", function()
         for name, loss in pairs(LOSSES) do
             it("train as tight ones do, on " .. name, function()
                 local weights, totals = train(device, { "spec.TightDelay", "spec.TightDelay" }, loss)
-                for _, by_calls in ipairs({ false, name ~= "the sum of an output" }) do
+                for _, by_calls in ipairs({ false, name ~= "the sum of an output" or nil }) do
                     for _, second in ipairs({ "spec.PaddedDelay", "spec.TightDelay" }) do
                         local found, found_totals = train(device, { "spec.PaddedDelay", second }, loss, by_calls)
                         helpers.assert_same_weights(weights, found, 1e-10)
@@ -136,9 +132,9 @@ describe("padded plans", function()
                     for i = 1, 5 do
                         local x, labels = unpack(helpers.batch(gconf, i, 40, WIDTH, CLASSES))
                         for _, lengths in ipairs(parts) do
-                            local rows = pools and #lengths or sum(lengths)
-                            helpers.run_step(step, { x:rows(0, sum(lengths)), labels:rows(0, rows) }, lengths)
-                            x, labels = x:rows(sum(lengths)), labels:rows(rows)
+                            local rows = pools and #lengths or helpers.total(lengths)
+                            helpers.run_step(step, { x:rows(0, helpers.total(lengths)), labels:rows(0, rows) }, lengths)
+                            x, labels = x:rows(helpers.total(lengths)), labels:rows(rows)
                         end
                     end
                     return helpers.weights(step.network)

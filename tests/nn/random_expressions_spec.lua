@@ -118,10 +118,7 @@ local function build(gconf, seed, width, with_loss)
 end
 
 local function sample(seed, lengths, width)
-    local random, rows = support.random(1000 + seed), 0
-    for _, length in ipairs(lengths) do
-        rows = rows + length
-    end
+    local random, rows = support.random(1000 + seed), helpers.total(lengths)
     local frames = support.rows(rows, width, function()
         return random(-2, 2)
     end)

@@ -18,23 +18,6 @@ cases.variants = {
     { name = "a bidirectional GRU", cell = "gru", options = { bidirectional = true } },
 }
 
-function cases.total(lengths)
-    local frames = 0
-    for _, length in ipairs(lengths) do
-        frames = frames + length
-    end
-    return frames
-end
-
--- The same numbers on every device and in every type.
-function cases.random(class, nrow, ncol, seed, deviation)
-    local m = nerv.MMatrixFloat(nrow, ncol)
-    m:fill_normal(0, deviation or 1, seed)
-    local result = class(nrow, ncol)
-    result:convert(m)
-    return result
-end
-
 -- A network whose every parameter is random, and whose update subtracts the gradient's mean over the frames.
 function cases.network(device, settings, inputs, blocks)
     local gconf = helpers.gconf(device, settings)
@@ -42,50 +25,28 @@ function cases.network(device, settings, inputs, blocks)
     local network = nerv.network(gconf, inputs, blocks)
     for i, param in ipairs(network:get_params():sorted()) do
         local nrow, ncol = param.trans:nrow(), param.trans:ncol()
-        param.trans = cases.random(gconf.cumat_type, nrow, ncol, i, nrow == 1 and 0.5 or nrow ^ -0.5)
+        param.trans = helpers.random(gconf.cumat_type, nrow, ncol, i, nrow == 1 and 0.5 or nrow ^ -0.5)
     end
     return network
-end
-
-function cases.forward(network, x, batch)
-    local y = network.gconf.cumat_type(x:nrow(), network.dim_out[1])
-    network:propagate({ x }, { y }, batch)
-    return y
 end
 
 -- Takes one step on random frames and errors. Returns the input `x`, the output `y`, the errors `dy` and `dx`, and the
 -- gradient of each parameter by its id.
 function cases.pass(network, batch)
-    local class, frames = network.gconf.cumat_type, cases.total(batch.lengths)
+    local class, frames = network.gconf.cumat_type, helpers.total(batch.lengths)
     local x, dy =
-        cases.random(class, frames, network.dim_in[1], 101), cases.random(class, frames, network.dim_out[1], 102)
+        helpers.random(class, frames, network.dim_in[1], 101), helpers.random(class, frames, network.dim_out[1], 102)
     local results, params = { x = x, dy = dy, dx = x:create() }, network:get_params().params
     for id, param in pairs(params) do
         results[id] = param.trans:to(nil, class.element_type) * 1
     end
-    results.y = cases.forward(network, x, batch)
+    results.y = helpers.forward(network, x, batch)
     network:back_propagate({ dy }, { results.dx }, { x }, { results.y }, batch)
     network:update({ dy }, { x }, { results.y }, batch)
     for id, param in pairs(params) do
         results[id]:add(results[id], param.trans, frames, -frames)
     end
     return results
-end
-
--- The distance between two matrices, relative to the size of the first.
-function cases.error_of(expected, actual)
-    expected = expected:to("cpu", "double")
-    return (actual:to("cpu", "double") - expected):norm() / math.max(expected:norm(), 1e-30)
-end
-
-function cases.assert_alike(expected, actual, tolerance)
-    for name, m in pairs(expected) do
-        local found = cases.error_of(m, actual[name])
-        assert(
-            found <= tolerance,
-            ("%s is off by %g of its size; it needs to be within %g"):format(name, found, tolerance)
-        )
-    end
 end
 
 local function sigmoid(x)

@@ -39,7 +39,7 @@ describe("a large recurrent layer", function()
                     local network = cases.network(on, settings, 16, { nn[size.cell](size.cells, size.options) })
                     local batch = { lengths = lengths, state = nerv.State(network, #lengths) }
                     local state = batch.state.matrix
-                    state:convert(cases.random(network.gconf.cumat_type, #lengths, state:ncol(), 7, 0.3))
+                    state:convert(helpers.random(network.gconf.cumat_type, #lengths, state:ncol(), 7, 0.3))
                     local results = cases.pass(network, batch)
                     results.state = state
                     return results
@@ -48,8 +48,8 @@ describe("a large recurrent layer", function()
                 for precision, tolerance in pairs({ fp32 = 5e-5, tf32 = 2e-3, bf16 = 2e-2 }) do
                     helpers.with_planning(true, function()
                         local results = pass(device, { precision = precision })
-                        cases.assert_alike(expected, results, tolerance)
-                        cases.assert_alike(results, pass(device, { precision = precision }), 0)
+                        helpers.assert_alike(expected, results, tolerance)
+                        helpers.assert_alike(results, pass(device, { precision = precision }), 0)
                     end)
                 end
             end)
@@ -59,10 +59,10 @@ describe("a large recurrent layer", function()
             for _, precision in ipairs({ "fp32", "tf32", "bf16" }) do
                 helpers.with_planning(true, function()
                     local network = cases.network(device, { precision = precision }, 8, { nn.lstm(32), nn.gru(32) })
-                    local x, batch = cases.random(network.gconf.cumat_type, 12, 8, 1), { lengths = { 6, 6 } }
-                    local clean = cases.forward(network, x, batch)
+                    local x, batch = helpers.random(network.gconf.cumat_type, 12, 8, 1), { lengths = { 6, 6 } }
+                    local clean = helpers.forward(network, x, batch)
                     x:rows(2, 3):fill(0 / 0)
-                    local y = cases.forward(network, x, batch)
+                    local y = helpers.forward(network, x, batch)
                     support.assert_close(clean:rows(6), y:rows(6))
                     assert.is_true(y[5][0] ~= y[5][0])
                 end)
@@ -78,7 +78,11 @@ describe("a large recurrent layer", function()
         local function run(count)
             nerv.set_threads(count)
             local network = cases.network("cpu", {}, 1, { nn.lstm(48, { bidirectional = true }) })
-            return cases.forward(network, cases.random(nerv.MMatrixFloat, 40, 1, 1), { lengths = { 9, 4, 12, 8, 7 } })
+            return helpers.forward(
+                network,
+                helpers.random(nerv.MMatrixFloat, 40, 1, 1),
+                { lengths = { 9, 4, 12, 8, 7 } }
+            )
         end
         support.assert_close(run(1), run(3))
         support.assert_close(run(1), run(4))

@@ -16,15 +16,15 @@ for _, variant in ipairs(cases.variants) do
             it("follows its formulas", function()
                 for type, tolerance in pairs({ float = 1e-5, double = 1e-13 }) do
                     local network = build(device, variant, { type = type })
-                    local x = cases.random(network.gconf.cumat_type, cases.total(LENGTHS), INPUTS, 1)
+                    local x = helpers.random(network.gconf.cumat_type, helpers.total(LENGTHS), INPUTS, 1)
                     local expected = cases.oracle(network:get_layer(variant.cell .. 1), x, LENGTHS)
-                    support.assert_close(expected, cases.forward(network, x, { lengths = LENGTHS }), tolerance)
+                    support.assert_close(expected, helpers.forward(network, x, { lengths = LENGTHS }), tolerance)
                 end
             end)
 
             it("has the values and gradients of the host's double in every precision", function()
                 local expected = cases.pass(build("cpu", variant, { type = "double" }), { lengths = LENGTHS })
-                cases.assert_alike(
+                helpers.assert_alike(
                     expected,
                     cases.pass(build(device, variant, { type = "double" }), { lengths = LENGTHS }),
                     1e-12
@@ -34,18 +34,18 @@ for _, variant in ipairs(cases.variants) do
                 for precision, tolerance in pairs({ fp32 = 2e-5, tf32 = coarse / 4, bf16 = coarse }) do
                     helpers.with_planning(true, function()
                         local network = build(device, variant, { precision = precision })
-                        cases.assert_alike(expected, cases.pass(network, { lengths = LENGTHS }), tolerance)
+                        helpers.assert_alike(expected, cases.pass(network, { lengths = LENGTHS }), tolerance)
                     end)
                 end
             end)
 
             it("gives an utterance the same output alone and in a batch", function()
                 local network = build(device, variant, {})
-                local x, first = cases.random(network.gconf.cumat_type, cases.total(LENGTHS), INPUTS, 1), 0
-                local together = cases.forward(network, x, { lengths = LENGTHS, training = false })
+                local x, first = helpers.random(network.gconf.cumat_type, helpers.total(LENGTHS), INPUTS, 1), 0
+                local together = helpers.forward(network, x, { lengths = LENGTHS, training = false })
                 for _, length in ipairs(LENGTHS) do
                     if length > 0 then
-                        local alone = cases.forward(network, x:rows(first, first + length), { training = false })
+                        local alone = helpers.forward(network, x:rows(first, first + length), { training = false })
                         support.assert_close(together:rows(first, first + length), alone, 1e-6)
                     end
                     first = first + length
@@ -61,10 +61,11 @@ for _, variant in ipairs(cases.variants) do
         it("survives saving and loading", function()
             local network, path = build("cuda", variant, {}), support.temp_dir() .. "/model.safetensors"
             nerv.Model({ network = network }):save(path)
-            local x, batch = cases.random(nerv.CuMatrixFloat, cases.total(LENGTHS), INPUTS, 1), { lengths = LENGTHS }
+            local x, batch =
+                helpers.random(nerv.CuMatrixFloat, helpers.total(LENGTHS), INPUTS, 1), { lengths = LENGTHS }
             support.assert_close(
-                cases.forward(network, x, batch),
-                cases.forward(nerv.Model.load(path).network, x, batch)
+                helpers.forward(network, x, batch),
+                helpers.forward(nerv.Model.load(path).network, x, batch)
             )
         end)
     end)
@@ -91,7 +92,7 @@ describe("LSTM and GRU layers", function()
         )
         assert.equal(0, run.status, run.stderr)
         for path, ours in pairs(results) do
-            cases.assert_alike(ours, (safetensors.load(path .. ".out")), 1e-12)
+            helpers.assert_alike(ours, (safetensors.load(path .. ".out")), 1e-12)
         end
     end)
 end)
@@ -105,17 +106,8 @@ describe("training recurrent layers", function()
                 local step = stepped and nerv.Step(network, "train", 40)
                 for index = 1, 8 do
                     local lengths = { 8 - index % 3, 8, 1 + index % 3 }
-                    local batch = helpers.batch(network.gconf, index, cases.total(lengths), INPUTS, 3)
-                    if step then
-                        for port, input in ipairs(step:inputs(lengths)) do
-                            input:convert(batch[port])
-                        end
-                        step:run(lengths)
-                    else
-                        network:propagate(batch, {}, { lengths = lengths })
-                        network:back_propagate({}, {}, batch, {}, { lengths = lengths })
-                        network:update({}, batch, {}, { lengths = lengths })
-                    end
+                    local batch = helpers.batch(network.gconf, index, helpers.total(lengths), INPUTS, 3)
+                    helpers[step and "run_step" or "run_calls"](step or network, batch, lengths)
                 end
                 return helpers.weights(network)
             end
@@ -149,11 +141,17 @@ describe("a recurrent layer's options", function()
         end
     end)
 
+    it("may have an infinite clip, and are saved without one", function()
+        local path = support.temp_dir() .. "/model.safetensors"
+        nerv.Model({ network = nerv.network({}, 3, nn.lstm(4, { clip = math.huge })) }):save(path)
+        assert.is_nil(nerv.Model.load(path).network:get_layer("lstm1").clip)
+    end)
+
     it("cannot make the recurrence reach outside its matrices", function()
         local lstm = cases.network("cpu", {}, 3, { nn.lstm(4) })
         lstm:get_layer("lstm1").recurrent.trans = nerv.MMatrixFloat(4, 12)
         support.assert_error(function()
-            cases.forward(lstm, nerv.MMatrixFloat(5, 3))
+            helpers.forward(lstm, nerv.MMatrixFloat(5, 3))
         end, 'layer "lstm1"', "weights is 4x12; it needs to be 4x16")
     end)
 end)

@@ -120,14 +120,8 @@ support.each_device(function(device)
                         local found = helpers.with_planning(true, function()
                             return results(helpers.gconf(device, { precision = precision }))
                         end)
-                        for name, m in pairs(expected) do
-                            local off = (found[name]:to("cpu", "double") - m):norm() / math.max(m:norm(), 1e-30)
-                            local format = "%s in %s at width %d is off by %g"
-                            assert(
-                                off <= (case.rectifies and math.sqrt(tolerance) or tolerance),
-                                format:format(name, precision, size[1], off)
-                            )
-                        end
+                        local label = ("in %s at width %d"):format(precision, size[1])
+                        helpers.assert_alike(expected, found, case.rectifies and tolerance ^ 0.5 or tolerance, label)
                     end
                 end
             end)

@@ -133,6 +133,15 @@ helpers.each_device(function(device)
         end
     end)
 
+    it("the constraint leaves a frozen factor alone while its bias trains", function()
+        local network = nerv.network(helpers.gconf(device), 5, nn.tdnn(3, { -1, 0 }, { orthogonal = true }))
+        network:get_layer("tdnn1").ltp.frozen = true
+        local before = helpers.weights(network)
+        nerv.Step(network, "train", 4):run({ 4 })
+        assert.same(before["tdnn1.weight"], helpers.weights(network)["tdnn1.weight"])
+        assert.are_not.same(before["tdnn1.bias"], helpers.weights(network)["tdnn1.bias"])
+    end)
+
     it("an embedding learns only the rows that were looked up", function()
         local gconf = helpers.gconf(device, { lrate = 1, momentum = 0, wcost = 0 })
         local network = nerv.network(gconf, 1, nn.embedding(4, 2))

@@ -49,10 +49,15 @@ support.each_device_and_type(support.real_types, function(device, element)
         even = name == "CTC" and support.class(device, real).from_table(sums) or even
 
         gconf.precision = element == "bf16" and "bf16" or nil
-        local y, dx = run(loss_of(name, SHARE, compressed), gconf, x, targets)
+        local function smoothed(training)
+            return unpack(helpers.with_planning(true, function()
+                return { run(loss_of(name, SHARE, compressed), gconf, x, targets, training) }
+            end))
+        end
+        local y, dx = smoothed(true)
         support.assert_close(plain * (1 - SHARE) + even * SHARE, y, tolerance)
         support.assert_close(d_plain * (1 - SHARE) + d_even * SHARE, dx, tolerance)
-        support.assert_close(plain, (run(loss_of(name, SHARE, compressed), gconf, x, targets, false)), tolerance)
+        support.assert_close(plain, (smoothed(false)), tolerance)
     end
 
     it("smooths labels, distributions and CTC in training, and not in evaluation", function()

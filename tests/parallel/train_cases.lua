@@ -86,8 +86,8 @@ local function replays(step)
     return false
 end
 
-local alone = {}
-for i, case in ipairs(cases) do
+local alone = {} -- only the first rank reports, and the others are held to its weights
+for i, case in ipairs(require("nerv.launcher").local_rank() == 0 and cases or {}) do
     alone[i] = train(case)
 end
 local pose = require("tests.nn.mock_gpu")
@@ -100,19 +100,20 @@ for i, case in ipairs(cases) do
     for j, weights in ipairs(together.weights) do
         leader[j] = parallel.broadcast(weights:to("cpu"))
     end
-    local report = {
-        name = case.name,
-        link = link,
-        from_alone = tostring(distance(alone[i].weights, together.weights)),
-        between_ranks = tostring(parallel.sum({ distance(leader, together.weights) })[1]),
-        frames = { alone[i].frames, together.frames },
-        skipped = { alone[i].skipped, parallel.max({ together.skipped })[1] },
-        buckets = #together.step.exchange.buckets.list,
-        bound = case.type == "float" and 1e-4 or 1e-12,
-        has_lua = case.has_lua or false,
-        whole = #together.step.segments == 1 and replays(together.step),
-    }
+    local between_ranks = parallel.sum({ distance(leader, together.weights) })[1]
+    local skipped = parallel.max({ together.skipped })[1]
     if parallel.rank == 0 then
-        print(json.encode(report))
+        print(json.encode({
+            name = case.name,
+            link = link,
+            from_alone = tostring(distance(alone[i].weights, together.weights)),
+            between_ranks = tostring(between_ranks),
+            frames = { alone[i].frames, together.frames },
+            skipped = { alone[i].skipped, skipped },
+            buckets = #together.step.exchange.buckets.list,
+            bound = case.type == "float" and 1e-4 or 1e-12,
+            has_lua = case.has_lua or false,
+            whole = #together.step.segments == 1 and replays(together.step),
+        }))
     end
 end
