@@ -4,7 +4,6 @@ local Value = require("nerv.blocks.value")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local params = require("nerv.param")
-local precision = require("nerv.precision")
 
 ---@class nerv.Builder
 ---@field gconf table
@@ -177,7 +176,7 @@ function Block:add_param(builder, conf, field, spec)
     local own = builder.weights[self] or {}
     if not own[field] then
         local param = (spec.decays and params.LinearTrans or params.Bias)(spec.id, builder.gconf)
-        param.trans = precision.real_class(builder.gconf)(spec.nrow, spec.ncol)
+        param.trans = builder.gconf.cumat_type(spec.nrow, spec.ncol)
         table.insert(builder.initializers, function()
             return spec.initialize and spec.initialize(param.trans)
         end)

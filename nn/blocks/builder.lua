@@ -5,6 +5,8 @@ local DAG = require("nerv.layers.dag")
 local LayerRepo = require("nerv.layer_repo")
 local check = require("nerv.check")
 local class = require("nerv.class")
+local matrix = require("nerv.matrix")
+local precision = require("nerv.precision")
 require("nerv.blocks.compose")
 
 local builders = {}
@@ -98,6 +100,8 @@ function builders.network(gconf, dim_in, definition, options)
     check.known_keys(options, { id = true, output_width = true }, "network")
     check.that(type(options.id or "") == "string", options.id, "network: id", "a string")
     check.integer(options.output_width or 1, "network: output_width", 1)
+    gconf.cumat_type = precision.real_class(gconf) -- users' layers make their matrices with these, as in NERV
+    gconf.mmat_type = gconf.mmat_type or matrix.class("host", gconf.cumat_type.element_type)
     ---@type nerv.Builder
     local builder = {
         gconf = gconf,

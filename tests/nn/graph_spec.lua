@@ -211,6 +211,12 @@ describe("the short form", function()
         end)
     end)
 
+    it("gives a gconf the classes that users' layers make their matrices with", function()
+        local gconf = nerv.network({}, 2, helpers.gain()).gconf
+        assert.equal(nerv.CuMatrixFloat, gconf.cumat_type)
+        assert.equal(nerv.MMatrixFloat, gconf.mmat_type)
+    end)
+
     it("takes an empty list for the identity, in inference too", function()
         local x = helpers.random(nerv.MMatrixFloat, 3, 2, 1)
         local pending = { "key" }
