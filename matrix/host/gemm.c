@@ -2,9 +2,15 @@
 #include "matrix/host/host.h"
 
 #include <cblas.h>
+#include <pthread.h>
 #include <stdio.h>
 
+static void use_one_thread(void) { openblas_set_num_threads(1); }
+
 static void cblas_gemm(const nerv_product_args *args) {
+    /* Only now, since a program that embeds us may share the library. */
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, use_one_thread);
     const nerv_matrix *a = args->a, *b = args->b, *c = args->c;
     enum CBLAS_TRANSPOSE op_a = args->transpose_a ? CblasTrans : CblasNoTrans;
     enum CBLAS_TRANSPOSE op_b = args->transpose_b ? CblasTrans : CblasNoTrans;
@@ -30,7 +36,6 @@ bool nerv_host_gemm(const nerv_product_args *args, int thread) {
 
 void nerv_gemm_open(nerv_host *host) {
     nerv_device_info *info = &host->base.info;
-    openblas_set_num_threads(1);
     snprintf(info->libraries, sizeof info->libraries, "OpenBLAS (%s)", openblas_get_corename());
 #ifdef NERV_ONEDNN
     nerv_onednn_open(host);
