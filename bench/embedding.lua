@@ -14,7 +14,7 @@ parser:flag("--partials", "read the words after each push")
 parser:option("--build", "the build directory", "build")
 local options = parser:parse(arg)
 
-ffi.cdef((fs.read(options.build .. "/include/nerv.h"):gsub("#ifdef.-#endif", ""):gsub("\n#[^\n]*", "")))
+ffi.cdef((fs.read(options.build .. "/share/lua/5.1/nerv/capi/nerv.h"):gsub("#ifdef.-#endif", ""):gsub("\n#[^\n]*", "")))
 local library = ffi.load(options.build .. "/lib/libnerv.so.0")
 
 local model = nerv.Model.load(options.model)
@@ -66,7 +66,14 @@ local function speed(pass, size)
     return count / rate / least
 end
 
-nerv.printf("%.0f s of audio, from its file: %.0f\n%10s %8s %8s\n", count / rate, speed(offline), "push", "C API", "Lua")
+nerv.printf(
+    "%.0f s of audio, from its file: %.0f\n%10s %8s %8s\n",
+    count / rate,
+    speed(offline),
+    "push",
+    "C API",
+    "Lua"
+)
 for _, seconds in ipairs(options.chunks or { 0.01, 0.1, 1000 }) do
     local size = math.ceil(seconds * rate)
     nerv.printf("%8g s %8.0f %8.0f\n", seconds, speed(by_library, size), speed(by_stream, size))
