@@ -4,12 +4,14 @@
 #include "speech/decoder/search.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { MOST_HYPOTHESES = 1 << 24, FIELDS_PER_ARC = 4 };
 
 typedef struct {
     nerv_search search;
-    nerv_buffer marks; /* of the result being read */
+    nerv_buffer marks;   /* of the result being read */
+    nerv_mark last_word; /* the end of the last partial result */
     bool failed;
 } search_state;
 
@@ -205,6 +207,26 @@ static int l_result(lua_State *L) {
     return 2;
 }
 
+/* search:partial(known): the best hypothesis's unsettled marks up to its last whole word, and its score. If those
+ * of the last call are `known` and still hold, nil stands in their place. */
+static int l_partial(lua_State *L) {
+    search_state *state = live_search(L);
+    const nerv_hypothesis *best = nerv_hypotheses(&state->search.beam);
+    const nerv_mark *found = nerv_last_word(&state->search.trail, &best->mark, INT64_MAX);
+    nerv_mark last = found ? *found : (nerv_mark){0};
+    bool holds = nerv_lua_flag(L, 2, "known") && memcmp(&last, &state->last_word, sizeof last) == 0; /* NOLINT */
+    state->last_word = last;
+    state->marks.size = 0;
+    if (holds) {
+        lua_pushnil(L);
+    } else {
+        if (found) NERV_ONCE(L, nerv_trail_read(&state->marks, &state->search.trail, found, &err));
+        push_marks(L, &state->marks);
+    }
+    lua_pushnumber(L, best->score);
+    return 2;
+}
+
 /* search:close(): frees it now, since the collector does not know how large it is. */
 static int l_close(lua_State *L) {
     release_search(nerv_lua_handle(L, 1, &search_handle));
@@ -214,8 +236,8 @@ static int l_close(lua_State *L) {
 void nerv_lua_open_decoder(lua_State *L) {
     static const luaL_Reg ngram_methods[] = {
         {"parts", l_parts}, {"find", l_find_word}, {"score", l_score}, {NULL, NULL}};
-    static const luaL_Reg search_methods[] = {
-        {"advance", l_advance}, {"conclude", l_conclude}, {"result", l_result}, {"close", l_close}, {NULL, NULL}};
+    static const luaL_Reg search_methods[] = {{"advance", l_advance}, {"conclude", l_conclude}, {"result", l_result},
+                                              {"partial", l_partial}, {"close", l_close},       {NULL, NULL}};
     static const luaL_Reg functions[] = {
         {"read_arpa", l_read_arpa},
         {"restore_ngrams", l_restore_ngrams},

@@ -24,6 +24,7 @@ local matrix = require("nerv.matrix")
 ---@field private nbest integer
 ---@field private handle any the C struct
 ---@field private settled nerv.Word[]
+---@field private tentative? nerv.Word[] those that followed in the last partial result
 ---@overload fun(graph: nerv.SearchGraph, tokens: nerv.Tokens, lm: nerv.LanguageModel?, settings: table): nerv.Search
 local Search = class("nerv.Search")
 
@@ -85,7 +86,9 @@ end
 ---@param scores nerv.Matrix logits or log-posteriors of the next frames, on any device
 function Search:feed(scores)
     scores = matrix.as(matrix.check(scores, "the scores"), matrix.class("host", "float"))
-    self:add_words(self.settled, self.handle:advance(scores))
+    local marks = self.handle:advance(scores)
+    self:add_words(self.settled, marks)
+    self.tentative = not marks[1] and self.tentative or nil
 end
 
 ---Removes the words that can no longer change, so that later results begin after them.
@@ -97,22 +100,25 @@ function Search:take()
 end
 
 ---@private
----@param rank integer
+---@param later nerv.Word[]
+---@param score number
 ---@return nerv.Hypothesis
-function Search:result(rank)
-    local marks, score = self.handle:result(rank)
+function Search:after_settled(later, score)
     local words = {}
-    for i, word in ipairs(self.settled) do
-        words[i] = word
+    for _, part in ipairs({ self.settled, later }) do
+        for _, word in ipairs(part) do
+            words[#words + 1] = word
+        end
     end
-    return Search.sentence(self:add_words(words, marks), score)
+    return Search.sentence(words, score)
 end
 
 ---The best hypothesis so far, without a word that is under way.
 ---@return nerv.Hypothesis
 function Search:partial()
-    self.handle:conclude(false)
-    return self:result(1)
+    local marks, score = self.handle:partial(self.tentative ~= nil)
+    self.tentative = marks and self:add_words({}, marks) or self.tentative
+    return self:after_settled(self.tentative, score)
 end
 
 ---Ends the search. If every hypothesis is in the middle of a word, they lose that word.
@@ -121,7 +127,8 @@ end
 function Search:finish()
     local count, hypotheses, seen = self.handle:conclude(true), {}, {}
     for rank = 1, count > 0 and count or self.handle:conclude(false) do
-        local hypothesis = self:result(rank)
+        local marks, score = self.handle:result(rank)
+        local hypothesis = self:after_settled(self:add_words({}, marks), score)
         if not seen[hypothesis.text] then -- an open vocabulary can also spell a known word as unknown
             hypotheses[#hypotheses + 1], seen[hypothesis.text] = hypothesis, true
         end

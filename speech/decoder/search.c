@@ -243,9 +243,7 @@ static bool passes_through(const nerv_trail *trail, const nerv_hypothesis *h, ui
 /* Hands out the best hypothesis's old words and drops those that disagree, so that the trail stays short. */
 static bool settle(nerv_search *s, nerv_error *err) {
     nerv_hypothesis *beam = nerv_hypotheses(&s->beam);
-    const nerv_mark *last = nerv_unsettled(&s->trail, &beam->mark);
-    while (last && (last->word < 0 || last->stop > s->frame - s->options.max_delay))
-        last = nerv_mark_before(&s->trail, last);
+    const nerv_mark *last = nerv_last_word(&s->trail, &beam->mark, s->frame - s->options.max_delay);
     if (!last) return true;
     if (!nerv_trail_read(&s->settled, &s->trail, last, err)) return false;
     int64_t kept = 1;

@@ -11,6 +11,12 @@ bool nerv_trail_add(int32_t *place, nerv_trail *trail, const nerv_mark *mark, ne
     return nerv_buffer_append(&trail->marks, mark, sizeof *mark, err);
 }
 
+const nerv_mark *nerv_last_word(const nerv_trail *trail, const nerv_mark *last, int64_t stop) {
+    last = nerv_unsettled(trail, last);
+    while (last && (last->word < 0 || last->stop > stop)) last = nerv_mark_before(trail, last);
+    return last;
+}
+
 bool nerv_trail_read(nerv_buffer *marks, const nerv_trail *trail, const nerv_mark *last, nerv_error *err) {
     int64_t bytes = 0;
     last = nerv_unsettled(trail, last);

@@ -42,6 +42,9 @@ static inline const nerv_mark *nerv_mark_before(const nerv_trail *trail, const n
     return nerv_unsettled(trail, (const nerv_mark *)trail->marks.data + mark->previous);
 }
 
+/* On the path that ends in `last`, the latest unsettled mark that ends a word by frame `stop`; or NULL. */
+const nerv_mark *nerv_last_word(const nerv_trail *trail, const nerv_mark *last, int64_t stop);
+
 /* Appends the unsettled marks of the path that ends in `last`, in the order of time. */
 bool nerv_trail_read(nerv_buffer *marks, const nerv_trail *trail, const nerv_mark *last, nerv_error *err);
 

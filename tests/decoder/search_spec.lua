@@ -204,6 +204,20 @@ describe("a search", function()
         end
     end)
 
+    it("gives the same partial results however often it is asked", function()
+        for _, tokens in ipairs({ phones(), characters() }) do
+            local decoder = nerv.Decoder({ tokens = tokens, max_delay = 16, word_bonus = 2, beam = 8 })
+            local scores, asked = helpers.random_scores(80, 4, 3, 4), decoder:search()
+            for frames = 1, 80 do
+                local fresh = decoder:search()
+                fresh:feed(scores:rows(0, frames))
+                asked:feed(scores:rows(frames - 1, frames))
+                assert.same(fresh:partial(), asked:partial())
+            end
+            assert.is_true(#asked:partial().words > 5)
+        end
+    end)
+
     it("loses nothing of a long utterance, however soon it settles", function()
         local tokens, random, words, path = characters(), support.random(4), {}, {}
         for i = 1, 1000 do
