@@ -3,6 +3,7 @@
 local Frontend = require("nerv.frontend")
 local Search = require("nerv.decoder.search")
 local Stream = require("nerv.stream")
+local bit = require("bit")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local ffi = require("ffi")
@@ -37,6 +38,8 @@ local PART_VALUES = 2 ^ 18
 
 ---Floats may overshoot their full scale of 1, but those that pass this are on the scale of integers.
 local MOST_AMPLITUDE, FULL_SCALE = 32, 32768
+
+local Bits, INFINITY_BITS = ffi.typeof("union { float value; int32_t bits; }"), 0x7f800000
 
 function Recognizer:__init()
     self.given, self.lent = {}, {}
@@ -154,15 +157,18 @@ function Recognizer:push_pcm16(data, count)
     end
 end
 
+---Floats are compared by their bits, since LuaJIT takes some NaNs for values of other types.
 ---@param values any const float *
 ---@param count integer
 ---@param most number
 ---@return integer? place of the first value that is not within `most` of 0
+---@return number? value
 local function find_outlier(values, count, most)
+    local bits, limit = ffi.cast("const int32_t *", values), ffi.new(Bits, most).bits
     for i = 0, count - 1 do
-        local size = math.abs(values[i])
-        if size >= most or size ~= size then
-            return i
+        local size = bit.band(bits[i], 0x7fffffff)
+        if size >= limit then
+            return i, size > INFINITY_BITS and 0 / 0 or values[i]
         end
     end
 end
@@ -181,9 +187,9 @@ end
 ---@param count integer
 function Recognizer:push_float(data, count)
     local samples = ffi.cast("const float *", data)
-    local bad = find_outlier(samples, count, MOST_AMPLITUDE)
+    local bad, value = find_outlier(samples, count, MOST_AMPLITUDE)
     if bad then
-        check.fail("sample %d is %g; samples need to be on a scale of -1 to 1", bad, samples[bad])
+        check.fail("sample %d is %g; samples need to be on a scale of -1 to 1", bad, value)
     end
     self:begin_audio(count)
     for done = 0, count - 1, PART_VALUES do
@@ -195,10 +201,10 @@ end
 ---@param count integer
 function Recognizer:push_features(data, count)
     local values, width = ffi.cast("const float *", data), tonumber(self.lent.info.struct.feature_dim) --[[@as integer]]
-    local bad = find_outlier(values, count * width, math.huge)
+    local bad, value = find_outlier(values, count * width, math.huge)
     if bad then
         local format = "frame %d has %g in column %d; features need to be finite"
-        check.fail(format, math.floor(bad / width), values[bad], bad % width)
+        check.fail(format, math.floor(bad / width), value, bad % width)
     end
     local frontend, most = self.model.frontend, math.ceil(PART_VALUES / width)
     self:begin("features", count * (frontend and frontend:period() or Frontend.USUAL_PERIOD))

@@ -189,7 +189,7 @@ describe("a recognizer", function()
         local recognizer = capi.open(select(2, saved(transcriber())))
         local expected, outputs = recognize(recognizer), ffi.new("const nerv_outputs *[1]", ffi.new("nerv_outputs"))
         local refusals = {
-            ["sample 1 is nan"] = { "push_float", ffi.new("float[2]", 0, 0 / 0), 2 },
+            ["sample 1 is nan"] = { "push_float", ffi.cast("const float *", "\0\0\0\0\255\255\255\255"), 2 },
             ["sample 0 is -3000; samples need to be on a scale of -1 to 1"] = {
                 "push_float",
                 ffi.new("float[1]", -3000),
