@@ -1,8 +1,6 @@
-/* The C half of nerv.features: audio, fbank and MFCC, deltas and CMVN. */
+/* The C half of nerv.Features: fbank and MFCC. */
 #include "speech/features/features.h"
 #include "lua/speech.h"
-#include "speech/features/resampler.h"
-#include "speech/features/transforms.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -11,24 +9,6 @@
 
 static void release_features(void *features) { nerv_features_free(features); }
 static void release_spans(void *spans) { free(*(nerv_utterance_span **)spans); }
-static void release_audio(void *audio) { free(((nerv_audio *)audio)->samples); }
-
-static void release_reader(void *handle) {
-    nerv_audio_reader **reader = handle;
-    nerv_audio_close(*reader);
-    *reader = NULL;
-}
-
-typedef struct {
-    nerv_resampler resampler;
-    nerv_buffer made;
-} resampling;
-
-static void release_resampling(void *handle) {
-    resampling *state = handle;
-    nerv_resampler_close(&state->resampler);
-    nerv_buffer_free(&state->made);
-}
 
 typedef struct {
     nerv_feature_job *jobs;
@@ -38,15 +18,12 @@ typedef struct {
 /* Also called as soon as the frames have been copied: the collector does not know how large they are. */
 static void release_jobs(void *handle) {
     job_list *list = handle;
-    for (int64_t i = 0; i < list->count; i++) free(list->jobs[i].frames);
+    for (int64_t i = 0; i < list->count; i++) nerv_feature_job_free(&list->jobs[i]);
     free(list->jobs);
     *list = (job_list){0};
 }
 
 const nerv_handle_type nerv_features_handle = {"feature tables", sizeof(nerv_features), release_features};
-static const nerv_handle_type audio_handle = {"decoded audio", sizeof(nerv_audio), release_audio};
-static const nerv_handle_type reader_handle = {"an audio reader", sizeof(nerv_audio_reader *), release_reader};
-static const nerv_handle_type resampler_handle = {"a resampler", sizeof(resampling), release_resampling};
 static const nerv_handle_type spans_handle = {"utterance spans", sizeof(nerv_utterance_span *), release_spans};
 static const nerv_handle_type jobs_handle = {"feature jobs", sizeof(job_list), release_jobs};
 
@@ -70,14 +47,6 @@ static void push_window(lua_State *L, nerv_window window) { lua_pushstring(L, ne
 #define PUSHER(x) _Generic(x, double: lua_pushnumber, bool: lua_pushboolean, int: lua_pushinteger, nerv_window: push_window)
 /* clang-format on */
 
-/* Overwrites `target` with a field of the table at `index`, unless that is nil. */
-#define READ_FIELD(L, index, target, name)                                                                             \
-    do {                                                                                                               \
-        int field = nerv_lua_field(L, index, name);                                                                    \
-        if (!lua_isnil(L, field)) (target) = GETTER(target)(L, field, name);                                           \
-        lua_pop(L, 1);                                                                                                 \
-    } while (0)
-
 static bool is_mfcc(lua_State *L, int index) {
     return nerv_lua_choice(L, index, "type", (const char *const[]){"fbank", "mfcc", NULL}, -1);
 }
@@ -100,7 +69,9 @@ static int l_feature_defaults(lua_State *L) {
 /* Features(options): the tables, the number of columns, and a frame's length, shift and first start in samples. */
 static int l_features(lua_State *L) {
     nerv_feature_options options = nerv_default_feature_options(is_mfcc(L, nerv_lua_field(L, 1, "type")));
-#define FEATURE_OPTION(type, name, fallback, applies) READ_FIELD(L, 1, options.name, #name);
+#define FEATURE_OPTION(type, name, fallback, applies)                                                                  \
+    if (!lua_isnil(L, nerv_lua_field(L, 1, #name))) options.name = GETTER(options.name)(L, lua_gettop(L), #name);      \
+    lua_pop(L, 1);
 #include "speech/features/options.def"
 #undef FEATURE_OPTION
     nerv_features *features = nerv_lua_push_handle(L, &nerv_features_handle);
@@ -112,113 +83,7 @@ static int l_features(lua_State *L) {
     return 5;
 }
 
-/* ---- Audio and features ---- */
-
-nerv_audio_source nerv_lua_audio_source(lua_State *L, int index) {
-    if (!lua_istable(L, index)) return (nerv_audio_source){.name = nerv_lua_c_string(L, index, "the audio's path")};
-    if (lua_getmetatable(L, index)) nerv_lua_reject(L, index, "the audio", "a path or a plain table");
-    int top = lua_gettop(L);
-    nerv_audio_source source = {.name = nerv_lua_c_string(L, nerv_lua_field(L, index, "name"), "name")};
-    READ_FIELD(L, index, source.start, "start");
-    READ_FIELD(L, index, source.stop, "stop");
-    source.offset = nerv_lua_opt_integer(L, nerv_lua_field(L, index, "offset"), "offset", 0);
-    if (lua_type(L, nerv_lua_field(L, index, "bytes")) == LUA_TSTRING) {
-        source.bytes = lua_tostring(L, -1);
-        source.size = (int64_t)lua_objlen(L, -1);
-    }
-    lua_settop(L, top);
-    return source;
-}
-
-static nerv_audio_options audio_options_at(lua_State *L, int index) {
-    nerv_audio_options options = {.channel = -1};
-    READ_FIELD(L, index, options.sample_frequency, "sample_frequency");
-    READ_FIELD(L, index, options.channel, "channel");
-    READ_FIELD(L, index, options.allow_downsample, "allow_downsample");
-    READ_FIELD(L, index, options.allow_upsample, "allow_upsample");
-    return options;
-}
-
-static void push_row(lua_State *L, const float *samples, int64_t count) {
-    const nerv_matrix *row = nerv_lua_push_matrix(L, nerv_lua_host(L), NERV_FLOAT, 1, count);
-    if (count > 0) memcpy(row->data, samples, count * sizeof(float));
-}
-
-/* Moves the samples into a new row. */
-static void push_samples(lua_State *L, nerv_audio *audio) {
-    push_row(L, audio->samples, audio->count);
-    free(audio->samples);
-    audio->samples = NULL;
-}
-
-static int l_read_audio(lua_State *L) {
-    lua_settop(L, 2);
-    nerv_audio_options options = audio_options_at(L, 2);
-    nerv_audio *audio = nerv_lua_push_handle(L, &audio_handle);
-    nerv_audio_source source = nerv_lua_audio_source(L, 1);
-    NERV_ONCE(L, nerv_read_audio(audio, &source, &options, &err));
-    push_samples(L, audio);
-    lua_pushnumber(L, audio->rate);
-    return 2;
-}
-
-/* open_audio(source, options): a reader, and the seconds that it holds. */
-static int l_open_audio(lua_State *L) {
-    lua_settop(L, 2);
-    nerv_audio_options options = audio_options_at(L, 2);
-    nerv_audio_reader **reader = nerv_lua_push_handle(L, &reader_handle);
-    nerv_audio_source source = nerv_lua_audio_source(L, 1);
-    NERV_ONCE(L, nerv_audio_open(reader, &source, &options, &err) || (release_reader(reader), false));
-    lua_pushnumber(L, nerv_audio_seconds_left(*reader));
-    return 2;
-}
-
-/* reader:read(seconds): samples, and whether they are the last, which closes it. */
-static int l_reader_read(lua_State *L) {
-    nerv_audio_reader **reader = nerv_lua_handle(L, 1, &reader_handle);
-    double seconds = nerv_lua_number(L, 2, "seconds");
-    if (!(seconds > 0)) nerv_lua_reject(L, 2, "seconds", "above 0");
-    nerv_audio *audio = nerv_lua_push_handle(L, &audio_handle);
-    if (!*reader) nerv_lua_raise(L, "the audio is closed");
-    NERV_ONCE(L, nerv_audio_next(audio, *reader, seconds, &err));
-    if (nerv_audio_seconds_left(*reader) == 0) release_reader(reader);
-    push_samples(L, audio);
-    lua_pushboolean(L, !*reader);
-    return 2;
-}
-
-static int l_reader_close(lua_State *L) {
-    release_reader(nerv_lua_handle(L, 1, &reader_handle));
-    return 0;
-}
-
-static const nerv_matrix *host_samples(lua_State *L, int index) {
-    const nerv_matrix *samples = nerv_lua_host_matrix(L, index, "samples", NERV_FLOAT);
-    if (samples->nrow != 1) nerv_lua_reject(L, index, "samples", "one row");
-    return samples;
-}
-
-/* resampler(from, to) */
-static int l_resampler(lua_State *L) {
-    double from = nerv_lua_number_in(L, 1, "sample_rate", 1e3, 1e6),
-           to = nerv_lua_number_in(L, 2, "the new rate", 1, 1e6);
-    resampling *state = nerv_lua_push_handle(L, &resampler_handle);
-    NERV_ONCE(L, nerv_resampler_open(&state->resampler, from, to, &err));
-    return 1;
-}
-
-/* resampler:convert(samples, last): those that are now certain. The last ones close it. */
-static int l_resampler_convert(lua_State *L) {
-    resampling *state = nerv_lua_handle(L, 1, &resampler_handle);
-    const nerv_matrix *samples = host_samples(L, 2);
-    bool last = nerv_lua_flag(L, 3, "last");
-    if (!state->resampler.soxr) nerv_lua_raise(L, "the resampler is closed");
-    state->made.size = 0;
-    NERV_ONCE(L, nerv_resample(&state->made, &state->resampler, samples->data, samples->ncol, last, &err));
-    push_row(L, (const float *)state->made.data, state->made.size / (int64_t)sizeof(float));
-    if (last) release_resampling(state);
-    return 1;
-}
+/* ---- Features ---- */
 
 /* The dither key of the utterance with this number, from 0. */
 static uint64_t dither_key(lua_State *L, int seed_index, int64_t number) {
@@ -287,7 +152,7 @@ static int l_compute(lua_State *L) {
 /* tables:compute_part(samples, skipped, seed, number): see nerv_compute_part; `number` is the utterance's. */
 static int l_compute_part(lua_State *L) {
     const nerv_features *features = nerv_lua_handle(L, 1, &nerv_features_handle);
-    const nerv_matrix *samples = host_samples(L, 2);
+    const nerv_matrix *samples = nerv_lua_host_samples(L, 2);
     int64_t skipped = nerv_lua_integer_in(L, 3, "skipped", 0, INT64_MAX / 2);
     uint64_t key = dither_key(L, 4, nerv_lua_opt_integer(L, 5, "number", 0));
     nerv_device *host = nerv_lua_host(L);
@@ -343,68 +208,15 @@ static int l_compute_files(lua_State *L) {
     return 4;
 }
 
-/* ---- Deltas and CMVN ---- */
-
-/* add_deltas(frames, windows, htk): `windows` lists one for each order. */
-static int l_add_deltas(lua_State *L) {
-    const nerv_matrix *src = nerv_lua_host_matrix(L, 1, "frames", NERV_FLOAT);
-    if (!lua_istable(L, 2) || lua_objlen(L, 2) > NERV_MAX_DELTA_ORDER)
-        nerv_lua_raise(L, "the order needs to be from 0 to %d", NERV_MAX_DELTA_ORDER);
-    nerv_delta_options options = {.order = (int)lua_objlen(L, 2), .htk = nerv_lua_flag(L, 3, "htk")};
-    for (int i = 0; i < options.order; i++) {
-        lua_rawgeti(L, 2, i + 1);
-        options.windows[i] = (int)nerv_lua_integer_in(L, lua_gettop(L), "window", 1, NERV_MAX_DELTA_WINDOW);
-    }
-    int64_t ncol = src->ncol * (options.order + 1);
-    nerv_add_deltas(nerv_lua_push_matrix(L, nerv_lua_host(L), NERV_FLOAT, src->nrow, ncol), src, &options);
-    return 1;
-}
-
-static const nerv_matrix *stats_for(lua_State *L, int index, const nerv_matrix *frames) {
-    const nerv_matrix *stats = nerv_lua_host_matrix(L, index, "stats", NERV_DOUBLE);
-    if (frames->nrow > 0 && (stats->nrow != 2 || stats->ncol != frames->ncol + 1))
-        nerv_lua_raise(L, "stats is %" PRId64 " x %" PRId64 "; for %" PRId64 " columns it needs to be 2 x %" PRId64,
-                       stats->nrow, stats->ncol, frames->ncol, frames->ncol + 1);
-    return stats;
-}
-
-/* accumulate_cmvn(frames, stats) */
-static int l_accumulate_cmvn(lua_State *L) {
-    const nerv_matrix *frames = nerv_lua_host_matrix(L, 1, "frames", NERV_FLOAT), *stats = stats_for(L, 2, frames);
-    if (nerv_is_empty(frames)) return 0;
-    nerv_accumulate_cmvn(stats, frames);
-    nerv_mark_written(stats);
-    return 0;
-}
-
-/* apply_cmvn(frames, stats, norm_vars) */
-static int l_apply_cmvn(lua_State *L) {
-    const nerv_matrix *frames = nerv_lua_host_matrix(L, 1, "frames", NERV_FLOAT);
-    NERV_TRY(L, nerv_apply_cmvn(frames, stats_for(L, 2, frames), nerv_lua_flag(L, 3, "norm_vars"), &err));
-    nerv_mark_written(frames);
-    return 0;
-}
-
 void nerv_lua_open_features(lua_State *L) {
     static const luaL_Reg methods[] = {
         {"compute", l_compute}, {"compute_part", l_compute_part}, {"compute_files", l_compute_files}, {NULL, NULL}};
-    static const luaL_Reg reader_methods[] = {{"read", l_reader_read}, {"close", l_reader_close}, {NULL, NULL}};
-    static const luaL_Reg resampler_methods[] = {{"convert", l_resampler_convert}, {NULL, NULL}};
     static const luaL_Reg functions[] = {
         {"feature_defaults", l_feature_defaults},
         {"Features", l_features},
-        {"read_audio", l_read_audio},
-        {"open_audio", l_open_audio},
-        {"resampler", l_resampler},
-        {"add_deltas", l_add_deltas},
-        {"accumulate_cmvn", l_accumulate_cmvn},
-        {"apply_cmvn", l_apply_cmvn},
         {NULL, NULL},
     };
     nerv_lua_define_handle(L, &nerv_features_handle, methods);
-    nerv_lua_define_handle(L, &audio_handle, NULL);
-    nerv_lua_define_handle(L, &reader_handle, reader_methods);
-    nerv_lua_define_handle(L, &resampler_handle, resampler_methods);
     nerv_lua_define_handle(L, &spans_handle, NULL);
     nerv_lua_define_handle(L, &jobs_handle, NULL);
     nerv_lua_set_functions(L, functions);

@@ -67,7 +67,9 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_writer(L);
     nerv_lua_open_signals(L);
     nerv_lua_open_sparse(L);
+    nerv_lua_open_audio(L);
     nerv_lua_open_features(L);
+    nerv_lua_open_transforms(L);
     nerv_lua_open_lists(L);
     nerv_lua_open_archives(L);
     nerv_lua_open_decoder(L);

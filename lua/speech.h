@@ -13,11 +13,16 @@ extern const nerv_handle_type nerv_acoustics_handle; /* nerv_acoustics */
 /* A name, or {name, start, stop, offset, bytes}. The strings stay alive through the argument. */
 nerv_audio_source nerv_lua_audio_source(lua_State *L, int index);
 
+/* A row of floats on the host. */
+const nerv_matrix *nerv_lua_host_samples(lua_State *L, int index);
+
 /* A collection, to which nothing can be added any more; NULL for nil. */
 const nerv_sounds *nerv_lua_share_sounds(lua_State *L, int index);
 
 /* Each adds its functions to the table on top of the stack. */
+void nerv_lua_open_audio(lua_State *L);
 void nerv_lua_open_features(lua_State *L);
+void nerv_lua_open_transforms(lua_State *L);
 void nerv_lua_open_lists(lua_State *L);
 void nerv_lua_open_archives(lua_State *L);
 void nerv_lua_open_decoder(lua_State *L);

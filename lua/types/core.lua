@@ -274,7 +274,7 @@
 ---@field signal_names table<integer, string>
 ---@field catch_signals fun(on: boolean)
 ---@field caught_signal fun(): integer?
----features.c
+---audio.c, features.c and transforms.c
 ---@field feature_defaults fun(type: string): table
 ---@field Features fun(options: table): any, integer, integer, integer, integer
 ---@field resampler fun(from: number, to: number): any

@@ -261,6 +261,11 @@ void nerv_audio_close(nerv_audio_reader *r) {
     free(r);
 }
 
+void nerv_audio_free(nerv_audio *audio) {
+    free(audio->samples);
+    audio->samples = NULL;
+}
+
 bool nerv_read_audio(nerv_audio *audio, const nerv_audio_source *source, const nerv_audio_options *options,
                      nerv_error *err) {
     *audio = (nerv_audio){0};

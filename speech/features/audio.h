@@ -25,6 +25,8 @@ typedef struct {
     double rate;
 } nerv_audio;
 
+void nerv_audio_free(nerv_audio *audio);
+
 bool nerv_read_audio(nerv_audio *audio, const nerv_audio_source *source, const nerv_audio_options *options,
                      nerv_error *err);
 

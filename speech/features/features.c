@@ -13,7 +13,7 @@
 
 #include "matrix/host/vector_math.h"
 
-enum { LANES = NERV_FFT_LANES, GROUPS_PER_THREAD = 32 };
+enum { LANES = NERV_FFT_LANES, LEAST_SHARED_GROUPS = 64 };
 
 typedef int32_t lane_integers __attribute__((vector_size(sizeof(nerv_lanes))));
 
@@ -131,9 +131,9 @@ bool nerv_compute_part(float *frames, const nerv_features *f, const float *sampl
                        int64_t skipped, uint64_t key, int threads, nerv_error *err) {
     utterance u = {samples, sample_count, nerv_frame_count(f, sample_count), skipped, key};
     int64_t groups = nerv_ceil_div(u.frame_count, LANES), size = workspace_size(f);
-    threads = (int)nerv_max(1, nerv_min(threads, groups / GROUPS_PER_THREAD));
+    if (groups < LEAST_SHARED_GROUPS) threads = 1; /* or all, since OpenMP ends those that a team leaves out */
     nerv_lanes *workspaces = aligned_alloc(sizeof(nerv_lanes), threads * size * sizeof(nerv_lanes));
-    if (!workspaces) return nerv_fail(err, "out of memory for computing features");
+    if (!workspaces) return nerv_fail_memory(err, "out of memory for computing features");
 #pragma omp parallel for num_threads(threads) schedule(static)
     for (int64_t group = 0; group < groups; group++)
         compute_group(frames, f, &u, group * LANES, workspaces + omp_get_thread_num() * size);
@@ -161,9 +161,11 @@ static bool run_job(nerv_feature_job *job, const nerv_features *f, int threads, 
     bool ok = job->frames ? nerv_compute_features(job->frames, f, audio.samples, audio.count, job->key, threads, err)
                           : nerv_fail(err, "%s: out of memory for its features", job->source.name);
     job->frame_count = ok ? frame_count : 0;
-    free(audio.samples);
+    nerv_audio_free(&audio);
     return ok;
 }
+
+void nerv_feature_job_free(nerv_feature_job *job) { free(job->frames); }
 
 void nerv_run_feature_jobs(nerv_feature_job *jobs, int64_t count, const nerv_features *f, int threads) {
     if (count == 1) { /* the threads share its frames instead */

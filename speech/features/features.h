@@ -72,12 +72,14 @@ typedef struct {
     uint64_t key;
     bool only_reads; /* `frames` and `frame_count` are then the samples and their number */
     /* The results, which start zeroed. */
-    float *frames; /* frame_count x dim; the caller frees it */
+    float *frames; /* frame_count x dim */
     int64_t frame_count;
     double seconds;
     bool failed; /* there are then no frames */
     nerv_error err;
 } nerv_feature_job;
+
+void nerv_feature_job_free(nerv_feature_job *job);
 
 /* Reads and computes the jobs in parallel; each succeeds or fails by itself. */
 void nerv_run_feature_jobs(nerv_feature_job *jobs, int64_t count, const nerv_features *features, int threads);

@@ -3,6 +3,7 @@ local helpers = require("tests.decoder.helpers")
 local networks = require("tests.nn.helpers")
 local speech = require("tests.speech.helpers")
 local support = require("tests.support")
+local wav = require("nerv.wav")
 
 local nn = nerv.nn
 
@@ -180,6 +181,31 @@ describe("a stream", function()
         end
     end)
 
+    it("gives each output as soon as its stages can, or else within its delay", function()
+        local model = helpers.model(helpers.tdnn(), { deltas = {}, context = 1 })
+        local pcm, reused = speech.wav(speech.noise(8000)):sub(45), nerv.MMatrixFloat(1, 20)
+        local features, frontend, network =
+            model.frontend.features:stage(), model.frontend:stage(), model:inference():stage()
+        local prompt, lazy, rows, lazy_parts, all = model:stream(), model:stream({ delay = 0.07 }), 0, {}, {}
+        for first = 1, #pcm, 2 * 20 do
+            local chunk = pcm:sub(first, first + 2 * 20 - 1)
+            reused:copy_from(wav.from_pcm(chunk))
+            all[#all + 1] = network(frontend(features(reused)))
+            chunk = first % 7 < 2 and reused or chunk
+            support.assert_close(all[#all], prompt:accept(chunk), 1e-5)
+            local late = lazy:accept(chunk)
+            assert.equal(late:nrow() > 0 and 3 or 0, late:nrow()) -- two rows of 0.03 s wait for a third
+            lazy_parts[#lazy_parts + 1], rows = late, rows + all[#all]:nrow() - late:nrow()
+            assert.is_true(rows <= 2)
+        end
+        all[#all + 1], lazy_parts[#lazy_parts + 1] = select(2, prompt:finish()), select(2, lazy:finish())
+        assert.equal(33, nerv.concat(all):nrow())
+        support.assert_close(nerv.concat(all), nerv.concat(lazy_parts), 1e-4)
+        support.assert_error(function()
+            lazy:accept("")
+        end, "the stream has ended")
+    end)
+
     it("gives each chunk of attention as soon as it is whole, from windows that do not grow", function()
         local attention = { chunk = 4, left_chunks = 2 }
         local blocks = { nn.affine(8), nn.conformer({ kernel = 3, causal = true, attention = attention }) }
@@ -218,6 +244,16 @@ describe("a stream", function()
         end, "the stream has ended")
     end)
 
+    it("resamples as a file's reader does", function()
+        local model, samples = helpers.model(helpers.tdnn()), helpers.samples(20000)
+        for _, rate in ipairs({ 6000, 44100 }) do
+            local options = { sample_frequency = 8000, allow_downsample = true, allow_upsample = true }
+            local read = nerv.read_audio({ name = "a", bytes = speech.wav(samples, { rate = rate }) }, options)
+            local outputs = stream_through(model, row_of(samples), 500, { sample_rate = rate })
+            support.assert_close(helpers.alone(model, model.frontend.features:compute(read)), outputs, 1e-3)
+        end
+    end)
+
     it("normalises by the statistics that it is given, and needs them", function()
         local model = helpers.model(helpers.tdnn(), { cmvn = "speaker", norm_vars = true })
         support.assert_error(function()
@@ -236,6 +272,15 @@ describe("a stream", function()
             support.assert_error(function()
                 helpers.model(blocks()):stream()
             end, 'the model cannot stream: layer "', reason)
+        end)
+
+        it("can wait for the whole utterance, for a layer that " .. reason, function()
+            local model, samples = helpers.model(blocks(), { cmvn = "utterance" }), row_of(helpers.samples(3000))
+            model.decoder, model.tokens = nil, nil
+            local stream = model:stream({ whole = true })
+            assert.equal(0, stream:accept(samples:cols(0, 2000)):nrow() + stream:accept(samples:cols(2000)):nrow())
+            local expected = helpers.alone(model, model.frontend.features:compute(samples))
+            support.assert_close(expected, select(2, stream:finish()), 2e-4)
         end)
     end
 

@@ -152,33 +152,6 @@ describe("nerv decode", function()
     end)
 end)
 
-describe("a stream of bytes and matrices", function()
-    it("gives each output as soon as its stages can, or else within its delay", function()
-        local model = decoding.model(decoding.tdnn(), { deltas = {}, context = 1 })
-        local pcm, reused = speech.wav(speech.noise(8000)):sub(45), nerv.MMatrixFloat(1, 20)
-        local features, frontend, network =
-            model.frontend.features:stage(), model.frontend:stage(), model:inference():stage()
-        local prompt, lazy, rows, lazy_parts, all = model:stream(), model:stream({ delay = 0.07 }), 0, {}, {}
-        for first = 1, #pcm, 2 * 20 do
-            local chunk = pcm:sub(first, first + 2 * 20 - 1)
-            reused:copy_from(wav.from_pcm(chunk))
-            all[#all + 1] = network(frontend(features(reused)))
-            chunk = first % 7 < 2 and reused or chunk
-            support.assert_close(all[#all], prompt:accept(chunk), 1e-5)
-            local late = lazy:accept(chunk)
-            assert.equal(late:nrow() > 0 and 3 or 0, late:nrow()) -- two rows of 0.03 s wait for a third
-            lazy_parts[#lazy_parts + 1], rows = late, rows + all[#all]:nrow() - late:nrow()
-            assert.is_true(rows <= 2)
-        end
-        all[#all + 1], lazy_parts[#lazy_parts + 1] = select(2, prompt:finish()), select(2, lazy:finish())
-        assert.equal(33, nerv.concat(all):nrow())
-        support.assert_close(nerv.concat(all), nerv.concat(lazy_parts), 1e-4)
-        support.assert_error(function()
-            lazy:accept("")
-        end, "the stream has ended")
-    end)
-end)
-
 describe("nerv score --detect", function()
     local FOUND = "a 1 0.5 0.2 go 0.9\na 1 1.5 0.2 go 0.4\n;; a comment\nb 1 0 0.1 hey_you 0.7\n"
 
