@@ -44,6 +44,7 @@ local gconf = { optimizer = "adamw", lrate = LRATE, wcost = 0.1, clip_norm = 1 }
 local layers = { nn.embedding(#characters, 32), nn.lstm(options.cells), nn.dropout(0.2), nn.affine(#characters) }
 local body = nerv.network(gconf, 1, layers)
 local network, state = nerv.with_loss(body), nerv.State(body, STREAMS)
+local loss = network:get_layer("loss") --[[@as nerv.SoftmaxCELayer]]
 local training, validation =
     nerv.Step(network, "train", STREAMS * CHUNK), nerv.Step(network, "evaluate", STREAMS * CHUNK)
 training:carry(state)
@@ -51,7 +52,7 @@ validation:carry(state)
 
 -- Each stream reads its own stretch of the text, a chunk at a time, and goes on from the state that it has reached.
 local function perplexity(step, part)
-    local stretch, loss = math.floor((part:nrow() - 1) / STREAMS), network:get_layer("loss")
+    local stretch = math.floor((part:nrow() - 1) / STREAMS)
     step:init()
     state:reset()
     for first = 0, stretch - 1, CHUNK do

@@ -14,6 +14,7 @@ for i = 1, nerv.option("layers", 6) do
 end
 table.insert(network, nn.affine())
 
+---@type nerv.Config
 return {
     train = nerv.option("data"),
     valid = { held_out = 5 },

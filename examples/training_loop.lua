@@ -17,7 +17,7 @@ local train, test = spirals(2000), spirals(500)
 local gconf = { optimizer = "adamw", lrate = 0.01 }
 local body = nerv.network(gconf, 2, { nn.affine(64), nn.relu(), nn.affine(64), nn.relu(), nn.affine(CLASSES) })
 local network = nerv.with_loss(body)
-local loss = network:get_layer("loss")
+local loss = network:get_layer("loss") --[[@as nerv.SoftmaxCELayer]]
 
 -- Runs a step over a set in shuffled batches, and returns the mean loss and the accuracy.
 local function pass(step, set)

@@ -27,7 +27,7 @@ local core = require("nerv.core")
 ---@field shift integer those from one frame to the next
 ---@field first_start integer the one at which frame 0 starts
 ---@field private ncol integer
----@overload fun(options?: table<string, any>): nerv.Features
+---@overload fun(options?: nerv.FeatureKeys): nerv.Features
 local Features = class("nerv.Features")
 
 local AUDIO_OPTIONS = { sample_frequency = true, channel = true, allow_downsample = true, allow_upsample = true }

@@ -17,7 +17,7 @@ require("nerv.blocks.nodes")
 require("nerv.blocks.sequence")
 require("nerv.blocks.recurrent")
 
----@param gconf table
+---@param gconf nerv.Gconf
 ---@param dim_in integer|integer[] the width of each input
 ---@param definition any a list of blocks, or a function from the inputs to the outputs
 ---@param options? {id?: string, output_width?: integer} an id also prefixes those of the layers and parameters

@@ -10,6 +10,7 @@ end
 
 local blstm = { nn.lstm(nerv.option("cells", 128), { bidirectional = true }), nn.dropout(0.3) }
 
+---@type nerv.Config
 return {
     train = data .. "/train",
     valid = { held_out = 6 }, -- percent of its speakers

@@ -18,6 +18,7 @@ for i = 1, nerv.option("depth", 3) do
     })
 end
 
+---@type nerv.Config
 return {
     train = data .. "/train",
     valid = { held_out = 6 }, -- percent of its speakers

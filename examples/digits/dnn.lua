@@ -20,6 +20,7 @@ local function hidden()
     return { nn.affine(width), nn.relu(), nn.dropout(nerv.option("dropout", 0.1)) }
 end
 
+---@type nerv.Config
 return {
     train = takes(10, 49),
     valid = takes(5, 9),

@@ -20,6 +20,7 @@ local function layer(dilation)
     return { nn.tdnn(width, { -dilation, 0, dilation }), nn.relu(), nn.batch_norm() }
 end
 
+---@type nerv.Config
 return {
     train = takes(10, 49),
     valid = takes(5, 9),

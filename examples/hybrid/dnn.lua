@@ -17,6 +17,7 @@ local function hidden()
     return { nn.affine(512), nn.sigmoid(), nn.dropout(nerv.option("dropout", 0.2)) }
 end
 
+---@type nerv.Config
 return {
     train = set("train", "tr.list"),
     valid = set("train", "cv.list"),

@@ -12,6 +12,7 @@ local function residual(dilation)
     return nn.residual(tdnn(dilation))
 end
 
+---@type nerv.Config
 return {
     train = data .. "/train",
     valid = { held_out = 6 }, -- the speakers that the teacher has not heard either

@@ -32,6 +32,7 @@ local function additive_margin(v)
     return -((v.output - scale * margin * own):log_softmax() * own)
 end
 
+---@type nerv.Config
 return {
     train = takes(10, 49),
     valid = takes(5, 9),

@@ -23,6 +23,7 @@ local function layer(dilation)
     return { nn.tdnn(width, { -dilation, 0, dilation }), nn.relu(), nn.batch_norm() }
 end
 
+---@type nerv.Config
 return {
     train = takes(10, 49, 4),
     valid = takes(5, 9),

@@ -30,10 +30,13 @@
 
 ---@alias nerv.UnaryOp fun(self: nerv.Matrix, a: nerv.Matrix)
 ---@alias nerv.BinaryOp fun(self: nerv.Matrix, a: nerv.Matrix, b: nerv.Matrix)
+---@alias nerv.GradientByOutput fun(self: nerv.Matrix, dy: nerv.Matrix, y: nerv.Matrix)
+---@alias nerv.GradientByInput fun(self: nerv.Matrix, dy: nerv.Matrix, x: nerv.Matrix)
 ---@alias nerv.ScalarOp fun(self: nerv.Matrix, a: nerv.Matrix, alpha: number)
 ---@alias nerv.RowCopy fun(self: nerv.Matrix, other: nerv.Matrix, from?: integer, to?: integer, at?: integer)
 ---@alias nerv.Derived fun(self: nerv.Matrix): nerv.Matrix
 
+---Row-major, and indexed from 0. A method writes into the matrix that it is called on; an operator makes a new one.
 ---@class nerv.Matrix
 ---@field __typename string
 ---@field place nerv.Place
@@ -76,20 +79,20 @@
 ---@field greater_elem nerv.BinaryOp
 ---@field mask_elem nerv.BinaryOp
 ---@field pow_elem nerv.BinaryOp
----@field sigmoid_grad nerv.BinaryOp
----@field tanh_grad nerv.BinaryOp
----@field relu_grad nerv.BinaryOp
----@field silu_grad nerv.BinaryOp
----@field gelu_grad nerv.BinaryOp
----@field dropout_grad fun(self: nerv.Matrix, a: nerv.Matrix, b: nerv.Matrix, alpha: number)
+---@field sigmoid_grad nerv.GradientByOutput
+---@field tanh_grad nerv.GradientByOutput
+---@field relu_grad nerv.GradientByOutput
+---@field silu_grad nerv.GradientByInput
+---@field gelu_grad nerv.GradientByInput
+---@field dropout_grad fun(self: nerv.Matrix, dy: nerv.Matrix, y: nerv.Matrix, scale: number)
 ---@field scale nerv.ScalarOp
 ---@field add_scalar nerv.ScalarOp
 ---@field div_scalar nerv.ScalarOp
 ---@field clamp fun(self: nerv.Matrix, a: nerv.Matrix, low: number, high: number)
 ---@field add_row fun(self: nerv.Matrix, row: nerv.Matrix, beta?: number)
 ---@field add_col fun(self: nerv.Matrix, column: nerv.Matrix, beta?: number)
----@field scale_rows_by_row nerv.UnaryOp
----@field scale_rows_by_col nerv.UnaryOp
+---@field scale_rows_by_row fun(self: nerv.Matrix, row: nerv.Matrix)
+---@field scale_rows_by_col fun(self: nerv.Matrix, column: nerv.Matrix)
 ---
 ---@field mul fun(self: nerv.Matrix, a: nerv.Matrix, b: nerv.Matrix, alpha?: number, beta?: number, ...: "N"|"T")
 ---@field rowsum nerv.Derived
@@ -100,7 +103,7 @@
 ---@field norm fun(self: nerv.Matrix): number
 ---@field softmax fun(self: nerv.Matrix, a: nerv.Matrix): nerv.Matrix
 ---@field log_softmax nerv.UnaryOp
----@field softmax_grad nerv.BinaryOp
+---@field softmax_grad nerv.GradientByOutput
 ---
 ---@field copy_from nerv.RowCopy
 ---@field copy_fromh nerv.RowCopy

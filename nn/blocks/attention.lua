@@ -6,6 +6,7 @@ local compose = require("nerv.blocks.compose")
 
 require("nerv.layers.positions")
 
+---@class nerv.nn
 local nn = Block.makers
 
 ---@class nerv.AttentionOptions

@@ -224,6 +224,7 @@ function Block:add_affine_params(builder, id, conf, outputs, inputs, deviation)
 end
 
 ---The makers of blocks, as `nerv.nn`; the other files of this folder add to it.
+---@class nerv.nn
 local nn = {}
 Block.makers = nn
 

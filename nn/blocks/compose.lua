@@ -3,7 +3,10 @@ local Block = require("nerv.blocks.block")
 local Value = require("nerv.blocks.value")
 local check = require("nerv.check")
 
-local compose, nn = {}, Block.makers
+local compose = {}
+
+---@class nerv.nn
+local nn = Block.makers
 
 ---A list of blocks, functions of values, or such lists, as one function that applies them in turn.
 ---@param parts any

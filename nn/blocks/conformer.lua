@@ -6,6 +6,7 @@ local check = require("nerv.check")
 local compose = require("nerv.blocks.compose")
 require("nerv.layers.glu")
 
+---@class nerv.nn
 local nn = Block.makers
 
 ---The left half of its input times the sigmoid of the right half.

@@ -3,6 +3,7 @@ local Block = require("nerv.blocks.block")
 local Conv2D = require("nerv.layers.conv2d")
 local check = require("nerv.check")
 
+---@class nerv.nn
 local nn = Block.makers
 
 ---@class nerv.Conv2DOptions

@@ -4,6 +4,7 @@ local check = require("nerv.check")
 
 require("nerv.layers.product")
 
+---@class nerv.nn
 local nn = Block.makers
 
 ---@param width? integer by default the network's output width, which `nerv train` takes from the labels

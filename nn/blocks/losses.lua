@@ -5,6 +5,7 @@ for name in ("ctc mse softmax_ce value_loss"):gmatch("%S+") do
     require("nerv.layers." .. name)
 end
 
+---@class nerv.nn
 local nn = Block.makers
 
 ---@param weights any

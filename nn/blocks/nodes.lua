@@ -1,5 +1,6 @@
 ---The nodes that are not element-wise, as methods of values and makers in `nerv.nn`; see docs/expressions.md.
 local Block = require("nerv.blocks.block")
+---@class nerv.Value
 local Value = require("nerv.blocks.value")
 local check = require("nerv.check")
 local class = require("nerv.class")
@@ -9,6 +10,7 @@ for name in ("columns expression log_softmax matmul reductions shift sources"):g
 end
 require("nerv.model.reorder")
 
+---@class nerv.nn
 local nn = Block.makers
 
 ---Adds a layer with one output.

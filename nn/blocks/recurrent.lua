@@ -6,7 +6,9 @@ local check = require("nerv.check")
 
 require("nerv.layers.recurrent")
 
-local nn, normal = Block.makers, Block.normal
+---@class nerv.nn
+local nn = Block.makers
+local normal = Block.normal
 
 ---@class nerv.GatedOptions
 ---@field bidirectional? boolean

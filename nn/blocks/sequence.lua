@@ -7,6 +7,7 @@ for _, name in ipairs({ "batch_norm", "embedding", "layer_norm", "stats_pool", "
     require("nerv.layers." .. name)
 end
 
+---@class nerv.nn
 local nn = Block.makers
 
 ---@param width integer

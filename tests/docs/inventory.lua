@@ -3,7 +3,7 @@ local check = require("nerv.check")
 local config = require("nerv.train.config")
 local fs = require("nerv.fs")
 
-local inventory = { names = {}, methods = {}, matrix_methods = {}, keys = {}, defaults = {} }
+local inventory = { names = {}, methods = {}, matrix_methods = {}, value_methods = {}, keys = {}, defaults = {} }
 
 -- ---- Names ----
 
@@ -21,6 +21,7 @@ for name, value in pairs(nerv) do
     end
 end
 add_public(inventory.methods, require("nerv.blocks.value"))
+add_public(inventory.value_methods, require("nerv.blocks.value"))
 add_public(inventory.matrix_methods, nerv.Matrix)
 add_public(inventory.matrix_methods, nerv.SparseMatrix)
 

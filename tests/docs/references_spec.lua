@@ -2,7 +2,6 @@
 local check = require("nerv.check")
 local grammar = require("nerv.cli.grammar")
 local help = require("nerv.cli.help")
-local json = require("nerv.json")
 local markdown = require("tests.docs.markdown")
 local support = require("tests.support")
 local workspace = require("tests.docs.workspace")
@@ -26,17 +25,8 @@ local function assert_same_names(offered, documented, page)
     assert_none(lacking(documented, offered), page .. " has, and the product lacks")
 end
 
-local inventory
-
--- In a process of its own, since other specs add classes.
 local function offered(kind)
-    if not inventory then
-        local script = support.quote(os.getenv("PWD") .. "/tests/docs/inventory.lua")
-        local run = workspace.shell(workspace.new(), "nerv " .. script)
-        assert.equal(0, run.status, run.stderr)
-        inventory = json.decode(run.stdout)
-    end
-    return inventory[kind]
+    return workspace.inventory()[kind]
 end
 
 describe("#manual: the config reference", function()

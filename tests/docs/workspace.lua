@@ -1,6 +1,7 @@
 -- The folder in which a page's samples run: tiny corpora of a made-up speech, and a model that has learnt it.
 local ffi = require("ffi")
 local fs = require("nerv.fs")
+local json = require("nerv.json")
 local support = require("tests.support")
 local wav = require("nerv.wav")
 
@@ -126,6 +127,7 @@ end
 local function run(folder, command)
     local result = workspace.shell(folder, command)
     assert(result.status == 0, result.stderr)
+    return result.stdout
 end
 
 local original
@@ -156,6 +158,15 @@ function workspace.new(recipe)
             or ("cp -r %s/share/nerv/examples ."):format(support.quote(support.prefix))
     )
     return folder
+end
+
+local inventory
+
+-- What inventory.lua finds, in a process of its own, since other specs add classes.
+function workspace.inventory()
+    local script = support.quote(os.getenv("PWD") .. "/tests/docs/inventory.lua")
+    inventory = inventory or json.decode(run(workspace.new(), "nerv " .. script))
+    return inventory
 end
 
 -- What a sample of config keys is laid over: a TDNN that gives each frame its recording's digit.

@@ -1,0 +1,171 @@
+---@meta _
+-- The keys of a config, for editors. docs/config.md has their defaults and meanings.
+
+---@alias nerv.Range number|number[] one value, or the least and the most
+
+---@class nerv.OptimizerKeys
+---@field optimizer? "adamw"|"sgd"
+---@field lrate? number
+---@field wcost? number weight decay
+---@field momentum? number SGD's
+---@field beta1? number AdamW's
+---@field beta2? number AdamW's
+---@field epsilon? number AdamW's
+---@field clip_norm? number of all gradients together
+---@field check_gradients? boolean skips an update whose gradient is not finite
+---@field accumulate? integer batches in each update
+---@field precision? "fp32"|"tf32"|"bf16"
+---@field bmuf? integer updates between the ranks' averagings
+---@field bmuf_momentum? number|"auto"
+
+---@class nerv.Config: nerv.OptimizerKeys
+---@field network table|function blocks of nerv.nn, ending in logits
+---@field out? string the run directory
+---@field seed? integer
+---@field epochs? integer
+---@field init? string a model to start from
+---@field freeze? string[] layers or parameters; * stands for any text
+---@field checkpoints? {seconds?: number, keep?: integer}
+---
+---@field train string|nerv.SetKeys a data directory, manifest or folder; a list of recordings; or sources
+---@field valid string|nerv.ValidKeys
+---@field test? string|nerv.SetKeys
+---@field max_skipped? number percent of a set
+---@field allow_pipes? boolean runs the commands inside data files
+---
+---@field features? nerv.FeatureKeys
+---@field cmvn? "global"|"speaker"|"utterance"|"none"
+---@field norm_vars? boolean
+---@field deltas? boolean|{order?: integer, window?: integer}
+---@field context? integer frames to each side
+---
+---@field batch_size? integer frames
+---@field buffer_size? integer frames that are shuffled together
+---@field batch_utterances? integer
+---@field length_jitter? number 0 sorts utterances by length, and 10 mixes them freely
+---@field max_frames? integer longer utterances are skipped
+---@field cache_size? number megabytes of features
+---@field bptt? integer frames in a chunk of truncated back-propagation through time
+---@field streams? integer utterances side by side, with bptt
+---
+---@field speeds? number[]
+---@field spec_augment? boolean|nerv.MaskKeys
+---@field noise? string|nerv.NoiseKeys|nerv.NoiseKeys[]
+---@field rooms? string|nerv.RoomKeys
+---@field volume? nerv.Range dB
+---
+---@field schedule? "newbob"|"cosine"|"constant"
+---@field warmup? integer updates
+---@field average? integer last epochs whose weights are averaged
+---@field newbob? false|nerv.NewbobKeys
+---
+---@field tokens? "labels"|"characters"|"subwords"|"words"|"phones"|"none"
+---@field sentencepiece? string a model's path
+---@field lexicon? string a path
+---@field decoder? nerv.DecoderKeys
+---@field detector? nerv.DetectorKeys
+---
+---@field label_smoothing? number
+---@field class_weights? number[]|table<string, number>
+---@field losses? table<string, fun(v: table<string, nerv.Value>): nerv.Value?, ...>
+---@field loss_weights? table<string, number>
+---@field teacher? string a model's path
+---@field targets? table<string, nerv.TargetKeys>
+---@field hooks? {before_step?: fun(run: table), after_step?: fun(run: table), after_epoch?: fun(run: table)}
+
+---@class nerv.SetKeys
+---@field data? string a data directory, manifest or folder
+---@field features? string an rspecifier, as are the next four
+---@field alignments? string
+---@field posteriors? string
+---@field labels? string
+---@field weights? string
+---@field keys? string a file whose lines start with the keys to use
+---@field utt2spk? string
+---@field root? string where relative paths in its scripts start
+---@field [integer] {audio: nerv.AudioSource, label?: string}
+
+---@class nerv.ValidKeys: nerv.SetKeys
+---@field held_out? number percent of train's speakers
+
+---Kaldi's options, with underscores.
+---@class nerv.FeatureKeys
+---@field type? "fbank"|"mfcc"
+---@field sample_frequency? number Hz
+---@field allow_downsample? boolean
+---@field allow_upsample? boolean
+---@field channel? integer from 0
+---@field frame_length? number milliseconds
+---@field frame_shift? number milliseconds
+---@field snip_edges? boolean
+---@field dither? number
+---@field remove_dc_offset? boolean
+---@field preemphasis_coefficient? number
+---@field window_type? "povey"|"hamming"|"hanning"|"sine"|"blackman"|"rectangular"
+---@field blackman_coeff? number
+---@field round_to_power_of_two? boolean
+---@field num_mel_bins? integer
+---@field low_freq? number Hz
+---@field high_freq? number Hz; from Nyquist unless positive
+---@field vtln_warp? number
+---@field vtln_low? number
+---@field vtln_high? number
+---@field use_energy? boolean
+---@field raw_energy? boolean
+---@field energy_floor? number
+---@field htk_compat? boolean
+---@field use_power? boolean fbank only
+---@field use_log_fbank? boolean fbank only
+---@field num_ceps? integer MFCC only
+---@field cepstral_lifter? number MFCC only
+
+---@class nerv.MaskKeys
+---@field freq_masks? integer
+---@field freq_width? integer the most columns in one
+---@field time_masks? integer
+---@field time_width? integer the most frames in one
+---@field time_share? number the most of an utterance in one
+
+---@class nerv.RoomKeys
+---@field files? string|string[]
+---@field probability? number
+---@field cache_size? number megabytes
+
+---@class nerv.NoiseKeys: nerv.RoomKeys
+---@field snr? nerv.Range dB
+
+---@class nerv.NewbobKeys
+---@field criterion? "loss"|"accuracy"|"wer"
+---@field start? number the gain below which the rate starts to shrink
+---@field stop? number the gain below which training ends, once it does
+---@field factor? number
+---@field hold? integer the first epoch after which it may shrink
+
+---@class nerv.DecoderKeys
+---@field lm? string an ARPA file
+---@field lm_weight? number|"auto"
+---@field word_bonus? number|"auto"
+---@field unknown_penalty? number
+---@field beam? integer
+---@field threshold? number
+---@field nbest? integer
+---@field max_delay? integer output frames
+---@field greedy? boolean
+
+---@class nerv.DetectorKeys
+---@field words string[]
+---@field threshold? number|"auto"
+---@field smoothing? number seconds
+---@field refractory? number seconds
+---@field false_accepts? number|"any" per hour
+---@field margin? number|"auto" seconds
+---@field repeats? integer
+---@field noise? string|string[] for validation and the test
+---@field snr? number dB
+
+---Each is one source for all sets, or a table of them by set.
+---@class nerv.TargetKeys
+---@field labels? string|table|fun(key: string, audio_file: string): string
+---@field vectors? string|table
+---@field alignments? string|table
+---@field matrices? string|table

@@ -1,0 +1,134 @@
+---@meta _
+-- The names that nerv makes as it loads, which lua-language-server cannot find by itself. docs/lua.md describes them.
+
+---The settings that layers and their parameters share. A script may keep any others in it.
+---@class nerv.Gconf: nerv.OptimizerKeys
+---@field cumat_type? nerv.MatrixClass that of the layers' matrices; nerv.CuMatrixFloat by default
+---@field mmat_type? nerv.MatrixClass
+---@field batch_size? integer
+---@field [string] any
+
+---@class nerv.LayerConf
+---@field dim_in integer[] the width of each input
+---@field dim_out integer[]
+---@field [string] any the class's own parameters and options
+
+---@alias nerv.LayerClass fun(id: string, gconf: nerv.Gconf, conf: nerv.LayerConf): nerv.Layer
+
+---@class nerv
+---
+---@field Matrix nerv.Matrix
+---@field MMatrix nerv.Matrix
+---@field CuMatrix nerv.Matrix
+---@field MMatrixFloat nerv.MatrixClass on the host
+---@field MMatrixDouble nerv.MatrixClass
+---@field MMatrixBF16 nerv.MatrixClass
+---@field MMatrixInt nerv.MatrixClass
+---@field CuMatrixFloat nerv.MatrixClass on the GPU, or on the host if there is none
+---@field CuMatrixDouble nerv.MatrixClass
+---@field CuMatrixBF16 nerv.MatrixClass
+---@field CuMatrixInt nerv.MatrixClass
+---@field SparseMatrix fun(dense: nerv.Matrix): nerv.SparseMatrix
+---
+---@field Param nerv.Param
+---@field MatrixParam nerv.MatrixParam
+---@field LinearTransParam fun(id: string, gconf: nerv.Gconf): nerv.MatrixParam
+---@field BiasParam fun(id: string, gconf: nerv.Gconf): nerv.MatrixParam
+---@field ParamRepo nerv.ParamRepo
+---@field ChunkFile nerv.ChunkFile
+---
+---@field Layer nerv.Layer
+---@field LayerRepo nerv.LayerRepo
+---@field DAGLayer nerv.DAGLayer sub_layers, connections
+---@field AffineLayer nerv.LayerClass ltp, bp
+---@field AffineRecurrentLayer nerv.LayerClass ltp_hh, bp; clip
+---@field AttentionLayer nerv.LayerClass distances; heads, dropout, chunk, left_chunks, positions, reach
+---@field BatchNormLayer nerv.LayerClass gain, bias, running_mean, running_variance; momentum, epsilon
+---@field BiasLayer nerv.LayerClass bias
+---@field CombinerLayer nerv.LayerClass lambda
+---@field Conv2DLayer nerv.LayerClass ltp, bp; channels, kernel, stride
+---@field DepthwiseLayer nerv.LayerClass ltp, bp; kernel, causal
+---@field DropoutLayer nerv.LayerClass rate, seed
+---@field EmbeddingLayer nerv.LayerClass ltp; tokens
+---@field GELULayer nerv.LayerClass
+---@field GLULayer nerv.LayerClass
+---@field GRULayer nerv.LayerClass ltp, bp, recurrent, inner_bias; bidirectional
+---@field LayerNormLayer nerv.LayerClass gain, bias; epsilon
+---@field LSTMLayer nerv.LayerClass ltp, bp, recurrent, projection, peepholes; bidirectional, clip, cells
+---@field PositionLayer nerv.LayerClass scale
+---@field ProductLayer nerv.LayerClass
+---@field RecurrentLayer nerv.LayerClass cell
+---@field ReLULayer nerv.LayerClass
+---@field SigmoidLayer nerv.LayerClass
+---@field SiLULayer nerv.LayerClass
+---@field SoftmaxLayer nerv.LayerClass
+---@field StatsPoolLayer nerv.LayerClass epsilon
+---@field SubsampleLayer nerv.LayerClass stride
+---@field TanhLayer nerv.LayerClass
+---@field TDNNLayer nerv.LayerClass ltp, bp; offsets, orthogonal
+---@field WindowLayer nerv.LayerClass window
+---@field CTCLayer fun(id: string, gconf: nerv.Gconf, conf: nerv.LayerConf): nerv.CTCLayer
+---@field MSELayer fun(id: string, gconf: nerv.Gconf, conf: nerv.LayerConf): nerv.MSELayer
+---@field SoftmaxCELayer fun(id: string, gconf: nerv.Gconf, conf: nerv.LayerConf): nerv.SoftmaxCELayer compressed
+---
+---@field Step nerv.Step
+---@field State nerv.State
+---@field DataReader table
+---@field DataBuffer table
+---@field SGDBuffer fun(gconf: nerv.Gconf, options: table): nerv.SGDBuffer
+---
+---@field Model nerv.Model
+---@field Frontend nerv.Frontend
+---@field Stream nerv.Stream
+---@field Tokens nerv.Tokens
+---@field Lexicon nerv.Lexicon
+---@field LanguageModel nerv.LanguageModel
+---@field Decoder nerv.Decoder
+---@field ErrorRate nerv.ErrorRate
+---@field Detector nerv.Detector
+---@field DetectionErrors nerv.DetectionErrors
+---
+---@field Acoustics nerv.Acoustics
+---@field Corpus nerv.Corpus
+---@field Features nerv.Features
+---@field List nerv.List
+
+---@class nerv.nn
+---@field sigmoid fun(): nerv.Block
+---@field tanh fun(): nerv.Block
+---@field relu fun(): nerv.Block
+---@field silu fun(): nerv.Block
+---@field gelu fun(): nerv.Block
+---@field softmax fun(): nerv.Block
+
+---@alias nerv.ValueOp fun(self: nerv.Value): nerv.Value
+---@alias nerv.ValuePairOp fun(self: nerv.Operand, other: nerv.Operand): nerv.Value
+
+---@class nerv.Value
+---@operator add(nerv.Operand): nerv.Value
+---@operator sub(nerv.Operand): nerv.Value
+---@operator mul(nerv.Operand): nerv.Value
+---@operator div(nerv.Operand): nerv.Value
+---@operator pow(nerv.Operand): nerv.Value
+---@operator unm: nerv.Value
+---@field abs nerv.ValueOp
+---@field sqrt nerv.ValueOp
+---@field exp nerv.ValueOp
+---@field log nerv.ValueOp
+---@field softplus nerv.ValueOp
+---@field sigmoid nerv.ValueOp
+---@field tanh nerv.ValueOp
+---@field relu nerv.ValueOp
+---@field silu nerv.ValueOp
+---@field gelu nerv.ValueOp
+---@field stop_gradient nerv.ValueOp
+---@field max nerv.ValuePairOp
+---@field min nerv.ValuePairOp
+---@field equal nerv.ValuePairOp
+---@field greater nerv.ValuePairOp
+---@field mask nerv.ValuePairOp
+---@field colsum nerv.ValueOp
+---@field colmean nerv.ValueOp
+---@field colmax nerv.ValueOp
+---@field per_frame nerv.ValueOp
+---@field per_utterance nerv.ValueOp
