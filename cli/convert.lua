@@ -1,7 +1,6 @@
 ---`nerv convert`: models between safetensors, NERV's chunk files and Kaldi's nnet1, and to ONNX.
 local Model = require("nerv.model")
 local check = require("nerv.check")
-local chunks = require("nerv.model.chunks")
 local config = require("nerv.train.config")
 local core = require("nerv.core")
 local device = require("nerv.device")
@@ -12,7 +11,6 @@ local nnet1 = require("nerv.model.nnet1")
 local nnet1_file = require("nerv.model.nnet1_file")
 local parse = require("nerv.cli.kaldi_options")
 local refuse_overwrite = require("nerv.cli.overwrite")
-local safetensors = require("nerv.safetensors")
 
 local USAGE = [[nerv convert [options] IN OUT
 
@@ -50,7 +48,7 @@ local NEEDS = {
     },
 }
 
-local CONTAINERS = { safetensors = safetensors, nerv = chunks }
+local CONTAINERS = Model.CONTAINERS
 local NAMES = { nnet1 = "nnet1", onnx = "ONNX" }
 
 ---@param path string of a NERV config
@@ -153,8 +151,9 @@ return function(arguments)
             options[name] = nil
         end
     end
+    from = Model.file_of(from)
     local format = Model.format_of(to)
-    local known = format ~= "nnet1" or to:find("%.nnet$")
+    local known = to:find("%." .. (format == "nnet1" and "nnet" or format) .. "$")
     check.that(known, to, "the output", "a name that ends in .safetensors, .onnx, .nerv or .nnet")
     refuse_misplaced(options, { IN = from, OUT = to })
     refuse_overwrite(

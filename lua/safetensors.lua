@@ -5,7 +5,8 @@ local core = require("nerv.core")
 local fs = require("nerv.fs")
 local json = require("nerv.json")
 local limits = require("nerv.limits")
-require("nerv.matrix")
+local matrix = require("nerv.matrix")
+local stray_bytes = require("nerv.stray_bytes")
 
 local safetensors = {}
 
@@ -19,6 +20,7 @@ local DTYPES = {
     { name = "I64", type = "int", size = 8 },
     { name = "F32", type = "float", size = 4 },
     { name = "BF16", type = "bf16", size = 2 },
+    { name = "F16", size = 2 }, -- which is only read, as floats
 }
 
 ---@param length integer
@@ -44,8 +46,34 @@ end
 ---@param path string
 ---@param format string
 ---@param ... any
+---@return any never
 local function refuse(path, format, ...)
     error(("%s: %s"):format(path, format:format(...)), 0)
+end
+
+---@param list any
+---@return boolean
+local function is_size_list(list)
+    if type(list) ~= "table" then
+        return false
+    end
+    for key, size in pairs(list) do
+        if type(key) ~= "number" or type(size) ~= "number" or size < 0 or size >= 2 ^ 53 or size % 1 ~= 0 then
+            return false
+        end
+    end
+    return true
+end
+
+---@param sizes integer[]
+---@param first integer
+---@return number product of those from `first` on
+local function product(sizes, first)
+    local result = 1
+    for i = first, #sizes do
+        result = math.min(result * sizes[i], 2 ^ 63)
+    end
+    return result
 end
 
 ---@param path string
@@ -67,12 +95,26 @@ local function check_metadata(path, metadata)
     end
 end
 
+---@param metadata table<string, string>
+---@param recode fun(text: string): string is applied to the values if they are a model's, which are JSON
+---@return table<string, string>
+local function recoded(metadata, recode)
+    local result = {}
+    for key, text in pairs(metadata) do
+        result[key] = metadata.format == "nerv" and recode(text) or text
+    end
+    return result
+end
+
 ---@param path string
 ---@param tensors table<string, nerv.Matrix>
 ---@param metadata? table<string, string>
+---@param shapes? table<string, integer[]>
 ---@return string header with its length before it
 ---@return nerv.Matrix[] stored the tensors in the order of their bytes
-local function lay_out(path, tensors, metadata)
+local function lay_out(path, tensors, metadata, shapes)
+    check.that(type(path) == "string", path, "the path", "a string")
+    check.that(type(tensors) == "table", tensors, path .. ": the tensors", "a table of matrices")
     check_metadata(path, metadata or {})
     local names = check.sorted_keys(tensors)
     for _, name in ipairs(names) do
@@ -81,6 +123,15 @@ local function lay_out(path, tensors, metadata)
         elseif not class.is_type(tensors[name], "nerv.Matrix") then
             refuse(path, "tensor %q is a %s; it needs to be a matrix", name, type(tensors[name]))
         end
+        local shape, count = shapes and shapes[name], tensors[name]:nrow() * tensors[name]:ncol()
+        if shape and not (is_size_list(shape) and product(shape, 1) == count) then
+            refuse(
+                path,
+                "tensor %q has %.0f elements; its shape needs to be a list of sizes with that product",
+                name,
+                count
+            )
+        end
     end
 
     ---@type table<string, any>
@@ -88,17 +139,17 @@ local function lay_out(path, tensors, metadata)
     local stored, offset = {}, 0
     for _, dtype in ipairs(DTYPES) do
         for _, name in ipairs(names) do
-            local matrix = tensors[name]
-            if matrix.element_type == dtype.type then
-                local shape = { matrix:nrow(), matrix:ncol() }
-                local stop = offset + shape[1] * shape[2] * dtype.size
+            local tensor = tensors[name]
+            if tensor.element_type == dtype.type then
+                local shape = shapes and shapes[name] or { tensor:nrow(), tensor:ncol() }
+                local stop = offset + product(shape, 1) * dtype.size
                 header[name] = { dtype = dtype.name, shape = shape, data_offsets = { offset, stop } }
-                stored[#stored + 1], offset = matrix, stop
+                stored[#stored + 1], offset = tensor, stop
             end
         end
     end
-    header[METADATA] = metadata
-    local text = json.encode(header)
+    header[METADATA] = metadata and recoded(metadata, stray_bytes.escape)
+    local text = json.encode(header):gsub('"shape":{}', '"shape":[]') -- a scalar's
     text = text .. (" "):rep(-#text % LENGTH_SIZE)
     return pack_length(#text) .. text, stored
 end
@@ -113,17 +164,18 @@ end
 ---@param path string
 ---@param tensors table<string, nerv.Matrix> on any device
 ---@param metadata? table<string, string>
-function safetensors.save(path, tensors, metadata)
+---@param shapes? table<string, integer[]> of tensors that are not to have their matrices' two dimensions
+function safetensors.save(path, tensors, metadata, shapes)
     if type(metadata) == "table" and is_checksummed(metadata) then
         local writer = core.new_writer()
         safetensors.save_in_background(writer, { path }, {}, tensors, metadata)
         return writer:finish()
     end
-    local header, stored = lay_out(path, tensors, metadata)
+    local header, stored = lay_out(path, tensors, metadata, shapes)
     fs.write_with(path, function(output)
         output:write(header)
-        for _, matrix in ipairs(stored) do
-            output:write_elements(matrix)
+        for _, tensor in ipairs(stored) do
+            output:write_elements(tensor)
         end
     end)
 end
@@ -152,23 +204,10 @@ function safetensors.save_in_background(writer, paths, obsolete, tensors, metada
     writer:start(header, stored, assert(checksum_offset(header)), paths, obsolete)
 end
 
----@param list any
----@return boolean
-local function is_size_list(list)
-    if type(list) ~= "table" then
-        return false
-    end
-    for key, size in pairs(list) do
-        if type(key) ~= "number" or type(size) ~= "number" or size < 0 or size >= 2 ^ 53 or size % 1 ~= 0 then
-            return false
-        end
-    end
-    return true
-end
-
 ---@class nerv.safetensors.Entry
 ---@field name string
----@field type string
+---@field type? nerv.ElementType none for F16
+---@field shape integer[]
 ---@field nrow integer
 ---@field ncol integer
 ---@field start integer the offset of its bytes in the data
@@ -183,10 +222,10 @@ local function parse_entry(path, name, fields)
         refuse(path, "tensor %q needs a shape and data_offsets that are lists of sizes", name)
     end
     local shape, offsets = fields.shape, fields.data_offsets
-    if #shape > 2 or #offsets ~= 2 then
-        refuse(path, "tensor %q has %d dimensions and %d offsets; it needs at most 2, and 2", name, #shape, #offsets)
+    if #offsets ~= 2 then
+        refuse(path, "tensor %q has %d offsets; it needs 2", name, #offsets)
     end
-    local nrow, ncol, start, stop = shape[#shape - 1] or 1, shape[#shape] or 1, offsets[1], offsets[2]
+    local nrow, ncol, start, stop = shape[2] and shape[1] or 1, product(shape, shape[2] and 2 or 1), unpack(offsets)
     if not limits.allows_shape(nrow, ncol) then
         refuse(path, "tensor %q is %.0fx%.0f; an empty one needs sides of at most %d", name, nrow, ncol, limits.WIDTH)
     end
@@ -197,10 +236,18 @@ local function parse_entry(path, name, fields)
                 local format = "tensor %q has %.0f bytes; %.0fx%.0f of %s needs %.0f"
                 refuse(path, format, name, stop - start, nrow, ncol, dtype.name, needed)
             end
-            return { name = name, type = dtype.type, nrow = nrow, ncol = ncol, start = start, stop = stop }
+            return {
+                name = name,
+                type = dtype.type,
+                shape = shape,
+                nrow = nrow,
+                ncol = ncol,
+                start = start,
+                stop = stop,
+            }
         end
     end
-    error(("%s: tensor %q is %s; it needs to be F32, F64, BF16 or I64"):format(path, name, tostring(fields.dtype)), 0)
+    return refuse(path, "tensor %q is %s; it needs to be F32, F64, F16, BF16 or I64", name, tostring(fields.dtype))
 end
 
 ---The tensors in the order of their bytes, which must cover the data exactly.
@@ -237,10 +284,25 @@ local function parse_entries(path, header, data_size)
     return entries
 end
 
+---@param halves nerv.Matrix the bits of IEEE's 16-bit numbers, held as bf16
+---@return nerv.Matrix floats
+local function widen(halves)
+    local floats = matrix.blank(matrix.class("host", "float"), halves:nrow(), halves:ncol())
+    local from, to = halves:pointer(), floats:pointer()
+    for i = 0, halves:nrow() * halves:ncol() - 1 do
+        local exponent, fraction = math.floor(from[i] / 1024) % 32, from[i] % 1024
+        local size = exponent == 0 and fraction * 2 ^ -24 or math.ldexp(1024 + fraction, exponent - 25)
+        size = exponent < 31 and size or fraction == 0 and math.huge or 0 / 0
+        to[i] = from[i] < 32768 and size or -size
+    end
+    return floats
+end
+
 ---@param file file*
 ---@param path string
 ---@return table<string, nerv.Matrix> tensors
 ---@return table<string, string> metadata
+---@return table<string, integer[]> shapes
 local function read(file, path)
     local rest = fs.rewind(file, path) - LENGTH_SIZE
     local length = unpack_length(file:read(LENGTH_SIZE) or "")
@@ -252,12 +314,13 @@ local function read(file, path)
     local metadata = header[METADATA] ~= json.null and header[METADATA] or {}
     check_metadata(path, metadata)
 
-    local tensors, at = {}, is_checksummed(metadata) and checksum_offset(text)
+    local tensors, shapes, at = {}, {}, is_checksummed(metadata) and checksum_offset(text)
     local checksum = at and core.crc32(pack_length(length) .. text:sub(1, at) .. text:sub(at + CHECKSUM_DIGITS + 1))
     for _, entry in ipairs(parse_entries(path, header, rest - length)) do
-        tensors[entry.name] = core.read_elements(file, entry.type, entry.nrow, entry.ncol)
+        local stored = core.read_elements(file, entry.type or "bf16", entry.nrow, entry.ncol)
             or refuse(path, "tensor %q could not be read to its end", entry.name)
-        checksum = checksum and core.crc32(tensors[entry.name], checksum)
+        tensors[entry.name], shapes[entry.name] = entry.type and stored or widen(stored), entry.shape
+        checksum = checksum and core.crc32(stored, checksum)
     end
     if checksum and ("%08x"):format(checksum) ~= metadata.crc32 then
         refuse(
@@ -267,20 +330,22 @@ local function read(file, path)
             metadata.crc32
         )
     end
-    return tensors, metadata
+    return tensors, recoded(metadata, stray_bytes.restore), shapes
 end
 
 ---@param path string
----@return table<string, nerv.Matrix> tensors on the host; a vector is 1 x n and a scalar 1 x 1
+---@return table<string, nerv.Matrix> tensors on the host; each row holds all dimensions after the first, a vector is
+---1 x n and a scalar 1 x 1
 ---@return table<string, string> metadata
+---@return table<string, integer[]> shapes
 function safetensors.load(path)
     local file = fs.open_input(path)
-    local ok, tensors, metadata = pcall(read, file, path)
+    local ok, tensors, metadata, shapes = pcall(read, file, path)
     file:close()
     if not ok then
         error(tensors, 0)
     end
-    return tensors, metadata
+    return tensors, metadata, shapes
 end
 
 return safetensors

@@ -82,6 +82,7 @@ nerv.gather_cmvn = transforms.gather_cmvn
 nerv.apply_cmvn = transforms.apply_cmvn
 nerv.kaldi = require("nerv.kaldi")
 nerv.htk = require("nerv.htk")
+nerv.pytorch = require("nerv.model.pytorch")
 
 ---@param format string
 ---@param ... any

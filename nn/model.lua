@@ -1,29 +1,22 @@
----A trained model, with all that turns audio into words, and its safetensors file (docs/model-format.md).
-local Detector = require("nerv.detector")
+---A trained model, with all that turns audio into words.
 local Frontend = require("nerv.frontend")
 local Inference = require("nerv.inference")
 local Stream = require("nerv.stream")
 local Vote = require("nerv.decoder.vote")
-local blueprint = require("nerv.blueprint")
-local check_bounds = require("nerv.model.bounds")
 local chain = require("nerv.model.chain")
 local check = require("nerv.check")
 local chunks = require("nerv.model.chunks")
 local class = require("nerv.class")
+local contents = require("nerv.model.contents")
+local fs = require("nerv.fs")
 local htk = require("nerv.htk")
-local json = require("nerv.json")
 local kaldi = require("nerv.kaldi")
 local matrix = require("nerv.matrix")
 local nnet1 = require("nerv.model.nnet1")
 local pieces = require("nerv.stream.pieces")
 local reorder = require("nerv.model.reorder")
 local safetensors = require("nerv.safetensors")
-local storage = require("nerv.decoder.storage")
 local utterances = require("nerv.utterances")
-
----A file has a later version only if it holds what an older reader would misread: a decoder, whose blank it would take
----for a word, or a detector.
-local PLAIN_VERSION, DECODER_VERSION, LATEST_VERSION = 1, 2, 3
 
 local PARTS = {}
 for name in ("network transform frontend htk tokens decoder detector counts logits"):gmatch("%S+") do
@@ -165,36 +158,35 @@ end
 
 -- ---- Files ----
 
+---The formats that hold tensors and metadata.
+Model.CONTAINERS = { safetensors = safetensors, nerv = chunks }
+
 ---@param without_lm? boolean leaves out the decoder's language model
 ---@return table<string, nerv.Matrix> tensors
 ---@return table<string, string> metadata
 function Model:serialize(without_lm)
     self:check_parts()
-    local graph, tensors =
-        blueprint.describe({ network = self.network, transform = self.transform }, self.network.gconf or {})
-    for name, tensor in pairs(self.frontend and self.frontend:tensors() or {}) do
-        tensors["$frontend." .. name] = tensor
-    end
-    tensors["$counts"] = self.counts
-    return tensors,
-        {
-            format = "nerv",
-            version = tostring(self.detector and LATEST_VERSION or self.decoder and DECODER_VERSION or PLAIN_VERSION),
-            graph = json.encode(graph),
-            frontend = self.frontend and json.encode(self.frontend:describe()),
-            htk = self.htk and json.encode(self.htk),
-            logits = tostring(self.logits),
-            tokens = self.tokens and json.encode(self.tokens),
-            decoder = self.decoder and json.encode(storage.save(self.decoder, tensors, without_lm)),
-            detector = self.detector and json.encode(self.detector:describe()),
-        }
+    return contents.of(self, without_lm)
 end
 
 ---@param path string
 ---@return "safetensors"|"nerv"|"onnx"|"nnet1" format by its extension; Kaldi's files have any name
 function Model.format_of(path)
     check.that(type(path) == "string", path, "a model's path", "a string")
+    if fs.is_directory(path) then
+        return "safetensors"
+    end
     return path:match("%.(safetensors)$") or path:match("%.(nerv)$") or path:match("%.(onnx)$") or "nnet1"
+end
+
+---@param path string of a model, or of the directory of a run that has finished
+---@return string
+function Model.file_of(path)
+    local file = fs.is_directory(path) and path:gsub("/*$", "/final.safetensors", 1) or path
+    if file ~= path and not fs.exists(file) then
+        check.fail("%s is a directory without final.safetensors; a model, or a run that has finished, is needed", path)
+    end
+    return file
 end
 
 ---@param path string ends in .safetensors, .nerv or .onnx; written atomically
@@ -207,57 +199,11 @@ function Model:save(path, options)
         return require("nerv.onnx").save(path, self, options)
     end
     check.that(options == nil, options, "save: the table of options", "left out, unless the path ends in .onnx")
-    local container = format == "nerv" and chunks or safetensors
-    container.save(path, self:serialize())
-end
-
----@param metadata table<string, string>
----@param key string
----@return table?
-local function decode(metadata, key)
-    local value = metadata[key] and json.decode(metadata[key], "its " .. key)
-    return check.that(value == nil or type(value) == "table", value, "its " .. key, "a JSON object or list")
-end
-
----@param tensors table<string, nerv.Matrix>
----@param metadata table<string, string>
----@return nerv.Model
-local function deserialize(tensors, metadata)
-    if metadata.format == chunks.BARE_FORMAT then
-        check.fail("it holds parameters but no network; join them with nerv convert --network=CONFIG.lua")
-    end
-    check.that(metadata.format == "nerv", metadata.format, "its format", '"nerv"')
-    local version = tonumber(metadata.version)
-    local known = version == PLAIN_VERSION or version == DECODER_VERSION or version == LATEST_VERSION
-    check.that(known, version, "its format version", "1, 2 or 3; a later nerv may open it")
-    local graph = decode(metadata, "graph") or {}
-    check_bounds(graph)
-    local roots = blueprint.build(graph, tensors)
-    local options = decode(metadata, "frontend")
-    local frontend = options and Frontend(options)
-    if frontend then
-        frontend:restore(tensors)
-    end
-    local tokens = decode(metadata, "tokens")
-    for i, token in ipairs(tokens or {}) do
-        check.that(type(token) == "string", token, "token " .. i, "a string")
-    end
-    local decoder, detector = decode(metadata, "decoder"), decode(metadata, "detector")
-    return Model({
-        network = roots.network,
-        transform = roots.transform,
-        frontend = frontend,
-        htk = decode(metadata, "htk"),
-        logits = metadata.logits and metadata.logits == "true",
-        tokens = tokens,
-        decoder = decoder and check.context("its decoder", storage.load, decoder, tokens, tensors),
-        detector = detector and check.context("its detector", Detector --[[@as function]], detector),
-        counts = tensors["$counts"],
-    })
+    Model.CONTAINERS[format].save(path, self:serialize())
 end
 
 ---Opens a model or a checkpoint on the compute device. Nothing in the file is run.
----@param path string safetensors, a chunk file from `nerv convert`, or Kaldi's nnet1
+---@param path string safetensors, a chunk file from `nerv convert`, Kaldi's nnet1, or a run directory
 ---@param feature_transform? string Kaldi's, for an nnet1 model
 ---@return nerv.Model
 function Model.load(path, feature_transform)
@@ -267,7 +213,9 @@ function Model.load(path, feature_transform)
     elseif format == "onnx" then
         check.fail("%s: ONNX files are only written; the model that this was converted from is needed", path)
     end
-    return check.context(path, deserialize, (format == "nerv" and chunks or safetensors).load(path))
+    path = Model.file_of(path)
+    local parts = check.context(path, contents.parts, Model.CONTAINERS[format].load(path))
+    return check.context(path, Model --[[@as function]], parts)
 end
 
 -- ---- Running ----

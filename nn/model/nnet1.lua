@@ -8,7 +8,7 @@ local matrix = require("nerv.matrix")
 local nnet1_file = require("nerv.model.nnet1_file")
 local nnet1_lstm = require("nerv.model.nnet1_lstm")
 local params = require("nerv.param")
-local transforms = require("nerv.transforms")
+local weights = require("nerv.model.weights")
 
 local nnet1 = {}
 
@@ -30,16 +30,6 @@ local LAYERS = {
 ---@return nerv.Matrix
 local function zeros(width)
     return matrix.class("host", "float")(1, width)
-end
-
----@param context integer
----@return integer[]
-local function offsets_within(context)
-    local offsets = {}
-    for offset = -context, context do
-        offsets[#offsets + 1] = offset
-    end
-    return offsets
 end
 
 -- ---- From Kaldi ----
@@ -109,11 +99,9 @@ function nnet1.read(name, transform_name)
     end
     local first, frontend = 1, { dim = layers[1].dim_in[1], cmvn = "none" }
     if last_splice == 1 then
-        local offsets = layers
-            [1] --[[@as nerv.model.Splice]]
-            .offsets
-        local context = math.abs(offsets[1])
-        if table.concat(offsets, " ") == table.concat(offsets_within(context), " ") then
+        local splice = layers[1] --[[@as nerv.model.Splice]]
+        local context = splice.left_context
+        if table.concat(splice.offsets, " ") == table.concat(weights.offsets(-context, context), " ") then
             first, frontend.context = 2, context
         end
     end
@@ -163,14 +151,14 @@ local function splice(width, offsets)
     return component
 end
 
----@param size integer
----@return nerv.Matrix
-local function identity(size)
-    local result = matrix.class("host", "float")(size, size)
-    for i = 0, size - 1 do
-        result[i][i] = 1
+---@param param nerv.MatrixParam
+---@return table<string, number> options of the component that it was imported from, if any
+local function kept_options(param)
+    local kept, options = type(param.info) == "table" and param.info.nnet1, {}
+    for name, value in pairs(type(kept) == "table" and kept or {}) do
+        options[name] = tonumber(value)
     end
-    return result
+    return options
 end
 
 ---@param layer any
@@ -180,11 +168,9 @@ local function to_component(layer)
     if layer.__typename == "nerv.model.Splice" then
         return splice(inputs, layer.offsets)
     elseif layer.__typename == "nerv.model.Rearrange" then
-        local images = matrix.class("host", "float")(inputs, inputs)
-        layer:propagate({ identity(inputs) }, { images })
-        return fixed("LinearTransform", images:trans())
+        return fixed("LinearTransform", weights.interleaved(weights.identity(inputs), layer.frames):trans())
     elseif layer.__typename == "nerv.LSTMLayer" then
-        return nnet1_lstm.to_component(layer, identity)
+        return nnet1_lstm.to_component(layer, kept_options(layer.ltp))
     elseif layer.__typename == "nerv.CombinerLayer" and #layer.dim_in == 1 and #layer.dim_out == 1 then
         return layer.lambda[1] ~= 1 and fixed("Rescale", zeros(inputs) + layer.lambda[1]) or nil
     end
@@ -195,7 +181,7 @@ local function to_component(layer)
                 return fixed(kind, layer[entry.row].trans)
             elseif kind == "AffineTransform" then
                 component[1], component[2] = layer.ltp.trans:trans(), layer.bp.trans
-                component.options = type(layer.ltp.info) == "table" and layer.ltp.info.nnet1 or {}
+                component.options = kept_options(layer.ltp)
             elseif kind == "ParametricRelu" then
                 component[1], component[2] = zeros(inputs) + 1, zeros(inputs)
             end
@@ -206,23 +192,20 @@ local function to_component(layer)
     check.fail('layer "%s" is a %s, which nnet1 has no component for', tostring(layer.id), layer.__typename)
 end
 
----Deltas are a linear function of a window of frames, whose weights are their response to an impulse.
----@param width integer
----@param deltas {order: integer, window: integer}
+---@param frontend nerv.Frontend
 ---@return nerv.Component splice
----@return nerv.Component weights
-local function delta_components(width, deltas)
-    local reach, Float = deltas.order * deltas.window, matrix.class("host", "float")
-    local impulse, weights = Float(2 * reach + 1, 1), Float(width * (deltas.order + 1), width * (2 * reach + 1))
-    impulse:set_elem(reach, 1)
-    for row, by_order in ipairs(transforms.add_deltas(impulse, deltas):to_table()) do
-        for order, weight in ipairs(by_order) do
-            for j = 0, width - 1 do
-                weights[(order - 1) * width + j][(2 * reach + 1 - row) * width + j] = weight
-            end
+---@return nerv.Component product
+local function delta_components(frontend)
+    local width, reach = frontend.raw_dim, frontend:delta_reach()
+    local taps = 2 * reach + 1
+    local product = matrix.class("host", "float")(frontend.frame_dim, width * taps)
+    for i, weight in ipairs(weights.delta_filters(frontend):to_table()[1]) do
+        local order, tap = math.floor((i - 1) / taps), (i - 1) % taps
+        for j = 0, width - 1 do
+            product[order * width + j][tap * width + j] = weight
         end
     end
-    return splice(width, offsets_within(reach)), fixed("LinearTransform", weights)
+    return splice(width, weights.offsets(-reach, reach)), fixed("LinearTransform", product)
 end
 
 ---@param model nerv.Model
@@ -230,10 +213,10 @@ end
 local function input_components(model)
     local frontend, context, components = model.frontend, model:context(), {}
     if frontend and frontend.deltas then
-        components = { delta_components(frontend.raw_dim, frontend.deltas) }
+        components = { delta_components(frontend) }
     end
     if context > 0 then
-        table.insert(components, splice(model:frame_dim(), offsets_within(context)))
+        table.insert(components, splice(model:frame_dim(), weights.offsets(-context, context)))
     end
     if frontend and frontend.shift:norm() + (frontend.scale - 1):norm() ~= 0 then
         for _, step in ipairs({ { "AddShift", frontend.shift }, { "Rescale", frontend.scale } }) do

@@ -5,6 +5,9 @@ local Gated = require("nerv.layers.gated")
 local class = require("nerv.class")
 local matrix = require("nerv.matrix")
 local params = require("nerv.param")
+local weights = require("nerv.model.weights")
+
+local reordered = weights.reordered
 
 local lstm = {}
 
@@ -12,17 +15,6 @@ local lstm = {}
 local KINDS = { "LstmProjected", "BlstmProjected" }
 
 local DATA_PER_DIRECTION, DEFAULT_CLIP = 7, 50
-
----@param m nerv.Matrix with the gates side by side
----@param order integer[] the gate that comes first in the result, and so on, counted from 0
----@return nerv.Matrix
-local function reordered(m, order)
-    local cells, gates = m:ncol() / 4, {}
-    for i, gate in ipairs(order) do
-        gates[i] = m:cols(gate * cells, (gate + 1) * cells)
-    end
-    return matrix.concat(gates, "cols")
-end
 
 local FROM_KALDI, TO_KALDI = { 1, 2, 0, 3 }, { 2, 0, 1, 3 }
 
@@ -38,15 +30,15 @@ function lstm.to_layer(component, id, gconf)
         conf[field] = cls(id .. "." .. name, gconf)
         conf[field].trans = values:to("cuda")
     end
-    local weights, biases = {}, {}
+    local inputs, biases = {}, {}
     for direction = 1, directions do
         local data, suffix = { unpack(component, (direction - 1) * DATA_PER_DIRECTION + 1) }, Gated.SUFFIXES[direction]
-        weights[direction], biases[direction] = reordered(data[1]:trans(), FROM_KALDI), reordered(data[3], FROM_KALDI)
+        inputs[direction], biases[direction] = reordered(data[1]:trans(), FROM_KALDI), reordered(data[3], FROM_KALDI)
         add("recurrent" .. suffix, "recurrent" .. suffix, params.LinearTrans, reordered(data[2]:trans(), FROM_KALDI))
         add("peepholes" .. suffix, "peepholes" .. suffix, params.Bias, matrix.concat({ unpack(data, 4, 6) }, "cols"))
         add("projection" .. suffix, "projection" .. suffix, params.LinearTrans, data[7]:trans())
     end
-    add("ltp", "weight", params.LinearTrans, matrix.concat(weights, "cols"))
+    add("ltp", "weight", params.LinearTrans, matrix.concat(inputs, "cols"))
     add("bp", "bias", params.Bias, matrix.concat(biases, "cols"))
     conf.ltp.info = { nnet1 = component.options }
     return class.get("nerv.LSTMLayer")(id, gconf, conf)
@@ -54,32 +46,24 @@ end
 
 ---A layer without peepholes gets zeros for them, and one without a projection the identity.
 ---@param layer nerv.LSTMLayer
----@param identity fun(size: integer): nerv.Matrix
+---@param options table<string, number> those that it was imported with
 ---@return nerv.Component
-function lstm.to_component(layer, identity)
-    local cells, info, options = layer.cells, layer.ltp.info, {}
-    for name, value in pairs(type(info) == "table" and info.nnet1 or {}) do
-        options[name] = value
-    end
+function lstm.to_component(layer, options)
+    local cells = layer.cells
     options.CellDim, options.CellClip = cells, layer.clip or 0
     local component = { kind = KINDS[layer.directions], inputs = layer.dim_in[1], outputs = layer.dim_out[1] }
     component.options = options
     for direction = 1, layer.directions do
-        local function own(name)
-            return (layer:weights_of(name, "float") or {})[direction]
-        end
-        local function gates(m)
-            return reordered(m:cols((direction - 1) * 4 * cells, direction * 4 * cells), TO_KALDI)
-        end
-        local peepholes = own("peepholes") or matrix.class("host", "float")(1, 3 * cells)
+        local own = weights.of_direction(layer, direction)
+        local peepholes = own.peepholes or matrix.class("host", "float")(1, 3 * cells)
         for _, values in ipairs({
-            gates(layer.ltp.trans):trans(),
-            reordered(own("recurrent"), TO_KALDI):trans(),
-            gates(layer.bp.trans),
+            reordered(own.ltp, TO_KALDI):trans(),
+            reordered(own.recurrent, TO_KALDI):trans(),
+            reordered(own.bp, TO_KALDI),
             peepholes:cols(0, cells),
             peepholes:cols(cells, 2 * cells),
             peepholes:cols(2 * cells),
-            (own("projection") or identity(cells)):trans(),
+            (own.projection or weights.identity(cells)):trans(),
         }) do
             table.insert(component, values)
         end

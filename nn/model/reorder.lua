@@ -60,7 +60,9 @@ local Rearrange = class("nerv.model.Rearrange", "nerv.PointwiseLayer")
 ---@param conf table
 function Rearrange:__init(id, gconf, conf)
     Pointwise.__init(self, id, gconf, conf)
-    self.frames = conf.frames
+    local width = self.dim_in[1]
+    self.frames = check.integer(conf.frames, ('layer "%s": frames'):format(id), 1)
+    self:check(width % self.frames == 0, self.frames, "frames", "a divisor of its width, " .. width)
 end
 
 ---@param input nerv.Matrix[]

@@ -21,9 +21,10 @@ local proto = require("nerv.onnx.proto")
 ---@field op nerv.onnx.Ops
 ---@field opset integer
 ---@field private prefix string of the names
+---@field private names table<string, true>
 ---@field private count integer of the names
 ---@field private scope nerv.onnx.Scope the main graph or, while one is built, the body of a loop
----@field private tensors {name: string, message: nerv.protobuf.Message}[] of all scopes
+---@field private tensors {name: string, message: nerv.protobuf.Message, held?: nerv.Matrix}[] of all scopes
 ---@field private constants table<string, string> their names
 ---@overload fun(opset: integer): nerv.onnx.Graph
 local Graph = class("nerv.onnx.Graph")
@@ -35,12 +36,12 @@ end
 
 ---@param opset integer
 function Graph:__init(opset)
-    self.opset, self.prefix, self.count = opset, "", 0
+    self.opset, self.prefix, self.count, self.names = opset, "", 0, {}
     self.scope, self.tensors, self.constants = new_scope(), {}, {}
     self.op = setmetatable({}, {
         __index = function(_, name)
             return function(operands)
-                return unpack(self:add(name, operands))
+                return unpack(check.context(name, self.add, self, name, operands))
             end
         end,
     })
@@ -56,15 +57,23 @@ end
 ---@return string
 function Graph:new_name(stem)
     self.count = self.count + 1
-    return ("%s%s_%d"):format(self.prefix, stem, self.count)
+    local name = ("%s%s_%d"):format(self.prefix, stem, self.count)
+    self.names[name] = true
+    return name
+end
+
+---@param name any
+---@return boolean whether it is that of a value
+function Graph:has(name)
+    return self.names[name] == true
 end
 
 ---@private
 ---@param operand nerv.onnx.Operand
 ---@return string
 function Graph:name_of(operand)
-    if type(operand) == "string" then
-        return operand
+    if operand == "" or self:has(operand) then
+        return operand --[[@as string]]
     elseif type(operand) == "number" then
         operand = { operand, type = "float", shape = {} }
     elseif class.is_type(operand, "nerv.MatrixParam") then
@@ -72,18 +81,22 @@ function Graph:name_of(operand)
     elseif class.is_type(operand, "nerv.Matrix") then
         operand = { operand }
     end
-    check.that(type(operand) == "table", operand, "an operand", "a value, a number, a list, a matrix or a parameter")
+    local needed = "a value, a number, a list of numbers, a matrix or a parameter"
+    check.that(type(operand) == "table", operand, "an operand", needed)
     local held = class.is_type(operand[1], "nerv.Matrix") and operand[1] or nil
     local kind, shape = held and "float" or operand.type or "int64", operand.shape
     shape = shape or held and { held:nrow(), held:ncol() } or { #operand }
     local key = { kind, table.concat(shape, "x"), held and ("%p"):format(held) }
     for _, number in ipairs(held and {} or operand) do
-        key[#key + 1] = ("%a"):format(number)
+        key[#key + 1] = ("%a"):format(check.that(type(number) == "number", number, "an operand's element", "a number"))
     end
     local text = table.concat(key, " ")
-    if not self.constants[text] then
+    if not self.constants[text] then -- `held` is kept, so that no other matrix gets its address
         local name = self:new_name(held and "weight" or "constant")
-        table.insert(self.tensors, { name = name, message = proto.tensor(name, kind, shape, held or operand), held })
+        table.insert(
+            self.tensors,
+            { name = name, message = proto.tensor(name, kind, shape, held or operand), held = held }
+        )
         self.constants[text] = name
     end
     return self.constants[text]
@@ -95,12 +108,12 @@ end
 ---@param outputs? string[] their names, if they are not to be made up
 ---@return string[] outputs
 function Graph:add(op, operands, outputs)
-    check.that(type(operands) == "table", operands, op .. ": the argument", "a table of operands and attributes")
+    check.that(type(operands) == "table", operands, "the argument", "a table of operands and attributes")
     local inputs, attributes, reads, key = {}, {}, {}, { op, outputs and outputs[1] }
     for _, field in ipairs(check.sorted_keys(operands)) do
         local value = operands[field]
         if type(field) == "number" then
-            check.that(field == #inputs + 1, nil, ("%s: operand %d"):format(op, #inputs + 1), 'given, or ""')
+            check.that(field == #inputs + 1, nil, "operand " .. #inputs + 1, 'given, or ""')
             inputs[field] = self:name_of(value)
             reads[#reads + 1], key[#key + 1] = inputs[field], inputs[field]
         elseif field == "outputs" then
@@ -149,6 +162,7 @@ end
 ---@param shape (integer|string)[]
 ---@return string name
 function Graph:input(name, type, shape)
+    self.names[name] = true
     table.insert(self.scope.inputs, { name = name, type = type, shape = shape })
     return name
 end

@@ -12,6 +12,7 @@ local json = require("nerv.json")
 local limits = require("nerv.limits")
 local network = require("nerv.onnx.network")
 local proto = require("nerv.onnx.proto")
+local stray_bytes = require("nerv.stray_bytes")
 local streaming = require("nerv.stream.network")
 
 ---@class nerv.OnnxOptions
@@ -83,16 +84,13 @@ local function metadata_of(model, layers, options)
     values.tokens, values.blank = model.tokens, decoder and 0
     values.priors = counts and counts:sum() > 0 and (counts / counts:sum()):to_table()[1] or nil
     values.detector = model.detector and model.detector:describe()
-    local metadata = {
-        output = options.output,
-        cmvn = frontend and frontend.cmvn,
-        unit = decoder and decoder.tokens.unit,
-        lexicon = decoder and decoder.lexicon and decoder.lexicon:serialize(),
-    }
+    values.lexicon = decoder and decoder.lexicon and decoder.lexicon:serialize()
+    values.output, values.cmvn, values.unit =
+        options.output, frontend and frontend.cmvn, decoder and decoder.tokens.unit
     for key, value in pairs(values) do
-        metadata[key] = json.encode(value)
+        values[key] = stray_bytes.escape(json.encode(value))
     end
-    return metadata
+    return values
 end
 
 ---Writes atomically; the same model gives the same bytes.

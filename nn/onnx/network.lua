@@ -1,9 +1,8 @@
 ---Adds a network's layers to a graph, each by the export of its class.
 local Layer = require("nerv.layer")
 local check = require("nerv.check")
-local class = require("nerv.class")
 local graphs = require("nerv.plan.graph")
-local matrix = require("nerv.matrix")
+local precision = require("nerv.precision")
 local streaming = require("nerv.stream.network")
 
 ---Takes a layer's inputs to its outputs.
@@ -20,11 +19,11 @@ for _, family in ipairs({ "attention", "context", "frames", "recurrent" }) do
     end
 end
 
----The forward passes that those stand for, which a script may replace, or whose class's name it may take.
-local PROPAGATES = {}
-for name in pairs(network.EXPORTS) do
-    PROPAGATES[name] = class.get(name).propagate
-end
+---The forward passes of the built-in layers that declare no traits.
+local UNDECLARED = {
+    [require("nerv.layers.recurrent").propagate] = true,
+    [require("nerv.model.reorder").Splice.propagate] = true,
+}
 
 ---Through the method `export_onnx`; see docs/onnx.md.
 ---@type nerv.onnx.Export
@@ -42,22 +41,27 @@ local function export_own(layer, op, ...)
     local results = layer:export_onnx(op, values, lengths)
     check.that(type(results) == "table", results, "the result of export_onnx", "a list with a value for each output")
     for port, width in ipairs((select(2, layer:get_dim()))) do
-        check.that(type(results[port]) == "string", results[port], "export_onnx: output " .. port, "a value")
+        check.that(timeline.graph:has(results[port]), results[port], "export_onnx: output " .. port, "a value")
         outputs[port] = inputs[1]:with(results[port], layout, width, timeline):wiped()
     end
     return unpack(outputs)
 end
 
+---A script may replace a layer's forward pass, or give its own class the name of one of ours.
 ---@param layer any
 ---@return nerv.onnx.Export
 local function export_of(layer)
-    local cls = getmetatable(layer)
-    while cls and PROPAGATES[cls.__typename] ~= layer.propagate do
+    if layer.export_onnx then
+        return export_own
+    end
+    local cls, traits = getmetatable(layer), layer.__traits
+    while cls and not network.EXPORTS[cls.__typename] do
         cls = rawget(cls, "__parent")
     end
-    return layer.export_onnx and export_own
-        or cls and network.EXPORTS[cls.__typename]
-        or check.fail("it is a %s, which needs a method export_onnx to be written as ONNX", layer.__typename)
+    if not (cls and (traits and traits.methods.propagate == layer.propagate or UNDECLARED[layer.propagate])) then
+        check.fail("it is a %s, which needs a method export_onnx to be written as ONNX", layer.__typename)
+    end
+    return network.EXPORTS[cls.__typename]
 end
 
 ---@param graph nerv.onnx.Graph
@@ -79,7 +83,7 @@ end
 ---@return nerv.onnx.Signal[] outputs
 function network.export(graph, layer, inputs)
     local flat, signals = graphs.flatten(layer), {}
-    local real = layer.gconf.cumat_type or matrix.class("compute", "float")
+    local real = precision.real_class(layer.gconf)
     for wire, constant in pairs(streaming.fold_constants(flat, real)) do
         signals[wire] = { constant = constant, width = wire.width }
     end

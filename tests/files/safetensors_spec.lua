@@ -51,6 +51,25 @@ describe("safetensors", function()
         assert.same({ { { 1, -2 } }, { { 1 } }, {} }, { tensors.v:to_table(), tensors.s:to_table(), metadata })
     end)
 
+    it("keeps shapes of any rank, whose first dimension gives the rows", function()
+        local header = ("{%s,%s}"):format(entry("s", "F32", "", 0, 4), entry("t", "F32", "2,1,2", 4, 20))
+        local bytes = file_of(header .. (" "):rep(-#header % 8), ONE .. ONE .. MINUS_TWO .. ONE .. ONE)
+        local path = support.temp_file("t", bytes)
+        local tensors, _, shapes = safetensors.load(path)
+        assert.same({ { { 1, -2 }, { 1, 1 } }, { s = {}, t = { 2, 1, 2 } } }, { tensors.t:to_table(), shapes })
+        safetensors.save(path, tensors, nil, shapes)
+        assert.equal(bytes, fs.read(path))
+        support.assert_error(function()
+            safetensors.save(path, tensors, nil, { t = { 3 } })
+        end, '"t" has 4 elements')
+    end)
+
+    it("reads F16 as floats", function()
+        local halves = "\0\60" .. "\0\192" .. "\255\123" .. "\1\0" .. "\0\4" .. "\0\252" .. "\0\126"
+        local path = support.temp_file("t", file_of("{" .. entry("h", "F16", "7", 0, 14) .. "}", halves))
+        support.assert_close({ { 1, -2, 65504, 2 ^ -24, 2 ^ -14, -1 / 0, 0 / 0 } }, safetensors.load(path).h)
+    end)
+
     it("refuses a damaged file by name", function()
         local function holding(...)
             return file_of("{" .. table.concat({ ... }, ",") .. "}", ONE .. ONE)
@@ -64,8 +83,8 @@ describe("safetensors", function()
             { holding('"__metadata__":{"k":1}'), "need to be strings" },
             { holding(entry("a", "F32", "-1,-2", 0, 8)), "lists of sizes" },
             { holding(entry("a", "F32", "0.5,4", 0, 8)), "lists of sizes" },
-            { holding(entry("a", "F32", "1,1,2", 0, 8)), "3 dimensions" },
-            { holding(entry("a", "F16", "4", 0, 8)), "is F16" },
+            { holding(entry("a", "F32", "0" .. (",1e15"):rep(30), 0, 0)), "an empty one" },
+            { holding(entry("a", "I32", "2", 0, 8)), "is I32" },
             { holding(entry("a", "F32", "3", 0, 8)), "has 8 bytes; 1x3 of F32 needs 12" },
             { holding(entry("a", "F32", "1", 0, 4)), "8 bytes of data; its tensors need 4" },
             { holding(entry("a", "F32", "1e6,1e6", 0, 4e12)), "its tensors need 4000000000000" },

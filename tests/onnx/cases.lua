@@ -1,5 +1,6 @@
 -- Models that between them have every built-in layer and element-wise op. Each case gives the blocks, and any parts
--- of the model; `dim` is the features' width, and `newer_ops` says that opset 23 gives another graph.
+-- of the model; `dim` is the features' width, `newer_ops` says that opset 23 gives another graph, and `offline` that
+-- only our own stream can run it.
 local nn = nerv.nn
 
 local cases = {}
@@ -14,11 +15,10 @@ local function conformer(attention, options)
     return { nn.conv_subsampling(16, { channels = 4 }), nn.conformer(options), nn.conformer(options), nn.affine(5) }
 end
 
-local function row(width)
-    local param = nerv.BiasParam("row" .. width, {})
-    param.trans = nerv.CuMatrixFloat(1, width)
-    param.trans:fill_normal()
-    return param
+local function param(id, nrow, ncol)
+    local made = nerv.LinearTransParam(id, {})
+    made.trans = nerv.CuMatrixFloat(nrow, ncol)
+    return made
 end
 
 local WORDS, BOTH = { "a", "b", "c", "d", "e" }, { bidirectional = true }
@@ -34,16 +34,13 @@ cases["CMVN by utterance"] = {
 }
 cases["CMVN by speaker"] = { { nn.affine(5) }, frontend = { cmvn = "speaker", context = 1 } }
 cases["NERV's layers"] = {
-    {
-        nn.layer("nerv.BiasLayer", { bias = row(18) }),
-        nn.layer("nerv.model.Splice", { offsets = { 2, -3, 0, 0 }, dim_out = { 72 } }),
-        nn.layer("nerv.WindowLayer", { window = row(72) }),
-        function(x)
-            local weights = nerv.LinearTransParam("hh", {})
-            weights.trans = nerv.CuMatrixFloat(72, 4)
-            return nn.layer("nerv.AffineRecurrentLayer", { ltp_hh = weights, bp = row(4) })(nn.affine(4)(x), x)
-        end,
-    },
+    function(x)
+        x = nn.layer("nerv.BiasLayer", { bias = param("shift", 1, 18) })(x)
+        x = nn.layer("nerv.model.Splice", { offsets = { 2, -3, 0, 0 }, dim_out = { 72 } })(x)
+        x = nn.layer("nerv.WindowLayer", { window = param("scale", 1, 72) })(x)
+        local weights = { ltp_hh = param("hh", 72, 4), bp = param("bias", 1, 4) }
+        return nn.layer("nerv.AffineRecurrentLayer", weights)(nn.affine(4)(x), x)
+    end,
     htk = { config = {}, frm_ext = 1 },
 }
 
@@ -63,6 +60,7 @@ cases["2-D convolutions"] = {
         nn.conv2d(4, 1, { kernel = { 1, 3 }, stride = { 2, 2 } }),
         nn.batch_norm(),
         nn.conv2d(3, 2),
+        nn.silu(),
         nn.depthwise(4, { causal = true }),
     },
 }
@@ -130,5 +128,37 @@ cases["ops on utterances"] = {
         return nn.concat((y - y:colmean()) * nn.affine(1)(x:colsum()), y:colmax())
     end,
 }
+
+local Leaky = nerv.class("spec.LeakyLayer", "nerv.PointwiseLayer")
+
+function Leaky.propagate(_, input, output)
+    output[1]:max_elem(input[1], input[1] * 0.1)
+end
+
+function Leaky.export_onnx(_, op, inputs)
+    return { op.LeakyRelu({ inputs[1], alpha = { float = 0.1 } }) }
+end
+
+-- Each frame plus the next one.
+local Pairs = nerv.class("spec.PairsLayer", "nerv.PointwiseLayer")
+Pairs.sequence, Pairs.left_context, Pairs.right_context = true, 0, 1
+
+function Pairs.propagate(_, input, output, batch)
+    local first = 0
+    output[1]:identity(input[1])
+    for _, length in ipairs(batch.lengths) do
+        local rows = output[1]:rows(first, first + length - 1)
+        rows:add(rows, input[1]:rows(first + 1, first + length))
+        first = first + length
+    end
+end
+
+function Pairs.export_onnx(_, op, inputs)
+    local later = op.Slice({ op.Pad({ inputs[1], { 0, 0, 0, 0, 1, 0 } }), { 1 }, { 2 ^ 40 }, { 1 } })
+    return { op.Add({ inputs[1], later }) }
+end
+
+cases["a layer of one's own"] = { { nn.tdnn(4), nn.layer("spec.LeakyLayer") } }
+cases["a sequence layer of one's own"] = { { nn.affine(4), nn.layer("spec.PairsLayer") }, offline = true }
 
 return cases

@@ -65,7 +65,7 @@ def check(job):
     names = ("x", "y", "mean", "variance")
     utterances = [{name: data[f"{name}{i + 1}"] for name in names} for i in range(len(data) // len(names))]
     inputs = [port.name for port in session.get_inputs()]
-    result = {"inputs": inputs, "metadata": session.get_modelmeta().custom_metadata_map}
+    result = {"metadata": session.get_modelmeta().custom_metadata_map}
     if "last" in inputs:
         pairs = [(streamed(session, u, sizes)[0], u["y"]) for u in utterances for sizes in CHUNKINGS]
         result["rows_by_frame"] = streamed(session, utterances[-1], [1])[1]
@@ -73,7 +73,6 @@ def check(job):
         pairs = [(alone(session, u), u["y"]) for u in utterances]
     if "lengths" in inputs:
         pairs += zip(together(session, utterances), [u["y"] for u in utterances])
-    result["ops"] = sorted({node.op_type for node in onnx.load(job["path"]).graph.node})
     return {**result, "error": max(error(*pair) for pair in pairs)}
 
 

@@ -1,20 +1,8 @@
 ---The layers that read neighbouring frames, or pool all of them.
-local matrix = require("nerv.matrix")
+local weights = require("nerv.model.weights")
 
 ---@type table<string, nerv.onnx.Export>
 local exports = {}
-
----@param first integer
----@param count integer
----@param step? integer
----@return integer[]
-local function series(first, count, step)
-    local list = {}
-    for i = 1, count do
-        list[i] = first + (i - 1) * (step or 1)
-    end
-    return list
-end
 
 exports["nerv.model.Splice"] = function(layer, _, x)
     return x:spliced(layer.offsets, "edge")
@@ -26,20 +14,16 @@ end
 
 exports["nerv.SubsampleLayer"] = function(layer, _, x)
     local stacked = layer.dim_out[1] / x.width
-    return x:spliced(series(0, stacked), stacked > 1 and "zero" or "edge", layer.stride)
+    return x:spliced(weights.offsets(0, stacked - 1), stacked > 1 and "zero" or "edge", layer.stride)
 end
 
 -- ---- Convolutions ----
 
----@param weights nerv.Matrix with a row for each tap and channel
+---@param layer any
 ---@param shape integer[] filters, channels, and the kernel's two sides
 ---@return nerv.onnx.Operand
-local function filters(weights, shape)
-    local taps, channels = shape[3] * shape[4], shape[2]
-    local by_filter = weights:trans()
-    local reordered = matrix.blank(by_filter)
-    reordered:rearrange_frm(by_filter, taps)
-    return { channels > 1 and reordered or by_filter, shape = shape }
+local function filters(layer, shape)
+    return { weights.by_filter(layer.ltp.trans, shape[3] * shape[4]), shape = shape }
 end
 
 ---In a stream, the layer is given the rows that its outputs read, and makes at least one of those.
@@ -72,26 +56,27 @@ end
 ---A stream's few rows go through a product, as do offsets that lie on one side.
 exports["nerv.TDNNLayer"] = function(layer, op, x)
     local taps, width = layer.taps, layer.dim_out[1]
-    local offsets = series(taps.first, taps.count, taps.step)
+    local step = math.max(1, taps.step)
+    local offsets = weights.offsets(taps.first, taps.first + (taps.count - 1) * step, step)
     if x.timeline.streams or offsets[1] > 0 or offsets[taps.count] < 0 then
         local spliced = x:spliced(offsets, "zero")
         return spliced:with(op.Gemm({ spliced:as("rows"), layer.ltp, layer.bp }), "rows", width)
     end
-    local weights = filters(layer.ltp.trans, { width, x.width, 1, taps.count })
-    local conv = { weights, dilations = { 1, math.max(1, taps.step) }, pads = { 0, 0, 0, 0 } }
+    local kernel = filters(layer, { width, x.width, 1, taps.count })
+    local conv = { kernel, dilations = { 1, step }, pads = { 0, 0, 0, 0 } }
     return convolve(layer, x, "line", "line", conv)
 end
 
 exports["nerv.DepthwiseLayer"] = function(layer, _, x)
-    local weights = filters(layer.ltp.trans, { x.width, 1, 1, layer.ltp.trans:nrow() })
-    return convolve(layer, x, "line", "line", { weights, group = x.width, pads = { 0, 0, 0, 0 } })
+    local kernel = filters(layer, { x.width, 1, 1, layer.ltp.trans:nrow() })
+    return convolve(layer, x, "line", "line", { kernel, group = x.width, pads = { 0, 0, 0, 0 } })
 end
 
 exports["nerv.Conv2DLayer"] = function(layer, _, x)
     local time, frequency = layer.time, layer.frequency
-    local weights = filters(layer.ltp.trans, { layer.ltp.trans:ncol(), layer.channels, time.size, frequency.size })
+    local kernel = filters(layer, { layer.ltp.trans:ncol(), layer.channels, time.size, frequency.size })
     local margin = (frequency.size - 1) / 2
-    local conv = { weights, strides = { time.stride, frequency.stride }, pads = { 0, margin, 0, margin } }
+    local conv = { kernel, strides = { time.stride, frequency.stride }, pads = { 0, margin, 0, margin } }
     return convolve(layer, x, x.width / layer.channels, layer.output_bins, conv)
 end
 

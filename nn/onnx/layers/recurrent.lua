@@ -1,8 +1,10 @@
 ---LSTMs, GRUs and users' cells. ONNX's own ops serve where they can, and a Scan does the rest.
-local Gated = require("nerv.layers.gated")
 local Signal = require("nerv.onnx.signal")
 local Timeline = require("nerv.onnx.timeline")
 local matrix = require("nerv.matrix")
+local weights = require("nerv.model.weights")
+
+local reordered = weights.reordered
 
 ---@type table<string, nerv.onnx.Export>
 local exports = {}
@@ -110,54 +112,28 @@ end
 
 -- ---- LSTM and GRU ----
 
----One direction's share of a layer's parameters.
----@param layer nerv.GatedLayer
----@param direction integer
----@return table<string, nerv.Matrix>
-local function weights_of(layer, direction)
-    local width, weights = layer.gate_count * layer.cells, {}
-    for _, name in ipairs({ "ltp", "bp" }) do
-        weights[name] = layer[name].trans:cols((direction - 1) * width, direction * width)
-    end
-    for _, name in ipairs({ "recurrent", "projection", "peepholes", "inner_bias" }) do
-        weights[name] = layer[name] and layer[name .. Gated.SUFFIXES[direction]].trans
-    end
-    return weights
-end
-
 ---@param layer nerv.GatedLayer
 ---@param op nerv.onnx.Ops
 ---@param x nerv.onnx.Signal
 ---@param direction integer
 ---@return nerv.onnx.Signal
 local function scanned_lstm(layer, op, x, direction)
-    local weights, cells = weights_of(layer, direction), layer.cells
+    local own, cells = weights.of_direction(layer, direction), layer.cells
     local function gate(sum, peephole, c)
-        local seen = weights.peepholes and weights.peepholes:cols(peephole * cells, (peephole + 1) * cells)
+        local seen = own.peepholes and own.peepholes:cols(peephole * cells, (peephole + 1) * cells)
         return op.Sigmoid({ seen and op.Add({ sum, op.Mul({ c, seen }) }) or sum })
     end
-    local sums = x:with(op.Gemm({ x:as("rows"), weights.ltp, weights.bp }), "rows", 4 * cells)
+    local sums = x:with(op.Gemm({ x:as("rows"), own.ltp, own.bp }), "rows", 4 * cells)
     return scan({ sums }, { layer.outputs, cells }, { layer.outputs }, direction == 2, function(operands)
-        local own, y, memory = unpack(operands)
-        local all, c = op.Gemm({ y:as(), weights.recurrent, own:as() }), memory:as()
+        local input, y, memory = unpack(operands)
+        local all, c = op.Gemm({ y:as(), own.recurrent, input:as() }), memory:as()
         local i, f, g, o = op.Split({ all, { cells, cells, cells, cells }, axis = 1, outputs = 4 })
         c = op.Add({ op.Mul({ gate(f, 1, c), c }), op.Mul({ gate(i, 0, c), op.Tanh({ g }) }) })
         c = layer.clip and op.Clip({ c, -layer.clip, layer.clip }) or c
         local h = op.Mul({ gate(o, 2, c), op.Tanh({ c }) })
-        y = y:with(weights.projection and op.MatMul({ h, weights.projection }) or h)
+        y = y:with(own.projection and op.MatMul({ h, own.projection }) or h)
         return { y, y, memory:with(c) }
     end)[1]
-end
-
----@param m nerv.Matrix
----@param order integer[]
----@return nerv.Matrix the same with its equal shares of columns in this order
-local function reordered(m, order)
-    local shares, width = {}, m:ncol() / #order
-    for i, share in ipairs(order) do
-        shares[i] = m:cols(share * width, (share + 1) * width)
-    end
-    return matrix.concat(shares, "cols")
 end
 
 ---The operands W, R, B and P of ONNX's op.
@@ -166,15 +142,11 @@ end
 local function native_weights(layer)
     local order, parts, operands = GATES[layer.cell], { W = {}, R = {}, B = {}, P = {} }, {}
     for direction = 1, layer.directions do
-        local own = weights_of(layer, direction)
-        local second_bias = own.bp:create()
-        if own.inner_bias then
-            second_bias:cols(2 * layer.cells):convert(own.inner_bias)
-        end
+        local own = weights.of_direction(layer, direction)
         parts.W[direction] = reordered(own.ltp, order):trans()
         parts.R[direction] =
             reordered(own.projection and own.projection * own.recurrent or own.recurrent, order):trans()
-        parts.B[direction] = matrix.concat({ reordered(own.bp, order), second_bias }, "cols")
+        parts.B[direction] = matrix.concat({ reordered(own.bp, order), weights.second_bias(own) }, "cols")
         parts.P[direction] = own.peepholes and reordered(own.peepholes, PEEPHOLES)
     end
     for name, list in pairs(parts) do
@@ -189,15 +161,15 @@ end
 ---@param x nerv.onnx.Signal
 ---@return nerv.onnx.Signal cells of all directions, before any projection
 local function native(layer, op, x)
-    local timeline, is_lstm, weights = x.timeline, layer.cell == "lstm", native_weights(layer)
+    local timeline, is_lstm, own = x.timeline, layer.cell == "lstm", native_weights(layer)
     local remembered, width = { layer.cells, is_lstm and layer.cells or nil }, layer.directions * layer.cells
     return run({ x }, remembered, { width }, function(values, memory)
         local lengths = timeline.lengths and timeline.graph:cast(timeline.lengths, "int32") or ""
-        local operands = { values[1], weights.W, weights.R, weights.B, lengths, outputs = 1 + #remembered }
+        local operands = { values[1], own.W, own.R, own.B, lengths, outputs = 1 + #remembered }
         for i = 1, #remembered do
             operands[5 + i] = memory and op.Unsqueeze({ memory[i], { 0 } }) or ""
         end
-        operands[8], operands.linear_before_reset = weights.P, not is_lstm and 1 or nil
+        operands[8], operands.linear_before_reset = own.P, not is_lstm and 1 or nil
         operands.hidden_size, operands.direction = layer.cells, layer.bidirectional and "bidirectional" or "forward"
         local last = { op[layer.cell:upper()](operands) }
         local y = table.remove(last, 1)
@@ -223,7 +195,7 @@ exports["nerv.LSTMLayer"] = function(layer, op, x)
         if y then
             local own = op.Slice({ y:as("rows"), { (direction - 1) * cells }, { direction * cells }, { 1 } })
             own = layer.bidirectional and own or y:as("rows")
-            parts[direction] = op.MatMul({ own, weights_of(layer, direction).projection })
+            parts[direction] = op.MatMul({ own, weights.of_direction(layer, direction).projection })
         else
             parts[direction] = scanned_lstm(layer, op, x, direction):as("rows")
         end
