@@ -33,6 +33,7 @@
 ---@field update? nerv.UpdateArgs
 ---@field tf32? boolean
 ---@field steady? boolean
+---@field margin? integer
 
 ---@class nerv.NormArgs
 ---@field x nerv.Matrix

@@ -207,6 +207,7 @@ typedef struct {
     const nerv_update *update; /* replaces c and all that follows it: op(a) op(b) is applied as a gradient */
     bool tf32;                 /* lets a GPU round float inputs to 10 bits */
     bool steady;               /* b is to be used often before it is written, which repays a host's packed copy */
+    int64_t margin;            /* rows at each end of c that are padding, and may get zeros in place of results */
 } nerv_product_args;
 bool nerv_product(const nerv_product_args *args, nerv_error *err);
 

@@ -6,7 +6,6 @@ local core = require("nerv.core")
 ---@class nerv.AffineLayer: nerv.Layer
 ---@field ltp nerv.MatrixParam
 ---@field bp nerv.MatrixParam
----@field taps? nerv.Taps of the convolutions that borrow `forward`
 local Affine = class("nerv.AffineLayer", "nerv.Layer")
 
 ---@param id string
@@ -30,17 +29,19 @@ end
 ---@param activation? string
 ---@param batch? nerv.Batch
 ---@param sums? nerv.Matrix receives the activation's input
-function Affine:forward(y, x, activation, batch, sums)
+---@param taps? nerv.Taps for a convolution, which borrows this method
+function Affine:forward(y, x, activation, batch, sums, taps)
     core.mul({
         c = y,
         a = x,
         b = self.ltp:weights_as(x.element_type),
-        taps = self.taps,
+        taps = taps,
         bias = self.bp and self.bp.trans,
         activation = activation,
         sums = sums,
         tf32 = self.gconf.precision == "tf32",
         steady = batch and batch.training == false,
+        margin = batch and batch.layout and batch.layout.gap or 0,
     })
 end
 

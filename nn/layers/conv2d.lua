@@ -132,7 +132,7 @@ end
 function Conv2D:forward(y, x, activation, batch)
     local patches, positions, is_view = self:patches_in(batch.kept.patches), self:positions_of(y, batch)
     self:unfold(x, patches, false, batch)
-    Affine.forward(self --[[@as nerv.AffineLayer]], positions, patches, activation, batch)
+    Affine.forward(self --[[@as nerv.AffineLayer]], positions, patches, activation, { training = batch.training })
     if not is_view then
         copy_positions(y, positions, true, batch)
     end

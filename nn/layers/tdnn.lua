@@ -73,7 +73,7 @@ function TDNN:forward(y, x, activation, batch, sums)
     if not batch.masked and self.context > 0 then
         batch.layout:clear_padding(x)
     end
-    Affine.forward(self --[[@as nerv.AffineLayer]], y, x, activation, batch, sums)
+    Affine.forward(self --[[@as nerv.AffineLayer]], y, x, activation, batch, sums, self.taps)
 end
 
 ---dx = derivative(the transposed convolution of dy, x), for the activation before it, whose output or input x is

@@ -179,6 +179,17 @@ support.each_device(function(device)
                     core.mul(args)
                     sums:add_row(shift)
                     assert_near(elementwise("tanh", sums), c, 2 * kind.tolerance, shape .. " tanh")
+                    c:fill(0 / 0)
+                    args.margin = 2
+                    core.mul(args)
+                    local first, stop = math.min(2, rows), math.max(math.min(2, rows), rows - 2)
+                    assert_near(
+                        elementwise("tanh", sums):rows(first, stop),
+                        c:rows(first, stop),
+                        2 * kind.tolerance,
+                        shape
+                    )
+                    assert.is_true(c:norm() < math.huge, "the margins are finite")
                     assert.equal(0, around:rows(rows):norm() + around:cols(outputs):norm())
                 end
                 each_tapped(device, check)

@@ -23,19 +23,29 @@ static void stack(const nerv_stack_args *args) {
     nerv_parallel(job.frames.device, copy_pieces, &job, job.pieces, job.frames.ncol);
 }
 
+/* Copies one frame's run into each of a row's patches. `length` is the run's, and may be a constant. */
+NERV_INLINE void unfold_line(const unfold_job *job, elem *run, const elem *frame, int64_t length) {
+    const int64_t width = frame ? job->frames.ncol : 0, stride = job->patches.stride;
+    for (int32_t bin = 0, bins = job->output_bins; bin < bins; bin++, run += stride) {
+        int64_t start = run_start(job, bin), from = nerv_max(start, 0), count = nerv_min(start + length, width) - from;
+        if (count == length) {
+            memcpy(run, frame + start, length * sizeof(elem));
+        } else {
+            memset(run, 0, length * sizeof(elem));
+            if (count > 0) memcpy(run + (from - start), frame + from, count * sizeof(elem));
+        }
+    }
+}
+
 static void unfold_rows(const void *context, int64_t begin, int64_t end, int thread) {
+    enum { SHORT_RUN = 3 }; /* that of the usual first layer, with one channel, which a call would slow */
     (void)thread;
-    const unfold_job *job = context;
+    const unfold_job job = *(const unfold_job *)context;
     for (int32_t row = (int32_t)begin; row < end; row++)
-        for (int32_t line = 0; line < job->time.size; line++) {
-            const elem *frame = covered_frame(job, row, line);
-            for (int32_t bin = 0; bin < job->output_bins; bin++) {
-                elem *run = row_of(&job->patches, (int64_t)row * job->output_bins + bin) + (int64_t)line * job->run;
-                int64_t start = run_start(job, bin), from = nerv_max(start, 0);
-                int64_t count = frame ? nerv_min(start + job->run, job->frames.ncol) - from : 0;
-                if (count < job->run) memset(run, 0, job->run * sizeof(elem));
-                if (frame) memcpy(run + (from - start), frame + from, count * sizeof(elem));
-            }
+        for (int32_t line = 0; line < job.time.size; line++) {
+            const elem *frame = covered_frame(&job, row, line);
+            elem *run = row_of(&job.patches, (int64_t)row * job.output_bins) + (int64_t)line * job.run;
+            job.run == SHORT_RUN ? unfold_line(&job, run, frame, SHORT_RUN) : unfold_line(&job, run, frame, job.run);
         }
 }
 
@@ -69,8 +79,31 @@ static void unfold(const nerv_unfold_args *args) {
                   job.patches.nrow * job.patches.ncol / rows);
 }
 
+/* Does `count` columns from `col` of the utterance that becomes `row`. */
+typedef void strip_task(const void *args, int64_t row, int64_t col, int64_t count);
+
+typedef struct {
+    strip_task *task;
+    const void *args;
+    int64_t ncol;
+} strip_job;
+
+static void run_strips(const void *context, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    const strip_job *job = context;
+    int64_t strips = nerv_ceil_div(job->ncol, STRIP);
+    for (int64_t i = begin; i < end; i++)
+        job->task(job->args, i / strips, i % strips * STRIP, nerv_min(STRIP, job->ncol - i % strips * STRIP));
+}
+
+static void for_each_strip(strip_task *task, const void *args, const nerv_matrix *x, int64_t rows) {
+    int64_t strips = rows * nerv_ceil_div(x->ncol, STRIP);
+    nerv_parallel(x->device, run_strips, &(strip_job){task, args, x->ncol}, strips, 2 * x->nrow * x->ncol / strips);
+}
+
 /* Sums are in double, since an utterance may be very long. */
-static void pool_strip(const nerv_pool_args *args, int64_t row, int64_t col, int64_t count) {
+static void pool_strip(const void *context, int64_t row, int64_t col, int64_t count) {
+    const nerv_pool_args *args = context;
     pooled_span span = span_of(args->layout, args->output_layout, row);
     double sums[STRIP] = {0}, squares[STRIP] = {0};
     real mean[STRIP], deviation[STRIP];
@@ -98,22 +131,12 @@ static void pool_strip(const nerv_pool_args *args, int64_t row, int64_t col, int
     }
 }
 
-static void pool_strips(const void *job, int64_t begin, int64_t end, int thread) {
-    (void)thread;
-    const nerv_pool_args *args = job;
-    int64_t ncol = args->x->ncol, strips = nerv_ceil_div(ncol, STRIP);
-    for (int64_t i = begin; i < end; i++)
-        pool_strip(args, i / strips, i % strips * STRIP, nerv_min(STRIP, ncol - i % strips * STRIP));
-}
-
-static void pool(const nerv_pool_args *args) {
-    int64_t strips = args->pooled->nrow * nerv_ceil_div(args->x->ncol, STRIP);
-    nerv_parallel(args->x->device, pool_strips, args, strips, 2 * args->x->nrow * args->x->ncol / strips);
-}
+static void pool(const nerv_pool_args *args) { for_each_strip(pool_strip, args, args->x, args->pooled->nrow); }
 
 /* Frames are taken in runs, so that the rounding of a long utterance's sum stays small. */
-static void reduce_strip(const nerv_reduce_args *args, int64_t row, int64_t col, int64_t count) {
+static void reduce_strip(const void *context, int64_t row, int64_t col, int64_t count) {
     enum { RUN = 256 };
+    const nerv_reduce_args *args = context;
     pooled_span span = span_of(args->layout, args->output_layout, row);
     nerv_reduction reduction = args->reduction;
     real *result = real_row_of(args->reduced, row) + col, partial[STRIP];
@@ -136,18 +159,7 @@ static void reduce_strip(const nerv_reduce_args *args, int64_t row, int64_t col,
     for (int64_t j = 0; j < count; j++) result[j] = reduction_end(reduction, &span, result[j]);
 }
 
-static void reduce_strips(const void *job, int64_t begin, int64_t end, int thread) {
-    (void)thread;
-    const nerv_reduce_args *args = job;
-    int64_t ncol = args->x->ncol, strips = nerv_ceil_div(ncol, STRIP);
-    for (int64_t i = begin; i < end; i++)
-        reduce_strip(args, i / strips, i % strips * STRIP, nerv_min(STRIP, ncol - i % strips * STRIP));
-}
-
-static void reduce(const nerv_reduce_args *args) {
-    int64_t strips = args->reduced->nrow * nerv_ceil_div(args->x->ncol, STRIP);
-    nerv_parallel(args->x->device, reduce_strips, args, strips, args->x->nrow * args->x->ncol / strips);
-}
+static void reduce(const nerv_reduce_args *args) { for_each_strip(reduce_strip, args, args->x, args->reduced->nrow); }
 
 static void look_up_rows(const void *job, int64_t begin, int64_t end, int thread) {
     (void)thread;

@@ -43,42 +43,64 @@ NERV_INLINE void write_row(elem *restrict to, const real *restrict values, real 
     for (int64_t j = 0; j < ncol; j++) to[j] = narrow(scale * values[j]);
 }
 
-/* Returns the inverse of the deviation. */
-static real normalise(real *restrict normal, const elem *restrict s, int64_t ncol, real epsilon) {
-    double sum, squares, share = 1 / (double)ncol;
+NERV_INLINE real mean_of(const elem *s, int64_t ncol) {
+    double sum;
     BLOCKED_SUM(sum, ncol, widen(s[j]));
-    real mean = (real)(share * sum);
-    BLOCKED_SUM(squares, ncol, (widen(s[j]) - mean) * (widen(s[j]) - mean));
-    real inverse = inverse_deviation((real)(share * squares), epsilon);
-    for (int64_t j = 0; j < ncol; j++) normal[j] = (widen(s[j]) - mean) * inverse;
-    return inverse;
+    return (real)(1 / (double)ncol * sum);
 }
 
-NERV_INLINE void write_output(const layer_norm_job *job, elem *y, const real *normal, bool silu) {
+/* Of the deviation. */
+NERV_INLINE real inverse_of(const elem *s, int64_t ncol, real mean, real epsilon) {
+    double squares;
+    BLOCKED_SUM(squares, ncol, (widen(s[j]) - mean) * (widen(s[j]) - mean));
+    return inverse_deviation((real)(1 / (double)ncol * squares), epsilon);
+}
+
+static void write_sum(const layer_norm_job *job, real *values, int64_t row) {
+    const int64_t ncol = job->x.ncol;
+    const elem *x = row_of(&job->x, row), *bypass = job->bypass.data ? row_of(&job->bypass, row) : NULL;
+    elem *sum = row_of(&job->sum, row);
+    if (bypass && job->rate == 0) {
+        const real scale = job->scale, bypass_scale = job->bypass_scale;
+#pragma omp simd
+        for (int64_t j = 0; j < ncol; j++) sum[j] = narrow(scale * widen(x[j]) + bypass_scale * widen(bypass[j]));
+        return;
+    }
+    for (int64_t j = 0; j < ncol; j++) values[j] = widen(x[j]);
+    scale_branch(job, values, row);
+    if (bypass) add_row(values, bypass, job->bypass_scale, ncol);
+    write_row(sum, values, 1, ncol);
+}
+
+NERV_INLINE void write_output(const layer_norm_job *job, elem *y, const elem *s, real mean, real inverse, bool silu) {
     const real *gain = job->gain, *bias = job->bias;
     int64_t ncol = job->x.ncol;
 #pragma omp simd
-    for (int64_t j = 0; j < ncol; j++) y[j] = narrow(layer_norm_output(normal[j], gain[j], bias[j], silu));
+    for (int64_t j = 0; j < ncol; j++)
+        y[j] = narrow(layer_norm_output((widen(s[j]) - mean) * inverse, gain[j], bias[j], silu));
 }
 
+/* Each pass takes a few rows, so that they wait for their sums and roots at the same time. */
 static void forward_rows(const void *context, int64_t begin, int64_t end, int thread) {
+    enum { TOGETHER = 4, CACHED_ELEMENTS = 1 << 16 };
     const layer_norm_work *work = context;
     const layer_norm_job *job = &work->job;
-    real *values = work->rows + 2 * work->pitch * thread;
-    int64_t ncol = job->x.ncol;
-    for (int64_t row = begin; row < end; row++) {
-        const elem *s = row_of(&job->x, row);
-        prefetch_ahead(job, row);
-        if (job->sum.data) {
-            for (int64_t j = 0; j < ncol; j++) values[j] = widen(s[j]);
-            scale_branch(job, values, row);
-            if (job->bypass.data) add_row(values, row_of(&job->bypass, row), job->bypass_scale, ncol);
-            write_row(row_of(&job->sum, row), values, 1, ncol);
-            s = row_of(&job->sum, row);
+    const nerv_matrix *s = job->sum.data ? &job->sum : &job->x;
+    const int64_t ncol = s->ncol;
+    for (int64_t first = begin; first < end; first += TOGETHER) {
+        int64_t count = nerv_min(TOGETHER, end - first);
+        real mean[TOGETHER], inverse[TOGETHER];
+        for (int64_t i = 0; i < count && job->sum.data; i++)
+            write_sum(job, work->rows + 2 * work->pitch * thread, first + i);
+        for (int64_t i = 0; i < count; i++) mean[i] = mean_of(row_of(s, first + i), ncol);
+        for (int64_t i = 0; i < count; i++) inverse[i] = inverse_of(row_of(s, first + i), ncol, mean[i], job->epsilon);
+        for (int64_t i = 0, row = first; i < count; i++, row++) {
+            if (s->nrow * ncol > CACHED_ELEMENTS) prefetch_ahead(job, row + TOGETHER - 1);
+            if (job->silu)
+                write_output(job, row_of(&job->result, row), row_of(s, row), mean[i], inverse[i], true);
+            else
+                write_output(job, row_of(&job->result, row), row_of(s, row), mean[i], inverse[i], false);
         }
-        normalise(values, s, ncol, job->epsilon);
-        elem *y = row_of(&job->result, row);
-        job->silu ? write_output(job, y, values, true) : write_output(job, y, values, false);
     }
 }
 
@@ -86,12 +108,13 @@ static void forward_rows(const void *context, int64_t begin, int64_t end, int th
 NERV_INLINE void differentiate(const layer_norm_job *job, real *values, real *normal, int64_t row, int64_t share,
                                bool silu) {
     int64_t ncol = job->x.ncol;
-    const elem *dy = row_of(&job->dy, row);
+    const elem *dy = row_of(&job->dy, row), *s = row_of(&job->x, row);
     const real *gain = job->gain, *bias = job->bias;
     real *gain_terms = real_row_of(&job->gain_terms, share), *bias_terms = real_row_of(&job->bias_terms, share);
-    real inverse = normalise(normal, row_of(&job->x, row), ncol, job->epsilon);
+    real mean = mean_of(s, ncol), inverse = inverse_of(s, ncol, mean, job->epsilon);
 #pragma omp simd
     for (int64_t j = 0; j < ncol; j++) {
+        normal[j] = (widen(s[j]) - mean) * inverse;
         real error = layer_norm_error(widen(dy[j]), normal[j], gain[j], bias[j], silu);
         gain_terms[j] += error * normal[j], bias_terms[j] += error, values[j] = gain[j] * error;
     }

@@ -6,7 +6,8 @@
 
 enum {
     VECTORS = PANEL / VECTOR_LANES,
-    SLAB = 512, /* words of the inner dimension, so few that their part of a panel stays in the second cache */
+    FINISH_WORDS = 1024, /* rows x words of arithmetic that repay a call of `finish` */
+    SLAB = 512,          /* words of the inner dimension, so few that their part of a panel stays in the second cache */
 };
 
 /* ---- Packing ---- */
@@ -107,27 +108,28 @@ NERV_INLINE void multiply_tile(int nrow, int width, int column, bool paired, sla
     job->ahead = ahead;
 }
 
-/* A whole panel at once if the registers hold it, and otherwise those halves of it that have columns. */
-NERV_INLINE void multiply_rows(int nrow, int64_t columns, bool paired, slab_job *job) {
-    if (columns > PANEL / 2 && (nrow + 1) * VECTORS < REGISTERS)
-        multiply_tile(nrow, VECTORS, 0, paired, job);
-    else
-        for (int column = 0; column * VECTOR_LANES < columns; column += VECTORS / 2)
-            multiply_tile(nrow, VECTORS / 2, column, paired, job);
+/* The first `vectors` of a panel: all at once if it is whole and the registers hold it. */
+NERV_INLINE void multiply_rows(int nrow, int vectors, bool paired, slab_job *job) {
+    int column = 0;
+    if (vectors == VECTORS && (nrow + 1) * VECTORS < REGISTERS)
+        multiply_tile(nrow, VECTORS, column, paired, job), column = VECTORS;
+    for (; column + 2 <= vectors; column += 2) multiply_tile(nrow, 2, column, paired, job);
+    if (column < vectors) multiply_tile(nrow, 1, column, paired, job);
 }
 
 /* Returns how many of the `left` rows it has taken. */
-NERV_INLINE int multiply_some(int64_t left, int64_t columns, bool paired, slab_job *job) {
-    if (left >= TILE_ROWS && left != TILE_ROWS + 2) return multiply_rows(TILE_ROWS, columns, paired, job), TILE_ROWS;
-    if (left >= 4) return multiply_rows(4, columns, paired, job), 4;
-    if (left >= 2) return multiply_rows(2, columns, paired, job), 2;
-    return multiply_rows(1, columns, paired, job), 1;
+NERV_INLINE int multiply_some(int64_t left, int vectors, bool paired, slab_job *job) {
+    if (left >= TILE_ROWS && left != TILE_ROWS + 2) return multiply_rows(TILE_ROWS, vectors, paired, job), TILE_ROWS;
+    if (left >= 4) return multiply_rows(4, vectors, paired, job), 4;
+    if (left >= 2) return multiply_rows(2, vectors, paired, job), 2;
+    return multiply_rows(1, vectors, paired, job), 1;
 }
 
 static void multiply_slab(const panel_product *p, int64_t tap, int64_t word, int64_t words) {
     static const _Alignas(vector) real ZEROS[SLAB];
     const packed_weights *w = p->weights;
-    const int64_t columns = nerv_min(PANEL, w->width - p->panel * PANEL), shift = p->taps.first + tap * p->taps.step;
+    const int vectors = (int)nerv_min(VECTORS, nerv_ceil_div(w->width - p->panel * PANEL, VECTOR_LANES));
+    const int64_t shift = p->taps.first + tap * p->taps.step, between_finishes = nerv_ceil_div(FINISH_WORDS, words);
     const bool is_first = tap == 0 && word == 0, is_last = tap == w->taps - 1 && word + words == w->words;
     const real *weights = w->data + ((p->panel * w->taps + tap) * w->words + word) * PANEL;
     slab_job job = {.weights = (const vector *)weights, .words = words, .sum_pitch = p->sum_pitch / VECTOR_LANES};
@@ -135,7 +137,7 @@ static void multiply_slab(const panel_product *p, int64_t tap, int64_t word, int
         (const char *)(is_last ? w->data + p->next_panel * w->taps * w->words * PANEL : weights + words * PANEL);
     job.pace = nerv_min(64, PANEL * (int64_t)sizeof(real) / nerv_max(1, p->count / TILE_ROWS * (32 / REGISTERS)));
     job.start_pitch = is_first ? 0 : job.sum_pitch;
-    for (int64_t done = 0, taken; done < p->count; done += taken) {
+    for (int64_t done = 0, finished = 0; done < p->count;) {
         for (int i = 0; i < TILE_ROWS; i++) {
             int64_t row = p->first + done + i + shift;
             bool is_inside = row >= 0 && row < p->height;
@@ -143,9 +145,10 @@ static void multiply_slab(const panel_product *p, int64_t tap, int64_t word, int
         }
         job.sums = (vector *)(p->sums + done * p->sum_pitch);
         job.start = !is_first ? job.sums : (const vector *)(p->start ? p->start : ZEROS);
-        taken = pairs_terms() ? multiply_some(p->count - done, columns, true, &job)
-                              : multiply_some(p->count - done, columns, false, &job);
-        if (is_last && p->finish) p->finish(p, done, taken);
+        done += pairs_terms() ? multiply_some(p->count - done, vectors, true, &job)
+                              : multiply_some(p->count - done, vectors, false, &job);
+        if (is_last && p->finish && (done == p->count || done - finished >= between_finishes))
+            p->finish(p, finished, done - finished), finished = done;
     }
 }
 

@@ -5,14 +5,15 @@
 #include "matrix/host/products/panels.h"
 #include "matrix/host/products/products.h"
 
-enum { BAND_ROWS = 192 }; /* that go through all the weights together, and stay in the second cache meanwhile */
+enum { BAND_ROWS = 144 }; /* that go through all the weights together, and stay in the second cache meanwhile */
 
 typedef struct {
     const nerv_product_args *args;
     packed_weights weights;
     const char *rows; /* a, as words */
     int64_t pitch, band_rows;
-    real *sums; /* band_rows x PANEL for each thread */
+    int64_t begin, end; /* of the rows that are computed */
+    real *sums;         /* band_rows x PANEL for each thread */
 } steady_job;
 
 static bool is_steady(const nerv_product_args *args) {
@@ -37,7 +38,8 @@ static void steady_panels(const void *context, int64_t begin, int64_t end, int t
     p.finish = finish_panel_rows, p.context = args;
     for (int64_t item = begin; item < end; item++) {
         p.panel = item % job->weights.panels, p.next_panel = (item + 1) % job->weights.panels;
-        p.first = item / job->weights.panels * job->band_rows, p.count = nerv_min(job->band_rows, p.height - p.first);
+        p.first = job->begin + item / job->weights.panels * job->band_rows;
+        p.count = nerv_min(job->band_rows, job->end - p.first);
         int64_t col = p.panel * PANEL, ncol = nerv_min(PANEL, args->c->ncol - col);
         if (args->bias) memcpy(bias, real_row_of(args->bias, 0) + col, (size_t)ncol * sizeof(real));
         multiply_panel(&p);
@@ -48,7 +50,9 @@ static void steady_product(const nerv_product_args *args) {
     const nerv_matrix *a = args->a;
     steady_job job = {.args = args, .rows = a->data, .pitch = a->stride * (int64_t)sizeof(elem)};
     if (!find_packed(&job.weights, args->b, false, nerv_max(1, args->taps.count))) return;
-    job.band_rows = nerv_round_up(nerv_ceil_div(a->nrow, nerv_ceil_div(a->nrow, BAND_ROWS)), TILE_ROWS);
+    job.begin = args->sums ? 0 : nerv_max(0, nerv_min(args->margin, (a->nrow - 1) / 2)), job.end = a->nrow - job.begin;
+    int64_t nrow = job.end - job.begin;
+    job.band_rows = nerv_round_up(nerv_ceil_div(nrow, nerv_ceil_div(nrow, BAND_ROWS)), TILE_ROWS);
     int64_t sums_size = a->device->info.threads * job.band_rows * PANEL;
     int64_t words = is_in_words(a->ncol) ? 0 : job.weights.words;
     job.sums = nerv_scratch(a->device, (sums_size + a->nrow * words) * (int64_t)sizeof(real));
@@ -57,7 +61,9 @@ static void steady_product(const nerv_product_args *args) {
         for (int64_t i = 0; i < a->nrow; i++) pack_row(job.sums + sums_size + i * words, row_of(a, i), a->ncol);
         job.rows = (const char *)(job.sums + sums_size), job.pitch = words * (int64_t)sizeof(real);
     }
-    int64_t items = nerv_ceil_div(a->nrow, job.band_rows) * job.weights.panels;
+    for (int64_t i = 0; i < 2 * job.begin; i++)
+        memset(row_of(args->c, i < job.begin ? i : i + nrow), 0, (size_t)args->c->ncol * sizeof(elem));
+    int64_t items = nerv_ceil_div(nrow, job.band_rows) * job.weights.panels;
     nerv_parallel(a->device, steady_panels, &job, items, job.band_rows * args->b->nrow * PANEL / VECTOR_LANES);
 }
 
