@@ -15,7 +15,7 @@ static nerv_lua_place *place_of(lua_State *L, const nerv_device *device) {
 }
 
 /* Lua sees only a matrix's few bytes of userdata, so native bytes drive its collector. The allowance grows with
- * what is live and with Lua's heap, which keeps the collections' share of the time bounded. */
+ * Lua's heap, which keeps the collections' share of the time bounded. */
 void nerv_lua_collect_if_due(lua_State *L, const nerv_device *device, double wanted_bytes) {
     nerv_lua_place *place = place_of(L, device);
     const int64_t *live = &nerv_info(place->device)->live_bytes;
@@ -23,10 +23,10 @@ void nerv_lua_collect_if_due(lua_State *L, const nerv_device *device, double wan
     double grown = (double)(*live - place->settled_bytes) + wanted_bytes;
     if (grown <= HOST_GARBAGE_BYTES) return;
     double heap_bytes = 1024.0 * lua_gc(L, LUA_GCCOUNT, 0);
-    double allowance = nerv_is_host(place->device)
-                           ? fmin(16 * heap_bytes, HOST_GARBAGE_LIMIT)
-                           : fmax(GPU_GARBAGE_BYTES, fmin(32 * wanted_bytes, GPU_GARBAGE_LIMIT));
-    if (grown <= fmax(allowance, fmax((double)place->settled_bytes / 2, 4 * heap_bytes))) return;
+    double allowance = nerv_is_host(place->device) ? fmin(16 * heap_bytes, HOST_GARBAGE_LIMIT)
+                                                   : fmax(fmax(GPU_GARBAGE_BYTES, (double)place->settled_bytes / 2),
+                                                          fmin(32 * wanted_bytes, GPU_GARBAGE_LIMIT));
+    if (grown <= fmax(allowance, 4 * heap_bytes)) return;
     lua_gc(L, LUA_GCCOLLECT, 0);
     place->settled_bytes = *live;
 }
