@@ -18,8 +18,11 @@ local streaming = require("nerv.stream.network")
 ---Changes each batch of outputs in place, on the device.
 ---@alias nerv.Finisher fun(y: nerv.Matrix)
 
----The frames in a batch: of separate frames, and of whole utterances.
-local BATCH = { host = { frames = 512, packed = 4096 }, gpu = { frames = 4096, packed = 16384 } }
+---The frames in a batch: of separate frames, and of whole utterances, for which there is room for `first` at first.
+local BATCH = {
+    host = { frames = 512, packed = 4096, first = 512 },
+    gpu = { frames = 4096, packed = 16384, first = 16384 },
+}
 
 ---Utterances are gathered until they fill this many batches, or their outputs this many elements.
 local BATCHES_PER_GROUP, ELEMENTS_PER_GROUP = 16, 2 ^ 23
@@ -59,22 +62,22 @@ function Inference:__init(model)
     self.packed = not reach or reach.carries or reach.left + reach.right > 0 or reach.stride > 1
     local sizes = core.device_info("compute").is_gpu and BATCH.gpu or BATCH.host
     self.batch_size = self.packed and sizes.packed or sizes.frames
-    self.step = Step(self.network, "evaluate", self.batch_size)
+    self.step = Step(self.network, "evaluate", self.packed and sizes.first or self.batch_size)
 end
 
 -- ---- Batches ----
 
+---The step, with room for a packed batch. It starts small on a host, where clearing buffers delays the first result.
 ---@private
----@param size nerv.BatchSize
----@param finish? nerv.Finisher
----@return nerv.Matrix outputs on the device, until the next step
-function Inference:run_step(size, finish)
-    self.step:run(size)
-    local y = self.step:outputs(size)[1]
-    if finish then
-        finish(y)
+---@param frames integer
+---@return nerv.Step
+function Inference:step_for(frames)
+    local capacity = self.step.plan.capacity
+    if self.packed and frames > capacity then
+        self.step =
+            Step(self.network, "evaluate", math.max(math.ceil(1.25 * frames), math.min(3 * capacity, self.batch_size)))
     end
-    return y
+    return self.step
 end
 
 ---@private
@@ -82,18 +85,18 @@ end
 ---@param finish? nerv.Finisher
 ---@return nerv.Matrix[] outputs on the host
 function Inference:run_together(parts, finish)
-    local lengths, offsets, results = {}, { 0 }, {}
-    for i, part in ipairs(parts) do
-        lengths[i], offsets[i + 1] = part:nrow(), offsets[i] + part:nrow()
-    end
-    local frames, done = Frames(matrix.concat(parts), offsets, self.context), 0
+    local frames, results, done = Frames(parts, self.context), {}, 0
+    local step, lengths = self:step_for(frames.count), frames.lengths
     local outputs = matrix.blank(Float, Shape.measure(lengths, self.stride), self.outputs)
-    if self.packed and frames.count > self.step.plan.capacity then
-        self.step = Step(self.network, "evaluate", math.ceil(1.25 * frames.count))
-    end
-    for size in frames:batches(self.step, self.packed and lengths or nil) do
-        local y = self:run_step(size, finish)
-        outputs:rows(done, done + y:nrow()):convert(y)
+    for size in frames:batches(step, self.packed) do
+        local target = self.packed and outputs or outputs:rows(done, done + size)
+        local y = step:run_into(size, target)
+        if finish then
+            finish(y)
+        end
+        if not rawequal(y, target) then
+            target:convert(y)
+        end
         done = done + y:nrow()
     end
     for i = #parts, 1, -1 do

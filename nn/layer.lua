@@ -48,6 +48,7 @@ local matrix = require("nerv.matrix")
 ---@field gives_sums? boolean ... even one whose gradient reads its input
 ---@field absorbs? string an activation before it, whose gradient its `backward` takes on
 ---@field masks? boolean the padding of its output is zero, and it ignores that of the output's gradient
+---@field copies? fun(layer: any): boolean whether, outside training, each output is its only input as it stands
 ---@field multiplies? boolean it is built on products, so like an affine layer it starts bf16
 ---@field fuses_gradient? boolean a loss whose propagate takes, after `batch`, a matrix for its first input's gradient
 ---@field loss? boolean its output is optional, and an absent `bp_err[1]` stands for ones

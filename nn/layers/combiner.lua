@@ -59,6 +59,12 @@ function Combiner:back_propagate(bp_err, next_bp_err)
     end
 end
 
-Layer.declare(Combiner, { bf16 = true })
+---@param layer nerv.CombinerLayer
+---@return boolean
+local function copies(layer)
+    return #layer.lambda == 1 and layer.lambda[1] == 1 and #layer.dim_out > 1
+end
+
+Layer.declare(Combiner, { bf16 = true, copies = copies })
 
 return Combiner

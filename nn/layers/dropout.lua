@@ -68,6 +68,10 @@ function Dropout:back_propagate(bp_err, next_bp_err, _, output, batch)
     end
 end
 
-Layer.declare(Dropout, { bf16 = true, backward_reads = "output" })
+local function always()
+    return true
+end
+
+Layer.declare(Dropout, { bf16 = true, backward_reads = "output", copies = always })
 
 return Dropout

@@ -21,6 +21,7 @@ local precision = require("nerv.precision")
 local profile = require("nerv.profile")
 local program = require("nerv.plan.program")
 local recompute = require("nerv.plan.recompute")
+local skip_copies = require("nerv.plan.copies")
 
 ---Above this many rows, buffers are large enough that reusing them matters more than letting updates lag.
 local LARGE_BATCH = 1024
@@ -160,6 +161,9 @@ function Plan:__init(network, mode, real, capacity)
     if self.enabled then
         match_patterns(self.graph)
     end
+    if self.enabled and not trains then
+        skip_copies(self.graph)
+    end
     if trains then
         graphs.add_gradients(self.graph, script or not self.enabled)
     end
@@ -192,7 +196,7 @@ function Plan:__init(network, mode, real, capacity)
             in_order[#in_order + 1] = instruction
         end
     end
-    self.memory = Memory(self, assign_buffers(in_order, self.enabled, script), script)
+    self.memory = Memory(self, assign_buffers(in_order, self.enabled, script), mode)
 end
 
 ---@return nerv.Param? param one that has been frozen or thawed since the plan was made

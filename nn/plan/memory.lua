@@ -10,19 +10,23 @@ local MOST_HOST_SHAPES, MOST_GPU_SHAPES = 128, 1024
 ---@class nerv.PlanMemory
 ---@field plan nerv.Plan
 ---@field assigned table<nerv.Wire, nerv.Buffer>
----@field exact boolean its shapes are not rounded up, and only the last is kept
+---@field exact boolean its shapes are not rounded up, which only repays a GPU's captures and a library's kernels
+---@field most_shapes integer that it keeps
 ---@field paced boolean some layer has the trait of that name
 ---@field heights table<number, integer> of the buffers, by stride
 ---@field buffers nerv.Values
 ---@field shapes table<integer|string, nerv.Shape>
----@overload fun(plan: nerv.Plan, assigned: table<nerv.Wire, nerv.Buffer>, exact: boolean): nerv.PlanMemory
+---@overload fun(plan: nerv.Plan, assigned: table<nerv.Wire, nerv.Buffer>, mode: nerv.PlanMode): nerv.PlanMemory
 local Memory = class("nerv.plan.Memory")
 
 ---@param plan nerv.Plan
 ---@param assigned table<nerv.Wire, nerv.Buffer>
----@param exact boolean
-function Memory:__init(plan, assigned, exact)
-    self.plan, self.assigned, self.exact, self.heights, self.buffers = plan, assigned, exact, {}, {}
+---@param mode nerv.PlanMode
+function Memory:__init(plan, assigned, mode)
+    local is_gpu = core.device_info(plan.real.place).is_gpu
+    self.plan, self.assigned, self.heights, self.buffers = plan, assigned, {}, {}
+    self.exact = mode == "script" or mode == "evaluate" and not is_gpu
+    self.most_shapes = mode == "script" and 1 or is_gpu and MOST_GPU_SHAPES or MOST_HOST_SHAPES
     self.paced = false
     for _, node in ipairs(plan.graph.nodes) do
         self.paced = self.paced or node.traits ~= nil and node.traits.paced == true
@@ -44,7 +48,7 @@ function Memory:reserve(stride, rows)
         if buffer.stride == stride then
             local cls = matrix.class(real.place, buffer.storage == "real" and real.element_type or buffer.storage)
             matrices[buffer] = matrices[buffer] or cls(buffer.height or height, buffer.width)
-            self.buffers[wire] = matrices[buffer]:cols(0, wire.width)
+            self.buffers[wire] = wire.width == buffer.width and matrices[buffer] or matrices[buffer]:cols(0, wire.width)
         end
     end
     for _, wire in ipairs(self.plan.graph.outputs) do
@@ -71,8 +75,7 @@ function Memory:has_room_for_shape()
     for _ in pairs(self.shapes) do
         count = count + 1
     end
-    local most = core.device_info(self.plan.real.place).is_gpu and MOST_GPU_SHAPES or MOST_HOST_SHAPES
-    return not self.exact and count < most
+    return count < self.most_shapes
 end
 
 ---@param lengths integer[]
@@ -102,9 +105,12 @@ end
 function Memory:shape_for(rows, lengths, bounds)
     local shape = self.plan.gaps and self:padded_shape(lengths or { rows }, bounds) or self:frame_shape(rows)
     if not shape.values then
+        local views = {}
         shape.values = {}
         for wire, buffer in pairs(self.buffers) do
-            shape.values[wire] = buffer:rows(0, shape:rows_of(wire))
+            local nrow, view = shape:rows_of(wire), views[buffer]
+            views[buffer] = view and view:nrow() == nrow and view or buffer:rows(0, nrow)
+            shape.values[wire] = views[buffer]
         end
     end
     return shape

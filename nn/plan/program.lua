@@ -36,34 +36,39 @@ end
 ---@param wires nerv.Wire[]
 ---@param values nerv.Values
 ---@param layouts? table<number, nerv.Layout> cut the matrices to their real frames
+---@param list? nerv.Matrix[] to fill in place of a new one
 ---@return nerv.Matrix[]
-local function bound(wires, values, layouts)
-    local list = {}
-    for port, wire in ipairs(wires) do
+local function bound(wires, values, layouts, list)
+    list = list or {}
+    for port = 1, #wires do
+        local wire = wires[port]
         local m = values[wire]
         list[port] = m and layouts and m:rows(0, layouts[wire.stride].frames) or m
     end
     return list
 end
 
----The batch as one node sees it.
+---Gives the batch as one node sees it. A built-in layer does not keep that, so it gets the same table every time: on a
+---host, a small network's step would spend a quarter of its time on new ones.
 ---@param node nerv.Node
----@param values nerv.Values
----@param batch nerv.Batch
----@return nerv.Batch
-local function batch_at(node, values, batch)
-    local layouts, own = not node.height and batch.layouts, { kept = {} }
-    if layouts then
-        own.rows, own.lengths = layouts[node.stride].frames, layouts[node.stride].lengths
+---@return fun(values: nerv.Values, batch: nerv.Batch): nerv.Batch
+local function viewer(node)
+    local names, reused = check.sorted_keys(node.kept or {}), nil
+    return function(values, batch)
+        local layouts, own = not node.height and batch.layouts, reused or setmetatable({ kept = {} }, {})
+        reused, getmetatable(own).__index = node.traits and own, batch
+        if layouts then
+            own.rows, own.lengths = layouts[node.stride].frames, layouts[node.stride].lengths
+        end
+        if layouts and node.traits then
+            own.layout, own.output_layout = layouts[node.stride], layouts[node.output_stride]
+            own.masked, own.neighbours = node.masked or false, node.neighbours or false
+        end
+        for i = 1, #names do
+            own.kept[names[i]] = values[node.kept[names[i]]]
+        end
+        return own
     end
-    if layouts and node.traits then
-        own.layout, own.output_layout = layouts[node.stride], layouts[node.output_stride]
-        own.masked, own.neighbours = node.masked or false, node.neighbours or false
-    end
-    for name, wire in pairs(node.kept or {}) do
-        own.kept[name] = values[wire]
-    end
-    return setmetatable(own, { __index = batch })
 end
 
 ---@param nodes nerv.Node[] one, or those that are fused
@@ -88,8 +93,9 @@ local function instruction(nodes, phase, lists, action)
     for _, member in ipairs(node.members or {}) do
         nodes[#nodes + 1] = member
     end
+    local view = viewer(node)
     local function run(values, batch)
-        action(values, (batch.layouts or node.kept) and batch_at(node, values, batch) or batch)
+        action(values, (batch.layouts or node.kept) and view(values, batch) or batch)
     end
     local name = ('layer "%s"'):format(node.name) .. (nodes[2] and (' with "%s"'):format(nodes[2].name) or "")
     local capturable = node.traits ~= nil or node.layer.capturable == true and not node.sees_lengths
@@ -104,13 +110,14 @@ end
 local function plain(node, phase, lists)
     local layer = node.layer
     local methods = node.inherited and layer.__traits.methods or layer
+    local reused = node.traits and {}
     return instruction({ node }, phase, lists, function(values, batch)
-        local arguments = {}
-        for i, list in ipairs(lists) do
-            arguments[i] = bound(list, values, node.sees_lengths and batch.layouts or nil)
+        local arguments, layouts = reused or {}, node.sees_lengths and batch.layouts or nil
+        for i = 1, #lists do
+            arguments[i] = bound(lists[i], values, layouts, arguments[i])
         end
         arguments[#lists + 1] = batch
-        methods[phase](layer, unpack(arguments))
+        methods[phase](layer, unpack(arguments, 1, #lists + 1))
     end)
 end
 
@@ -238,10 +245,10 @@ end
 ---@param graph nerv.Graph
 ---@return {run: fun(values: nerv.Values, batch: nerv.Batch), uses: nerv.Wire[], nodes: nerv.Node[]}
 function program.settling(graph)
-    local nodes, uses = {}, {}
+    local nodes, views, uses = {}, {}, {}
     for _, node in ipairs(graph.nodes) do
         if node.traits and node.layer.settle and graphs.is_trained(node) then
-            nodes[#nodes + 1] = node
+            nodes[#nodes + 1], views[node] = node, viewer(node)
             for _, name in ipairs(check.sorted_keys(node.kept or {})) do
                 uses[#uses + 1] = node.kept[name]
             end
@@ -249,7 +256,7 @@ function program.settling(graph)
     end
     local function run(values, batch)
         for _, node in ipairs(nodes) do
-            node.layer:settle(batch_at(node, values, batch))
+            node.layer:settle(views[node](values, batch))
         end
     end
     return { run = run, uses = uses, nodes = nodes }

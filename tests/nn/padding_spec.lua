@@ -221,7 +221,7 @@ end)
 
 describe("batches that fill a budget", function()
     local function count_shapes(block)
-        local step, random = nerv.Step(nerv.network({}, 1, block), "evaluate", 16000), support.random(1)
+        local step, random = nerv.Step(nerv.network({ lrate = 0.1 }, 1, block), "train", 16000), support.random(1)
         local seen, count = {}, 0
         for _ = 1, 400 do
             local usual, lengths, frames = random(100, 1600), {}, 0

@@ -275,6 +275,23 @@ describe("nerv.Step", function()
             end, 'layer "affine1": ltp has been replaced')
         end)
 
+        it("evaluates without copies for forks and dropout, unless a user's layer could write to them", function()
+            local Doubler = nerv.class("spec.InPlaceDoubler", "nerv.Layer")
+            function Doubler.propagate(_, input, output)
+                input[1]:scale(input[1], 2)
+                output[1]:copy_from(input[1])
+            end
+            local function evaluate(branch)
+                local network = nerv.network(gconf(), 2, { nn.relu(), nn.residual({ nn.dropout(0.5), branch }) })
+                local step = nerv.Step(network, "evaluate", BATCH)
+                step:inputs(1)[1]:fill(3)
+                step:run(1)
+                return { step:outputs(1)[1]:get_elem(0), #step.plan.phases.step }
+            end
+            assert.same({ 6, 3 }, evaluate(nn.relu()))
+            assert.same({ 9, 4 }, evaluate(nn.layer("spec.InPlaceDoubler")))
+        end)
+
         it("refuses a wrong mode or number of rows", function()
             local network = classifier(gconf())
             support.assert_error(function()
