@@ -11,8 +11,8 @@ static real exp_sum(const elem *x, int64_t count, real max) {
 
 /* y = gain * softmax(x), where y may be x. Returns the sum of exp(x - max). */
 static real scaled_softmax(elem *y, const elem *x, int64_t count, real max, real gain) {
-#ifdef NERV_ELEMENT_bf16 /* too coarse to hold the terms between the passes; those beyond a buffer are computed twice  \
-                          */
+#ifdef NERV_ELEMENT_bf16
+    /* y is too coarse to hold the terms between the passes; those beyond this buffer are computed twice. */
     real terms[8192];
     int64_t kept = nerv_min(count, sizeof terms / sizeof *terms);
     double sum;

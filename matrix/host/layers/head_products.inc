@@ -3,8 +3,7 @@
 #include "matrix/host/products/words.h"
 
 enum {
-    LANES = VECTOR_LANES,
-    PANEL = 2 * LANES,                  /* columns that are multiplied together */
+    PANEL = 2 * VECTOR_LANES,           /* columns that are multiplied together */
     TILE_ROWS = REGISTERS > 16 ? 8 : 6, /* whose sums stay in registers */
     QUERIES = 32,                       /* that are taken together, one in each lane of a few vectors */
 };
@@ -23,7 +22,7 @@ typedef struct {
 } small_product;
 
 NERV_INLINE void multiply_rows(int nrow, bool paired, const small_product *p, int64_t row) {
-    const int64_t pitch = p->pitch / LANES, row_step = p->row_step, word_step = p->word_step, words = p->words;
+    const int64_t pitch = p->pitch / VECTOR_LANES, row_step = p->row_step, word_step = p->word_step, words = p->words;
     for (int64_t panel = 0; panel < pitch; panel += 2) {
         vector *sums = (vector *)p->sums + row * pitch + panel, tile[TILE_ROWS][2], zero = {0};
         const vector *right = (const vector *)p->right + panel;
@@ -84,24 +83,24 @@ static void pack_across(real *restrict dst, int64_t pitch, head_frames src) {
 
 /* Turns a square of words over, by interleaving its halves again and again. */
 NERV_INLINE void turn_square(real *dst, int64_t dst_pitch, const real *src, int64_t src_pitch) {
-    vector rows[LANES], mixed[LANES];
+    vector rows[VECTOR_LANES], mixed[VECTOR_LANES];
 #pragma GCC unroll 16
-    for (int i = 0; i < LANES; i++) rows[i] = *(const vector *)(src + i * src_pitch);
+    for (int i = 0; i < VECTOR_LANES; i++) rows[i] = *(const vector *)(src + i * src_pitch);
 #pragma GCC unroll 4
-    for (int round = 1; round < LANES; round *= 2) {
+    for (int round = 1; round < VECTOR_LANES; round *= 2) {
         const real *flat = (const real *)rows;
-        for (int i = 0; i < LANES * LANES / 2; i++)
-            ((real *)mixed)[2 * i] = flat[i], ((real *)mixed)[2 * i + 1] = flat[LANES * LANES / 2 + i];
+        for (int i = 0; i < VECTOR_LANES * VECTOR_LANES / 2; i++)
+            ((real *)mixed)[2 * i] = flat[i], ((real *)mixed)[2 * i + 1] = flat[VECTOR_LANES * VECTOR_LANES / 2 + i];
         memcpy(rows, mixed, sizeof rows);
     }
 #pragma GCC unroll 16
-    for (int i = 0; i < LANES; i++) *(vector *)(dst + i * dst_pitch) = rows[i];
+    for (int i = 0; i < VECTOR_LANES; i++) *(vector *)(dst + i * dst_pitch) = rows[i];
 }
 
-/* Transposes whole squares: the sizes are rounded up to LANES. */
+/* Transposes whole squares: the sizes are rounded up to VECTOR_LANES. */
 static void turn_over(real *dst, int64_t dst_pitch, const real *src, int64_t src_pitch, int64_t nrow, int64_t ncol) {
-    for (int64_t i = 0; i < nrow; i += LANES)
-        for (int64_t j = 0; j < ncol; j += LANES)
+    for (int64_t i = 0; i < nrow; i += VECTOR_LANES)
+        for (int64_t j = 0; j < ncol; j += VECTOR_LANES)
             turn_square(dst + j * dst_pitch + i, dst_pitch, src + i * src_pitch + j, src_pitch);
 }
 
