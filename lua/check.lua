@@ -73,6 +73,13 @@ end
 
 ---@param value any
 ---@param name string
+---@return number
+function check.share(value, name)
+    return check.that(type(value) == "number" and value >= 0 and value < 1, value, name, "at least 0 and below 1")
+end
+
+---@param value any
+---@param name string
 ---@return boolean value false for nil
 function check.flag(value, name)
     return check.that(value == nil or type(value) == "boolean", value, name, "true or false") == true

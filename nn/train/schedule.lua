@@ -1,8 +1,8 @@
 ---The learning rate over a run, and which epochs are kept. `gconf.lrate` is the rate between epochs, which newbob
 ---shrinks; within one, warm-up and the cosine scale it.
 local Newbob = require("nerv.train.newbob")
-local check = require("nerv.check")
 local class = require("nerv.class")
+local divergence = require("nerv.train.divergence")
 
 ---@class nerv.Schedule: nerv.Part
 ---@field gconf table
@@ -51,7 +51,7 @@ function Schedule:judge(epoch, result)
     if not self.newbob then
         local loss = assert(result).loss or 0
         if loss - loss ~= 0 then
-            check.fail("epoch %d has left a validation loss that is not finite; lower lrate", epoch)
+            divergence.fail("epoch %d has left a validation loss that is not finite; lower lrate", epoch)
         end
         return true, true
     end

@@ -7,41 +7,15 @@ local Step = require("nerv.step")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
-local json = require("nerv.json")
+local divergence = require("nerv.train.divergence")
 local layer_state = require("nerv.train.layer_state")
 local log = require("nerv.log")
 local memory = require("nerv.train.memory")
+local metrics = require("nerv.train.metrics")
 local parallel = require("nerv.parallel")
 local pass = require("nerv.train.pass")
 local random = require("nerv.random")
 local ranks = require("nerv.train.ranks")
-
----Writes the next batch into the step, and gives its rows, or else its utterances' lengths and their description.
----@alias nerv.Batches fun(): nerv.BatchSize?, nerv.BatchInfo?
-
----Starts a pass, shuffled by the key if it has one, and gives its frames too if it knows them.
----@alias nerv.OpenSet fun(set: string, step: nerv.Step, key: integer?, skipped: integer): nerv.Batches, integer?
-
----What a config comes to.
----@class nerv.Job
----@field gconf table the settings, as layers and parameters see them
----@field network nerv.DAGLayer ends in the loss
----@field model nerv.Model what is saved
----@field data table<string, string> a description of each set that changes if the set does
----@field identity? nerv.Identity whatever else has to be the same for a run to go on
----@field objective? nerv.Objective unless the standard loss is the only one
----@field hooks? table<string, function>
----@field new_step? fun(mode: "train"|"evaluate"): nerv.Step by default of `network`, for `batch_size` frames
----@field open nerv.OpenSet
----@field seeks? boolean `open` can skip batches; otherwise they are read and dropped
----@field parts? table<string, nerv.Part> its own
----@field key_of? fun(number: integer): string names an utterance of train
----@field measure? fun(result: nerv.PassResult, set: string) adds to the result of a pass that has ended
----@field memory_advice? fun(): string? what to lower if memory runs out, where that is not batch_size ...
----@field buffer_advice? string ... and if it does so in reading the data
----@field accepted? fun(run: nerv.Run, epoch: integer) may be called again for the same epoch
----@field tune? fun(evaluate: fun(set: string): nerv.PassResult) completes the model, once its weights are final
----@field finish? fun(run: nerv.Run, evaluate: fun(set: string): nerv.PassResult): table<string, number>? test results
 
 ---How far a run has come.
 ---@class nerv.RunStage
@@ -117,19 +91,6 @@ local function scalars_of(gconf, unless)
     return scalars
 end
 
----@param result nerv.PassResult
----@return string
-local function summary(result)
-    local others = {}
-    for i, name in ipairs(check.sorted_keys(result.others or {})) do
-        others[i] = name .. " " .. summary(result.others[name] --[[@as nerv.PassResult]])
-    end
-    return (result.loss and ("loss %.4f"):format(result.loss) or "no loss")
-        .. (result.accuracy and (", accuracy %.2f%%"):format(result.accuracy) or "")
-        .. (result.wer and (", WER %.2f%%"):format(result.wer) or "")
-        .. (others[1] and " (" .. table.concat(others, "; ") .. ")" or "")
-end
-
 ---@param job nerv.Job
 ---@param run nerv.Run
 ---@param checkpoints nerv.Checkpoints
@@ -172,7 +133,7 @@ end
 function Trainer:begin()
     self.run:write_metrics()
     self:enter({ initial = self:evaluate("valid"), epoch = 0, kept_epoch = 0, gconf = {} })
-    log.info("before training: valid %s", summary(self.stage.initial))
+    log.info("before training: valid %s", metrics.summary(self.stage.initial))
     self:keep()
 end
 
@@ -202,7 +163,7 @@ end
 function Trainer:check_weights()
     local finite = self.state:is_finite()
     if not (finite or self.schedule.newbob) then
-        check.fail("%s", self:explain_overflow("epoch " .. self.stage.epoch + 1))
+        divergence.fail("%s", self:explain_overflow("epoch " .. self.stage.epoch + 1))
     end
     return finite
 end
@@ -283,27 +244,6 @@ end
 
 -- ---- Epochs ----
 
----Writes an epoch's line to the log, and completes that for the metrics.
----@param metrics table<string, any> its number, rate and verdict
----@param trained nerv.PassResult
----@param valid nerv.PassResult
-local function report(metrics, trained, valid)
-    local rate = trained.frames / trained.seconds
-    local notes = (trained.skipped > 0 and ("; %d batches skipped"):format(trained.skipped) or "")
-        .. (metrics.accepted and "" or "; worse, so undone")
-    local format = "epoch %d: lrate %.3g; train %s; valid %s; %.0f frames/s%s"
-    log.info(format, metrics.epoch, metrics.lrate, summary(trained), summary(valid), rate, notes)
-    metrics.train_loss, metrics.cv_loss = trained.loss or json.null, valid.loss or json.null
-    metrics.cv_accuracy, metrics.cv_wer = valid.accuracy or json.null, valid.wer
-    metrics.frames_per_second, metrics.skipped_batches = rate, trained.skipped
-    for prefix, result in pairs({ train = trained, cv = valid }) do
-        for name, own in pairs(result.others or {}) do
-            metrics[("%s_loss_%s"):format(prefix, name)] = own.loss
-            metrics[("%s_accuracy_%s"):format(prefix, name)] = own.accuracy
-        end
-    end
-end
-
 ---@param epoch integer
 ---@return nerv.PassResult
 function Trainer:train_epoch(epoch)
@@ -342,15 +282,16 @@ function Trainer:next_epoch()
         log.warning("epoch %d has left weights that are not finite; check_gradients=true may prevent that", epoch)
     end
     local accepted, goes_on = self.schedule:judge(epoch, finite and valid or nil)
-    local metrics = { epoch = epoch, lrate = self.schedule.last_rate, accepted = accepted }
-    report(metrics, trained, valid)
+    local line = { epoch = epoch, lrate = self.schedule.last_rate, accepted = accepted }
+    metrics.log_epoch(line, trained, valid)
+    metrics.complete(line, trained, valid)
     if not accepted then
         self.state:roll_back()
     end
-    if self.hooks and self.hooks:after_epoch(metrics, self.schedule) then
+    if self.hooks and self.hooks:after_epoch(line, self.schedule) then
         goes_on = false
     end
-    self.run:record(metrics)
+    self.run:record(line)
     if accepted then
         self:accept(epoch, valid)
     end
@@ -367,13 +308,13 @@ end
 function Trainer:choose_weights()
     local kept_epoch, count = self.stage.kept_epoch, self.average.count
     if kept_epoch == 0 then
-        check.fail("no epoch improved on the initial weights, so there is no model to save; try a lower lrate")
+        divergence.fail("no epoch improved on the initial weights, so there is no model to save; try a lower lrate")
     elseif count < 2 then
         return "epoch " .. kept_epoch
     end
     self.average:apply()
     local origin = ("the mean of epochs %d to %d"):format(kept_epoch - count + 1, kept_epoch)
-    log.info("%s: valid %s", origin, summary(self:evaluate("valid")))
+    log.info("%s: valid %s", origin, metrics.summary(self:evaluate("valid")))
     return origin
 end
 
