@@ -2,7 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(core MODULE ${sources})
 set_target_properties(core PROPERTIES PREFIX "" C_VISIBILITY_PRESET hidden)
 # Lua's functions come from the program that loads a module, if it has them. One that embeds us does not.
-target_link_libraries(core PRIVATE nerv PkgConfig::LUAJIT m)
+target_link_libraries(core PRIVATE nerv PkgConfig::LUAJIT m resolv)
 ship_module(core)
 stage_lua(nerv)
 

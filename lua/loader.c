@@ -11,12 +11,14 @@ enum { MAX_DIM = 1 << 24, MAX_SLOTS = 1 << 16, MAX_MASKS = 1000 };
 typedef struct {
     nerv_survey survey;
     nerv_loader loader;
-    uint32_t stamp; /* of the sources, before they were read */
+    uint32_t stamp;             /* of the sources, before they were read */
+    nerv_example_reader reader; /* for single utterances, apart from the loader's threads */
 } dataset;
 
 static void release_dataset(void *handle) {
     nerv_loader_close(&((dataset *)handle)->loader);
     nerv_survey_free(&((dataset *)handle)->survey);
+    nerv_example_reader_free(&((dataset *)handle)->reader);
 }
 
 static const nerv_handle_type dataset_handle = {"a data set", sizeof(dataset), release_dataset};
@@ -237,6 +239,25 @@ static int l_length(lua_State *L) {
     return 1;
 }
 
+/* set:features(i [, extractor]): an utterance's as evaluation reads them, before CMVN and deltas. Another extractor may
+ * work on its audio. */
+static int l_features(lua_State *L) {
+    dataset *set = self(L);
+    nerv_sources sources = set->survey.sources;
+    nerv_reading reading = {.number = nerv_lua_integer_in(L, 2, "the utterance", 1, set->survey.count) - 1,
+                            .dither_key = set->survey.dither_key};
+    if (sources.extractor && !lua_isnoneornil(L, 3)) {
+        sources.extractor = nerv_lua_handle(L, 3, &nerv_features_handle);
+        sources.raw_dim = sources.extractor->dim;
+    }
+    nerv_matrix raw;
+    NERV_ONCE(L, nerv_read_raw(&raw, &set->reader, &sources, reading, &err) == NERV_FLAW_NONE);
+    memcpy(nerv_lua_push_matrix(L, nerv_lua_host(L), NERV_FLOAT, raw.nrow, raw.ncol)->data, raw.data,
+           raw.nrow * raw.ncol * sizeof(float));
+    nerv_example_reader_free(&set->reader);
+    return 1;
+}
+
 /* ---- Loading ---- */
 
 static nerv_batching read_batching(lua_State *L, int table) {
@@ -408,6 +429,7 @@ void nerv_lua_open_loader(lua_State *L) {
         {"recall", l_recall},
         {"record", l_record},
         {"length", l_length},
+        {"features", l_features},
         {"measure", l_measure},
         {"open", l_open},
         {"rewind", l_rewind},

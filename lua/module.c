@@ -65,6 +65,7 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_files(L);
     nerv_lua_open_json(L);
     nerv_lua_open_writer(L);
+    nerv_lua_open_encodings(L);
     nerv_lua_open_signals(L);
     nerv_lua_open_sparse(L);
     nerv_lua_open_audio(L);

@@ -73,6 +73,7 @@ void nerv_lua_open_ranks(lua_State *L);
 void nerv_lua_open_files(lua_State *L);
 void nerv_lua_open_json(lua_State *L);
 void nerv_lua_open_writer(lua_State *L);
+void nerv_lua_open_encodings(lua_State *L);
 void nerv_lua_open_signals(lua_State *L);
 void nerv_lua_open_sparse(lua_State *L);
 void nerv_lua_open_access(lua_State *L);

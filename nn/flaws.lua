@@ -8,14 +8,18 @@ local log = require("nerv.log")
 ---@field kind string completes "3 utterances ..."
 ---@field message string
 
+---@alias nerv.FlawKind {count: integer, first: nerv.Flaw, others?: nerv.Flaw[]} with the next few
+
 ---@class nerv.Flaws
 ---@field name string the set's
 ---@field total integer its utterances
 ---@field noun string what messages call them
 ---@field count integer those that are flawed
----@field kinds table<string, {count: integer, first: nerv.Flaw}>
+---@field kinds table<string, nerv.FlawKind>
 ---@overload fun(name: string, total: integer, noun?: string): nerv.Flaws
 local Flaws = class("nerv.Flaws")
+
+local MOST_KEPT = 10 -- of each kind
 
 ---@param name string
 ---@param total integer
@@ -26,12 +30,15 @@ end
 
 ---@param flaw nerv.Flaw
 function Flaws:add(flaw)
-    local kind = self.kinds[flaw.kind] or { count = 0, first = flaw }
+    local kind = self.kinds[flaw.kind] or { count = 0, first = flaw, others = {} }
+    if kind.count > 0 and kind.count < MOST_KEPT then
+        kind.others[kind.count] = flaw
+    end
     self.kinds[flaw.kind], kind.count, self.count = kind, kind.count + 1, self.count + 1
 end
 
 ---Takes those of an earlier reading of the set.
----@param kinds table<string, {count: integer, first: nerv.Flaw}>
+---@param kinds table<string, nerv.FlawKind>
 function Flaws:recall(kinds)
     self.kinds = kinds
     for _, kind in pairs(kinds) do

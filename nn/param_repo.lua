@@ -43,6 +43,16 @@ function ParamRepo:remove(id)
     self.params[id] = nil
 end
 
+---@return integer weights the elements of all its matrices
+function ParamRepo:count()
+    local count = 0
+    for _, param in pairs(self.params) do
+        local weights = param --[[@as nerv.MatrixParam]].trans
+        count = count + (weights and weights:nrow() * weights:ncol() or 0)
+    end
+    return count
+end
+
 ---@return nerv.Param[] params in the order of their ids
 function ParamRepo:sorted()
     local list = {}

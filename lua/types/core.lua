@@ -271,6 +271,9 @@
 ---writer.c
 ---@field new_writer fun(): nerv.Writer
 ---@field crc32 fun(bytes: string|nerv.Matrix, before?: integer): integer
+---encodings.c
+---@field deflate fun(bytes: string): string
+---@field base64 fun(bytes: string): string
 ---signals.c
 ---@field signal_names table<integer, string>
 ---@field catch_signals fun(on: boolean)

@@ -5,6 +5,7 @@ local Step = require("nerv.step")
 local memory = require("nerv.train.memory")
 local network = require("nerv.network")
 local parallel = require("nerv.parallel")
+local with_logits = require("nerv.train.logits")
 
 ---Gives a job its network, steps and batches.
 ---@param job nerv.Job
@@ -20,7 +21,8 @@ return function(job, parts, loss)
     job.network = parts.objective and parts.objective.losses.network or network.with_loss(parts.body, loss)
     job.buffer_advice = memory.lower(job.gconf, "buffer_size")
     function job.new_step(mode)
-        return Step(job.network, mode, math.ceil(size / parallel.size))
+        local graph = mode == "evaluate" and job.review and with_logits(parts, job.network) or job.network
+        return Step(graph, mode, math.ceil(size / parallel.size))
     end
     function job.open(name, step, key, skipped)
         return loaders[name]:batches(step, key, skipped), loaders[name].frames

@@ -12,7 +12,7 @@ local identity = {}
 
 ---These leave the result alone, or are compared by what comes of them, so that data may move.
 local FREE = { out = true, checkpoints = true, cache_size = true, allow_pipes = true, max_skipped = true }
-for key in ("check_gradients network train valid test targets teacher"):gmatch("%S+") do
+for key in ("check_gradients report tensorboard network train valid test targets teacher"):gmatch("%S+") do
     FREE[key] = true
 end
 identity.FREE = FREE

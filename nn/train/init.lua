@@ -1,5 +1,6 @@
 ---Trains what a config file describes, be it one of ours or one of NERV's, or goes on with that.
 local Claim = require("nerv.train.claim")
+local Report = require("nerv.report")
 local Trainer = require("nerv.train.trainer")
 local check = require("nerv.check")
 local config = require("nerv.train.config")
@@ -41,6 +42,25 @@ end
 
 ---@param job nerv.Job
 ---@param claim nerv.Claim
+---@param report nerv.Report
+---@return table<string, number>? results
+local function start_or_resume(job, claim, report)
+    local frontend, newest = job.model.frontend, claim.newest
+    claim.checkpoints:start()
+    if newest and frontend then
+        check.context(newest.path, frontend.restore, frontend, newest.tensors)
+    end
+    local trainer = Trainer(job, claim, report)
+    if newest then
+        check.context(newest.path, trainer.restore, trainer, newest)
+        log.info("going on from %s", newest.path)
+        claim.newest = nil -- its tensors are as large as the network
+    end
+    return trainer:train()
+end
+
+---@param job nerv.Job
+---@param claim nerv.Claim
 ---@param record table what settings.json receives
 ---@param early string[] the log so far
 ---@return table<string, number>? results
@@ -55,17 +75,15 @@ local function train(job, claim, record, early)
         return next(results) and results or nil
     end
     run:start(record, early)
-    checkpoints:start()
-    if claim.newest and job.model.frontend then
-        check.context(claim.newest.path, job.model.frontend.restore, job.model.frontend, claim.newest.tensors)
+    local report = Report(job, run, record, claim.request.chosen)
+    local ok, outcome = pcall(memory.advising, function()
+        return job.memory_advice and job.memory_advice() or memory.lower(job.gconf, "batch_size")
+    end, start_or_resume, job, claim, report)
+    if not ok then
+        report:fail(outcome)
+        error(outcome, 0)
     end
-    local trainer = Trainer(job, run, checkpoints, claim.request.identity)
-    if claim.newest then
-        check.context(claim.newest.path, trainer.restore, trainer, claim.newest)
-        log.info("going on from %s", claim.newest.path)
-        claim.newest = nil
-    end
-    results = trainer:train()
+    results = outcome
     for _, key in ipairs(check.sorted_keys(results or {})) do
         if RESULT_FORMATS[key] then
             log.info(RESULT_FORMATS[key], assert(results)[key])
@@ -92,6 +110,7 @@ return function(path, arguments)
         claim.newest = ranks.share_checkpoint(claim.newest)
         local job = memory.advising(memory.SMALLER_NETWORK, make_job, kind, settings, claim.newest)
         local record = config.merge(config.merge(options, { config = path }, "options"), settings, "settings")
+        job.gconf.report, job.gconf.tensorboard = nil, nil -- a saved model has its gconf, and is the same without them
         request.identity.job = identity.of_job(job)
         local unfinished = not chosen.out and claim.run.writes and Claim.find_unfinished(request, record)
         if unfinished then
@@ -100,9 +119,7 @@ return function(path, arguments)
         end
         claim:take()
         claim.newest = ranks.share_checkpoint(claim.newest)
-        return memory.advising(function()
-            return job.memory_advice and job.memory_advice() or memory.lower(job.gconf, "batch_size")
-        end, train, job, claim, record, early)
+        return train(job, claim, record, early)
     end)
     if claim.checkpoints then
         pcall(claim.checkpoints.wait, claim.checkpoints) -- the lock must outlast the writer

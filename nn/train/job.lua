@@ -7,6 +7,8 @@
 ---Starts a pass, shuffled by the key if it has one, and gives its frames too if it knows them.
 ---@alias nerv.OpenSet fun(set: string, step: nerv.Step, key: integer?, skipped: integer): nerv.Batches, integer?
 
+---@alias nerv.Surveyed {flaws: nerv.Flaws, frames: integer, trimmed: integer, set?: string}
+
 ---What a config comes to.
 ---@class nerv.Job
 ---@field gconf table the settings, as layers and parameters see them
@@ -21,6 +23,9 @@
 ---@field seeks? boolean `open` can skip batches; otherwise they are read and dropped
 ---@field parts? table<string, nerv.Part> its own
 ---@field key_of? fun(number: integer): string names an utterance of train
+---@field score? fun(set: string, step: nerv.Step, batch: nerv.BatchInfo) is called after each step of evaluation
+---@field review? nerv.Review
+---@field surveyed nerv.Surveyed[] what is known of its sets so far
 ---@field measure? fun(result: nerv.PassResult, set: string) adds to the result of a pass that has ended
 ---@field memory_advice? fun(): string? what to lower if memory runs out, where that is not batch_size ...
 ---@field buffer_advice? string ... and if it does so in reading the data

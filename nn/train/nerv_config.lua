@@ -10,6 +10,7 @@ local graphs = require("nerv.plan.graph")
 local identity = require("nerv.train.identity")
 local matrix = require("nerv.matrix")
 local memory = require("nerv.train.memory")
+local new_review = require("nerv.train.nerv_review")
 local parallel = require("nerv.parallel")
 
 local nerv_config = {}
@@ -149,6 +150,27 @@ function nerv_config.check(gconf, report)
     end
 end
 
+---Keeps what the readers of HTK files have found in a pass.
+---@param surveyed nerv.Surveyed[] loses what they found in the last
+---@param set string
+---@param readers {reader: nerv.DataReader}[]
+local function note_readers(surveyed, set, readers)
+    for i = #surveyed, 1, -1 do
+        if surveyed[i].set == set then
+            table.remove(surveyed, i)
+        end
+    end
+    for _, entry in ipairs(readers) do
+        local reader = is_htk_entry(entry) and entry.reader --[[@as any]]
+        if reader then
+            table.insert(
+                surveyed,
+                { set = set, flaws = reader.flaws, frames = reader.frames, trimmed = reader.trimmed }
+            )
+        end
+    end
+end
+
 ---@param gconf table
 ---@return nerv.Job
 function nerv_config.job(gconf)
@@ -161,36 +183,39 @@ function nerv_config.job(gconf)
     -- A saved model can repeat the work of a single reader of HTK files.
     local readers = class.find("nerv.TNetReader") and make_readers("valid", gconf, layers, network, order) or {}
     local reader = #readers == 1 and is_htk_entry(readers[1]) and readers[1].reader --[[@as nerv.TNetReader]]
-    local labels = reader and reader.label_files or {}
+    local labels, opened = reader and reader.label_files or {}, nil
 
-    ---@type nerv.Job
-    return {
-        gconf = gconf,
-        network = network,
-        model = Model({
-            network = optional("get_decode_network") or network,
-            transform = reader and reader.global_transf or optional("get_global_transf"),
-            htk = reader and reader.input or nil,
-        }),
-        data = {
-            train = identity.of_files({ gconf.tr_scp, unpack(labels) }),
-            valid = identity.of_files({ gconf.cv_scp }),
-        },
-        buffer_advice = memory.lower(gconf, "buffer_size"),
-        open = function(name, step)
-            return batches(call("make_buffer", make_readers(name, gconf, layers, network, order)), order, step)
-        end,
-        measure = function(result)
-            optional("print_stat")
-            result.accuracy = call("get_accuracy", layers) or result.accuracy
-        end,
-        accepted = function(run, epoch)
-            network:get_params():export(run:path(("epoch-%d.nerv"):format(epoch)))
-        end,
-        finish = function(run)
-            network:get_params():export(run:path("final.nerv"))
-        end,
-    }
+    local job = { gconf = gconf, network = network, surveyed = {}, buffer_advice = memory.lower(gconf, "buffer_size") }
+    job.model = Model({
+        network = optional("get_decode_network") or network,
+        transform = reader and reader.global_transf or optional("get_global_transf"),
+        htk = reader and reader.input or nil,
+    })
+    job.data =
+        { train = identity.of_files({ gconf.tr_scp, unpack(labels) }), valid = identity.of_files({ gconf.cv_scp }) }
+    local review, follow = new_review(reader or nil)
+    job.review = gconf.report and review or nil
+
+    function job.open(name, step)
+        opened = make_readers(name, gconf, layers, network, order)
+        local buffer = call("make_buffer", opened)
+        if name == "valid" and job.review and not follow(buffer, step) then
+            job.review = nil
+        end
+        return batches(buffer, order, step)
+    end
+    function job.measure(result, name)
+        note_readers(job.surveyed, name, opened)
+        optional("print_stat")
+        result.accuracy = call("get_accuracy", layers) or result.accuracy
+    end
+    function job.accepted(run, epoch)
+        network:get_params():export(run:path(("epoch-%d.nerv"):format(epoch)))
+    end
+    function job.finish(run)
+        network:get_params():export(run:path("final.nerv"))
+    end
+    return job
 end
 
 return nerv_config

@@ -21,6 +21,7 @@ local ranks = require("nerv.train.ranks")
 ---@field title string
 ---@field frames? integer expected, for a source that cannot tell
 ---@field pauser? nerv.Trainer its `pause` is called between updates, also if the data has failed
+---@field reviewed? boolean the job's review sees each batch
 ---@field schedule? nerv.Schedule in training, as are the rest
 ---@field epoch? integer
 ---@field key? integer all its random numbers derive from this and the number of the batch
@@ -123,6 +124,10 @@ return function(job, step, plan)
     if plan.resume then
         plan.resume()
     end
+    local review = plan.reviewed and job.review
+    if review then
+        review:begin(total or 0)
+    end
     local progress = Progress(plan.title, total, at.frames)
     while true do
         local fetched, size, info = pcall(fetch, at.batches + 1)
@@ -143,6 +148,12 @@ return function(job, step, plan)
             random.branch(random.key(), parallel.rank)
         end
         step:run(size)
+        if job.score and not step.training then
+            job.score(plan.set, step, assert(info))
+        end
+        if review then
+            review:see(step, size, assert(info))
+        end
         at.frames, at.batches = at.frames + frames_of(size, info), at.batches + 1
         recent[at.batches] = info and info.numbers
         if hooks and at.batches % step.accumulates == 0 then

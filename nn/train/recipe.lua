@@ -9,6 +9,7 @@ local config = require("nerv.train.config")
 local identity = require("nerv.train.identity")
 local keys = require("nerv.train.keys")
 local memory = require("nerv.train.memory")
+local new_review = require("nerv.train.reviews")
 
 local recipe = { settings = keys.settle }
 
@@ -103,7 +104,7 @@ function recipe.job(settings, checkpoint)
     local frontend, train, targets = parts.frontend, parts.sets[1], parts.survey.targets
     local model, objective = assembly.model_of(parts), parts.objective
     parts.acoustics = acoustics.open(settings, parts)
-    local surveys, data = Surveys(checkpoint), {}
+    local surveys, data, surveyed = Surveys(checkpoint), {}, {}
     local advice = targets and "lower cache_size" or memory.lower(settings, "buffer_size")
     for _, set in ipairs(parts.sets) do -- the test set too: its faults should not wait until training has ended
         memory.advising(advice, surveys.survey, surveys, set, survey_options(parts, set))
@@ -111,7 +112,7 @@ function recipe.job(settings, checkpoint)
         if objective then
             objective:verify(set)
         end
-        data[set.name] = identity.of_survey(set.found)
+        data[set.name], surveyed[#surveyed + 1] = identity.of_survey(set.found), set.found
         loss.soft, loss.weighted = loss.soft or set.found.soft, loss.weighted or set.weights ~= nil
     end
     if frontend.cmvn ~= "none" then
@@ -122,6 +123,7 @@ function recipe.job(settings, checkpoint)
     end
 
     local job = { gconf = parts.body.gconf, model = model, data = data, seeks = true, parts = { surveys = surveys } }
+    job.surveyed, job.review = surveyed, settings.report and new_review(parts) or nil
     function job.finish(run, evaluate)
         return test_results(parts, run, evaluate)
     end

@@ -1,8 +1,6 @@
 ---What a CTC network adds to a job: tokens, a decoder, word error rates, and the choice of the decoder's weights.
-local DAG = require("nerv.layers.dag")
 local Decoder = require("nerv.decoder")
 local ErrorRate = require("nerv.error_rate")
-local LayerRepo = require("nerv.layer_repo")
 local Shape = require("nerv.plan.shape")
 local Tokens = require("nerv.tokens")
 local check = require("nerv.check")
@@ -17,6 +15,7 @@ local parallel = require("nerv.parallel")
 ---@field open table<string, true> the decoder's weights that are left to be chosen
 ---@field rate nerv.ErrorRate of the pass in progress
 ---@field scored table<integer, true> its utterances so far
+---@field latest nerv.Decoded[] its last batch
 ---@field samples? {logits: nerv.Matrix[], texts: string[], size: integer} kept from it, for choosing the weights
 ---@overload fun(settings: table, train: nerv.Dataset): nerv.Recognizer
 local Recognizer = class("nerv.train.Recognizer")
@@ -56,58 +55,45 @@ function Recognizer:__init(settings, train)
     self.decoder = check.context("decoder", Decoder --[[@as function]], options)
 end
 
----A graph with the loss of `with_loss`, whose output is the logits.
----@param body nerv.Layer
----@param loss nerv.Layer
----@return nerv.DAGLayer
-function Recognizer.with_logits(body, loss)
-    local layers, classes = LayerRepo(), body.dim_out[1]
-    layers:add("body", body)
-    layers:add(
-        "fork",
-        class.get("nerv.CombinerLayer")(
-            "fork",
-            body.gconf,
-            { dim_in = { classes }, dim_out = { classes, classes }, lambda = { 1 } }
-        )
-    )
-    layers:add("loss", loss)
-    return DAG("validation", body.gconf, {
-        dim_in = { body.dim_in[1], loss.dim_in[2] },
-        dim_out = { classes },
-        sub_layers = layers,
-        connections = {
-            ["<input>[1]"] = "body[1]",
-            ["body[1]"] = "fork[1]",
-            ["fork[1]"] = "loss[1]",
-            ["<input>[2]"] = "loss[2]",
-            ["fork[2]"] = "<output>[1]",
-        },
-    })
-end
-
 function Recognizer:begin_pass()
     self.rate, self.scored = ErrorRate(), {}
 end
 
----Decodes and scores a batch.
----@param set nerv.Dataset
+---@param decoder nerv.Decoder
+---@param step nerv.Step that has run the batch, and gives logits
 ---@param batch nerv.BatchInfo
----@param logits nerv.Matrix its utterances end to end
-function Recognizer:score(set, batch, logits)
-    local first, samples = 0, self.samples
-    logits = logits:to("cpu")
-    for i, number in ipairs(batch.numbers) do
-        local own, text =
-            logits:rows(first, first + Shape.length_at(batch.lengths[i], set.stride)), set:text(number) or ""
-        self.scored[number], first = true, first + own:nrow()
+---@param stride integer
+---@param text_of fun(slot: integer): string
+---@return nerv.Decoded[]
+function Recognizer.decode(decoder, step, batch, stride, text_of)
+    local logits, decoded, first = step:outputs(batch.lengths)[1]:to("cpu"), {}, 0
+    for slot, frames in ipairs(batch.lengths) do
+        local own = logits:rows(first, first + Shape.length_at(frames, stride))
         local total = own:sum()
+        first = first + own:nrow()
         own = total - total == 0 and own or own:rows(0, 0) -- a network that has diverged hears nothing
-        self.rate:add(text, self.decoder:decode(own)[1].text)
+        decoded[slot] = { number = batch.numbers[slot], frames = frames, logits = own, text = text_of(slot) }
+        decoded[slot].hypothesis = decoder:decode(own)[1]
+    end
+    return decoded
+end
+
+---Decodes and scores a batch that has been run.
+---@param set nerv.Dataset
+---@param step nerv.Step
+---@param batch nerv.BatchInfo
+function Recognizer:score(set, step, batch)
+    local samples = self.samples
+    self.latest = Recognizer.decode(self.decoder, step, batch, set.stride, function(slot)
+        return set:text(batch.numbers[slot]) or ""
+    end)
+    for _, decoded in ipairs(self.latest) do
+        self.scored[decoded.number] = true
+        self.rate:add(decoded.text, decoded.hypothesis.text)
         if samples and samples.size < MOST_SAMPLED then
-            table.insert(samples.logits, own)
-            table.insert(samples.texts, text)
-            samples.size = samples.size + own:nrow() * own:ncol()
+            table.insert(samples.logits, decoded.logits)
+            table.insert(samples.texts, decoded.text)
+            samples.size = samples.size + decoded.logits:nrow() * decoded.logits:ncol()
         end
     end
 end

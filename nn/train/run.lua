@@ -18,7 +18,7 @@ local Run = class("nerv.train.Run")
 Run.ADVICE = "remove it, or choose another directory with out=DIR"
 
 local MODELS = { "final.safetensors", "final.nerv", "checkpoint.safetensors", "checkpoints/best.safetensors" }
-local RECORDS = { "train.log", "settings.json", "metrics.jsonl", "valid-joined", "test-joined" }
+local RECORDS = { "train.log", "settings.json", "metrics.jsonl", "report.html", "valid-joined", "test-joined" }
 
 ---Nothing is written until `start`, so that a faulty config leaves nothing behind.
 ---@param directory string

@@ -1,12 +1,12 @@
 ---The part of a job that is its own when it trains on whole utterances, or on chunks of parallel streams.
 local Bmuf = require("nerv.parallel.bmuf")
-local Recognizer = require("nerv.train.recognizer")
 local Step = require("nerv.step")
 local UtteranceLoader = require("nerv.utterance_loader")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local memory = require("nerv.train.memory")
 local network = require("nerv.network")
+local with_logits = require("nerv.train.logits")
 
 ---@param count any the loader refuses what is not a number
 ---@param factor integer
@@ -31,32 +31,17 @@ local function loader_options(settings, set)
 end
 
 ---@param next_batch nerv.Batches
----@param before fun(batch: nerv.BatchInfo)? is called on each batch before its step runs ...
----@param after fun(batch: nerv.BatchInfo)? ... and once it has
----@return nerv.Batches
-local function watched(next_batch, before, after)
-    local lengths, batch
-    return function()
-        if batch and batch.frames > 0 and after then
-            after(batch)
-        end
-        lengths, batch = next_batch()
-        if batch and before then
-            before(batch)
-        end
-        return lengths, batch
-    end
-end
-
 ---@param state nerv.State
----@return fun(batch: nerv.BatchInfo)
-local function resetting(state)
-    return function(batch)
-        for stream, starts in ipairs(batch.resets) do
+---@return nerv.Batches batches that reset each stream in which an utterance starts
+local function resetting(next_batch, state)
+    return function()
+        local lengths, batch = next_batch()
+        for stream, starts in ipairs(batch and batch.resets or {}) do
             if starts then
                 state:reset(stream)
             end
         end
+        return lengths, batch
     end
 end
 
@@ -109,9 +94,8 @@ return function(job, parts, loss)
     local settings, body, recognizer, objective = job.gconf, parts.body, parts.recognizer, parts.objective
     local loaders, capacities, most_labels = {}, { train = 1, evaluate = 1 }, 1
     for _, set in ipairs(parts.sets) do
-        local loader, mode =
-            UtteranceLoader(set, parts.frontend, loader_options(settings, set)),
-            set.name == "train" and "train" or "evaluate"
+        local loader = UtteranceLoader(set, parts.frontend, loader_options(settings, set))
+        local mode = set.name == "train" and "train" or "evaluate"
         loaders[set.name], capacities[mode] = loader, math.max(capacities[mode], loader.most_frames)
         most_labels = math.max(most_labels, set.found.most_labels)
     end
@@ -126,11 +110,8 @@ return function(job, parts, loss)
     end
 
     function job.new_step(mode)
-        local graph = job.network
-        if recognizer and mode == "evaluate" then
-            graph = objective and objective.losses:graph(true) or Recognizer.with_logits(body, graph:get_layer("loss"))
-        end
-        local step = Step(graph, mode, capacities[mode])
+        local needs_logits = mode == "evaluate" and (recognizer or job.review)
+        local step = Step(needs_logits and with_logits(parts, job.network) or job.network, mode, capacities[mode])
         if state and step.training then
             step:carry(state)
         elseif step.training and loaders.train.longest > settings.batch_size then
@@ -149,19 +130,19 @@ return function(job, parts, loss)
     end
 
     function job.open(name, step, key, skipped)
-        local loader = loaders[name]
-        local next_batch, frames = loader:batches(step, key, skipped)
-        if step.training or not recognizer then
-            return watched(next_batch, step.training and state and resetting(state) or nil), frames
+        local next_batch, frames = loaders[name]:batches(step, key, skipped)
+        if recognizer and not step.training then
+            recognizer:begin_pass()
         end
-        recognizer:begin_pass()
-        return watched(next_batch, nil, function(batch)
-            recognizer:score(loader.set, batch, step:outputs(batch.lengths)[1])
-        end),
-            frames
+        return step.training and state and resetting(next_batch, state) or next_batch, frames
     end
 
     if recognizer then
+        function job.score(name, step, batch)
+            if batch.frames > 0 then
+                recognizer:score(loaders[name].set, step, batch)
+            end
+        end
         function job.measure(result, name)
             result.wer = name ~= "train" and recognizer:end_pass(loaders[name].set) or nil
         end

@@ -38,6 +38,7 @@ local ranks = require("nerv.train.ranks")
 ---@field job nerv.Job
 ---@field run nerv.Run
 ---@field checkpoints nerv.Checkpoints
+---@field report nerv.Report
 ---@field identity table what checkpoints say of the settings and the job
 ---@field training nerv.Step
 ---@field validation nerv.Step
@@ -51,7 +52,7 @@ local ranks = require("nerv.train.ranks")
 ---@field parts table<string, nerv.Part>
 ---@field hooks? nerv.Hooks
 ---@field resume_layers? fun() until the pass that was stopped has been opened again
----@overload fun(job: nerv.Job, run: nerv.Run, checkpoints: nerv.Checkpoints, identity: table): nerv.Trainer
+---@overload fun(job: nerv.Job, claim: nerv.Claim, report: nerv.Report): nerv.Trainer
 local Trainer = class("nerv.train.Trainer")
 
 ---What is raised when a signal has stopped training. Its `status` is that which the signal would have given.
@@ -92,14 +93,14 @@ local function scalars_of(gconf, unless)
 end
 
 ---@param job nerv.Job
----@param run nerv.Run
----@param checkpoints nerv.Checkpoints
----@param identity table
-function Trainer:__init(job, run, checkpoints, identity)
+---@param claim nerv.Claim
+---@param report nerv.Report
+function Trainer:__init(job, claim, report)
     local function new_step(mode)
         return job.new_step and job.new_step(mode) or Step(job.network, mode, job.gconf.batch_size)
     end
-    self.job, self.run, self.checkpoints, self.identity = job, run, checkpoints, identity
+    self.job, self.report, self.identity = job, report, claim.request.identity
+    self.run, self.checkpoints = claim.run, claim.checkpoints
     self.training, self.validation, self.set_frames = new_step("train"), new_step("evaluate"), {}
     self.state = memory.advising(memory.SMALLER_NETWORK, State --[[@as function]], self.training)
     self.key_of_epoch, self.first_gconf = random.upcoming(), scalars_of(job.gconf, {})
@@ -107,11 +108,11 @@ function Trainer:__init(job, run, checkpoints, identity)
 end
 
 ---@param set string
----@param pauses? boolean
+---@param plan? {pauser?: nerv.Trainer, reviewed?: boolean}
 ---@return nerv.PassResult
-function Trainer:evaluate(set, pauses)
-    local title = set == "valid" and "validating" or "testing"
-    local plan = { set = set, title = title, frames = self.set_frames[set], pauser = pauses and self or nil }
+function Trainer:evaluate(set, plan)
+    plan = plan or {} ---@cast plan nerv.Pass
+    plan.set, plan.title, plan.frames = set, set == "valid" and "validating" or "testing", self.set_frames[set]
     local result = pass(self.job, self.validation, plan)
     self.set_frames[set] = result.frames
     return result
@@ -124,7 +125,7 @@ function Trainer:enter(stage)
     self.stage, self.schedule = stage, Schedule(self.job.gconf, stage.initial)
     self.average = Average(self.training.plan.params)
     self.parts = { state = self.state, schedule = self.schedule, average = self.average, run = self.run }
-    self.parts.hooks = self.hooks
+    self.parts.hooks, self.parts.report, self.report.stage = self.hooks, self.report, stage
     for name, part in pairs(self.job.parts or {}) do
         self.parts[name] = part
     end
@@ -223,6 +224,7 @@ function Trainer:pause(failed)
     local signal, due = agree_on_pause(self.run.writes and self.checkpoints:is_due() and not stage.trained)
     if (signal or failed or due) and stage.position.batches > 0 then
         self:save()
+        self.report:refresh()
     end
     if signal or failed then
         self.checkpoints:wait()
@@ -269,6 +271,7 @@ function Trainer:accept(epoch, valid)
         stage.best = { epoch = epoch, cost = cost }
     end
     self:keep()
+    self.report:review("epoch " .. epoch)
 end
 
 function Trainer:next_epoch()
@@ -276,7 +279,7 @@ function Trainer:next_epoch()
     local trained = stage.trained or self:train_epoch(epoch)
     stage.trained = trained
     random.branch(self.key_of_epoch(epoch), -1)
-    local valid = self:evaluate("valid", true)
+    local valid = self:evaluate("valid", { pauser = self, reviewed = true })
     local finite = self:check_weights()
     if not finite then
         log.warning("epoch %d has left weights that are not finite; check_gradients=true may prevent that", epoch)
@@ -300,6 +303,7 @@ function Trainer:next_epoch()
     end
     stage.epoch, stage.frames, stage.ended = epoch, trained.frames, not goes_on or epoch == gconf.epochs
     stage.position, stage.trained, stage.gconf = nil, nil, scalars_of(gconf, self.first_gconf)
+    self.report:refresh()
     self:save_epoch()
 end
 
@@ -314,7 +318,9 @@ function Trainer:choose_weights()
     end
     self.average:apply()
     local origin = ("the mean of epochs %d to %d"):format(kept_epoch - count + 1, kept_epoch)
-    log.info("%s: valid %s", origin, metrics.summary(self:evaluate("valid")))
+    local valid = self:evaluate("valid", { reviewed = true })
+    log.info("%s: valid %s", origin, metrics.summary(valid))
+    self.report:review(origin, valid)
     return origin
 end
 
@@ -335,6 +341,7 @@ function Trainer:finish(origin)
     if results then
         run:record(results)
     end
+    self.report:finish(results)
     self.checkpoints:finish(results)
     return results
 end
@@ -348,6 +355,7 @@ function Trainer:train()
         self:save_epoch()
     end
     core.catch_signals(true)
+    self.report:refresh()
     while not self.stage.ended do
         self:next_epoch()
     end

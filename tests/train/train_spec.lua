@@ -18,12 +18,13 @@ describe("nerv train", function()
                 "checkpoints",
                 "final.safetensors",
                 "metrics.jsonl",
+                "report.html",
                 "settings.json",
                 "train.log",
             }
             assert.same(files, nerv.list_files(run.out))
             assert.same({ 1, 2, 3 }, helpers.column(run, "epoch"))
-            for _, key in ipairs({ "lrate", "train_loss", "cv_loss", "cv_accuracy", "frames_per_second" }) do
+            for key in ("lrate train_loss train_accuracy cv_loss cv_accuracy frames_per_second"):gmatch("%S+") do
                 assert.is_true(run.metrics[3][key] > 0, key)
             end
             assert.same({ test_accuracy = 100 }, run.metrics[4])
@@ -120,7 +121,8 @@ describe("nerv train", function()
 
     it("replaces no file that is not the record of a run without a model", function()
         local config = helpers.config()
-        local names = { "train.log", "settings.json", "metrics.jsonl", "test-joined", "final.nerv", "epoch-3.nerv" }
+        local names = { "train.log", "settings.json", "metrics.jsonl", "report.html", "test-joined", "final.nerv" }
+        names[#names + 1] = "epoch-3.nerv"
         for _, name in ipairs(names) do
             local path = support.temp_file(name, "mine")
             assert.matches(path, support.nerv("train", config, "out=" .. path:match("^(.*)/")).stderr, 1, true)
@@ -143,6 +145,7 @@ describe("nerv train", function()
             ["an argument without a value"] = { "", 'an argument is "epochs"; it needs to be key=value', "epochs" },
             ["an argument of the wrong type"] = { "", 'lrate is "fast"; it needs to be a number', "lrate=fast" },
             ["a value out of range"] = { "", "batch_size is 0; it needs to be a whole number from 1", "batch_size=0" },
+            ["too much smoothing"] = { "", "label_smoothing is 1; it needs to be at least 0", "label_smoothing=1" },
             ["an unknown precision"] = { "", 'precision is "fp16"; it needs to be "fp32", "tf32"', "precision=fp16" },
             ["a schedule that is none"] = {
                 "config.newbob = false",
