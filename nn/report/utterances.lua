@@ -52,8 +52,7 @@ local function track(case, spans)
         local format = '<span%s style="left:%.2f%%;width:%.2f%%%s">%s</span>'
         local shade = stop - start < room and (";--lasts:%.0f%%"):format(100 * (stop - start) / room) or ""
         local class = { span.wrong and " class=wrong" or "" }
-        parts[i] =
-            html.format(format, class, (start - case.first) * scale, room * scale, shade, html.name(span.text))
+        parts[i] = html.format(format, class, (start - case.first) * scale, room * scale, shade, html.name(span.text))
     end
     return { "<div class=track>", parts, "</div>" }
 end

@@ -96,7 +96,8 @@ end
 local function spell(pair)
     local words = { error = not pair.said and "inserted" or not pair.heard and "deleted" or nil }
     for side, span in pairs(pair) do
-        words[side], words.error = html.legible(span.text, cases.WORD_CHARACTERS), words.error or span.wrong and "replaced"
+        words[side], words.error =
+            html.legible(span.text, cases.WORD_CHARACTERS), words.error or span.wrong and "replaced"
     end
     return words
 end

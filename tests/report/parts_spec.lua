@@ -40,8 +40,14 @@ describe("the report's text", function()
             assert.equal(text, html.number(value))
         end
         assert.same({ "not finite", "not finite" }, { html.number(0 / 0), html.percent(math.huge) })
-        assert.same({ "0", "999", "1,000", "-123,456" }, { html.count(0), html.count(999), html.count(1e3), html.count(-123456) })
-        assert.same({ "2.5 s", "1 min 5 s", "27 h 46 min" }, { html.duration(2.5), html.duration(65), html.duration(1e5) })
+        assert.same(
+            { "0", "999", "1,000", "-123,456" },
+            { html.count(0), html.count(999), html.count(1e3), html.count(-123456) }
+        )
+        assert.same(
+            { "2.5 s", "1 min 5 s", "27 h 46 min" },
+            { html.duration(2.5), html.duration(65), html.duration(1e5) }
+        )
     end)
 end)
 
@@ -69,7 +75,15 @@ describe("a chart", function()
         assert.equal("0.001 0.01 0.1 1 10", select(2, draw({ 3, 0.002 })))
         assert.equal("-4 -2 0 2", select(2, draw({ 1, -4 })))
         assert.equal("99 99.5 100", select(2, draw({ 100, 100 })))
-        for _, values in ipairs({ { 0 }, { 7 }, { -7 }, { 1, 1 + 1e-15 }, { 1e-320, 0 }, { 1e-90, 1e90 }, { -1e308, 1e308 } }) do
+        for _, values in ipairs({
+            { 0 },
+            { 7 },
+            { -7 },
+            { 1, 1 + 1e-15 },
+            { 1e-320, 0 },
+            { 1e-90, 1e90 },
+            { -1e308, 1e308 },
+        }) do
             assert.matches("%d .*%d", (select(2, draw(values))))
         end
     end)
@@ -116,7 +130,10 @@ print(*struct.unpack(">II", chunks[b"IHDR"][:8]), len(chunks[b"PLTE"]), *zlib.de
         local noise = nerv.MMatrixFloat(5000, 300)
         noise:fill_normal(0, 1, 1)
         assert.is_true(#picture(noise, false) < 50000)
-        assert.same({ "", "Zg==", "Zm8=", "AP8A" }, { core.base64(""), core.base64("f"), core.base64("fo"), core.base64("\0\255\0") })
+        assert.same(
+            { "", "Zg==", "Zm8=", "AP8A" },
+            { core.base64(""), core.base64("f"), core.base64("fo"), core.base64("\0\255\0") }
+        )
     end)
 end)
 
@@ -144,7 +161,8 @@ describe("the worst utterances", function()
 
     it("have the insertions, deletions and substitutions that scoring counts", function()
         local tokens, random = nerv.Tokens({ unit = "words", symbols = { "-", "a", "b", "c" } }), support.random(3)
-        local source = { set = { key = tostring }, stride = 2, decoder = nerv.Decoder({ tokens = tokens, greedy = true }) }
+        local source =
+            { set = { key = tostring }, stride = 2, decoder = nerv.Decoder({ tokens = tokens, greedy = true }) }
         for _ = 1, 50 do
             local words, logits = {}, nerv.MMatrixFloat(math.floor(random(16, 20)), 4)
             for i = 1, random(0, 8) do
