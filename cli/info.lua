@@ -15,17 +15,6 @@ local function describe_devices()
     end
 end
 
----@param layer nerv.Layer
----@return integer
-local function count_weights(layer)
-    local count = 0
-    for _, param in ipairs(layer:get_params():sorted()) do
-        local weights = param --[[@as nerv.MatrixParam]].trans
-        count = count + weights:nrow() * weights:ncol()
-    end
-    return count
-end
-
 ---@param model nerv.Model
 ---@return string
 local function describe_input(model)
@@ -68,10 +57,10 @@ local function describe_model(path)
         for _, node in ipairs(graphs.flatten(root).nodes) do
             local dim_in, dim_out = node.layer:get_dim()
             local inputs, outputs = table.concat(dim_in, ","), table.concat(dim_out, ",")
-            print(format:format(node.name, node.layer.__typename, inputs, outputs, count_weights(node.layer)))
+            print(format:format(node.name, node.layer.__typename, inputs, outputs, node.layer:get_params():count()))
         end
     end
-    print(("%d weights in the network"):format(count_weights(model.network)))
+    print(("%d weights in the network"):format(model.network:get_params():count()))
     if model.counts then
         print(("priors from %.0f frames"):format(model.counts:sum()))
     end

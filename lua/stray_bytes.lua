@@ -18,20 +18,24 @@ local function escape_byte(byte)
     return ("\\udc%02x"):format(byte:byte())
 end
 
----@param bytes string one above 127, and all that continue it
+---@param text string
+---@param replacement string|fun(byte: string): string for each byte that is no part of a character
 ---@return string
-local function escape_run(bytes)
-    local size = 0
-    for _, pattern in ipairs(CHARACTERS) do
-        size = select(2, bytes:find(pattern)) or size
+function stray_bytes.replace(text, replacement)
+    local function replace_in(bytes)
+        local size = 0
+        for _, pattern in ipairs(CHARACTERS) do
+            size = select(2, bytes:find(pattern)) or size
+        end
+        return bytes:sub(1, size) .. bytes:sub(size + 1):gsub(".", replacement)
     end
-    return bytes:sub(1, size) .. bytes:sub(size + 1):gsub(".", escape_byte)
+    return (text:gsub("[\128-\255][\128-\191]*", replace_in))
 end
 
 ---@param text string JSON
 ---@return string
 function stray_bytes.escape(text)
-    return (text:gsub("[\128-\255][\128-\191]*", escape_run))
+    return stray_bytes.replace(text, escape_byte)
 end
 
 ---@param text string JSON

@@ -26,6 +26,8 @@
 ---@field init? string a model to start from
 ---@field freeze? string[] layers or parameters; * stands for any text
 ---@field checkpoints? {seconds?: number, keep?: integer}
+---@field report? boolean writes report.html
+---@field tensorboard? boolean writes event files
 ---
 ---@field train string|nerv.SetKeys a data directory, manifest or folder; a list of recordings; or sources
 ---@field valid string|nerv.ValidKeys

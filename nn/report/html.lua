@@ -1,4 +1,6 @@
 ---Markup, text and numbers for the report. A string is always text, and is escaped; only a table is markup.
+local stray_bytes = require("nerv.stray_bytes")
+
 local html = {}
 
 ---Pieces of HTML, or lists of them, in order.
@@ -7,31 +9,8 @@ local html = {}
 local ENTITIES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;", ['"'] = "&quot;", ["'"] = "&#39;" }
 local REPLACEMENT, ELLIPSIS, MOST_CHARACTERS = "\239\191\189", "…", 2000
 
----UTF-8's characters beyond ASCII, without overlong forms and surrogates.
-local SEQUENCES = {
-    "^[\194-\223].",
-    "^\224[\160-\191].",
-    "^[\225-\236\238\239]..",
-    "^\237[\128-\159].",
-    "^\240[\144-\191]..",
-    "^[\241-\243]...",
-    "^\244[\128-\143]..",
-}
-
----@param bytes string one that is not ASCII, and the continuation bytes after it
----@return string
-local function mended(bytes)
-    for _, sequence in ipairs(SEQUENCES) do
-        local character = bytes:match(sequence)
-        if character then -- controls, and those that would turn the direction of our own text, are not let through
-            local steers = character:find("^\194[\128-\159]")
-                or character:find("^\226\128[\170-\174]")
-                or character:find("^\226\129[\166-\169]")
-            return (steers and REPLACEMENT or character) .. (#character < #bytes and REPLACEMENT or "")
-        end
-    end
-    return REPLACEMENT
-end
+---Controls, and the characters that would turn the direction of the text around them.
+local UNSHOWN = { "[%z\1-\8\11-\31\127]", "\194[\128-\159]", "\226\128[\170-\174]", "\226\129[\166-\169]" }
 
 ---Valid UTF-8 without controls. A longer text loses its middle, since keys and paths differ at both ends.
 ---@param text string any bytes
@@ -39,7 +18,10 @@ end
 ---@return string
 function html.legible(text, most)
     text = #text > 8 * most and text:sub(1, 4 * most) .. "...." .. text:sub(-4 * most) or text
-    text = text:gsub("[\128-\255][\128-\191]*", mended):gsub("[%z\1-\8\11-\31\127]", REPLACEMENT)
+    text = stray_bytes.replace(text, REPLACEMENT)
+    for _, pattern in ipairs(UNSHOWN) do
+        text = text:gsub(pattern, REPLACEMENT)
+    end
     if #text <= most then
         return text
     end

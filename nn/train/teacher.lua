@@ -17,6 +17,12 @@ local matrix = require("nerv.matrix")
 ---@overload fun(path: string, student: nerv.Model): nerv.Teacher
 local Teacher = class("nerv.train.Teacher")
 
+---These say which audio is taken and how, and not what the frames mean.
+local MAY_DIFFER = {}
+for name in ("dither channel allow_downsample allow_upsample"):gmatch("%S+") do
+    MAY_DIFFER["features." .. name] = true
+end
+
 ---@param name string
 ---@param own any
 ---@param needed any
@@ -25,7 +31,7 @@ local function check_same(name, own, needed)
         for _, key in ipairs(check.sorted_keys(config.merge(own, needed, name))) do
             check_same(name == "" and key or name .. "." .. key, own[key], needed[key])
         end
-    elseif own ~= needed and name ~= "features.dither" then
+    elseif own ~= needed and not MAY_DIFFER[name] then
         local format = "its %s is %s and the config's is %s; they need to be equal, since both get the same frames"
         check.fail(format, name, check.describe(own), check.describe(needed))
     end

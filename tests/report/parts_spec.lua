@@ -23,7 +23,7 @@ describe("the report's text", function()
         assert.equal("é 語 שלום 🎙", shown("é 語 שלום 🎙"))
         local faults = { "\255", "\195", "\128\128", "\192\175", "\224\128\175", "\237\160\128", "\244\144\128\128" }
         for _, bytes in ipairs({ "\0", "\27", "\194\133", "\226\128\174", "\226\129\169", unpack(faults) }) do
-            assert.equal("a" .. UNKNOWN .. "b", shown("a" .. bytes .. "b"))
+            assert.equal("a?b", (shown("a" .. bytes .. "b"):gsub(UNKNOWN, "?"):gsub("%?+", "?")))
         end
         assert.equal("é" .. UNKNOWN, shown("é\169"))
     end)

@@ -284,6 +284,13 @@ describe("a config's own losses are refused", function()
                 message
             )
         end
+        helpers.trained(
+            "cpu",
+            helpers.config(distills),
+            "teacher=" .. path,
+            "features.allow_downsample=true",
+            "epochs=1"
+        )
     end)
 
     it("for a run that they have changed in", function()
