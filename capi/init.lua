@@ -31,7 +31,8 @@ return function(folder, load_module)
     require("nerv.core") -- first, which tells the prelude to leave the environment alone
     require("nerv")
     declare_structs(modules .. "nerv/capi/nerv.h")
-    local recognizer, C = require("nerv.capi.recognizer")(), ffi.C
+    local recognizer = require("nerv.capi.recognizer")()
+    local C = ffi.C --[[@as any]]
     return function(method, data, count, result)
         recognizer.working = false
         local ok, value = pcall(recognizer[method], recognizer, data, count)

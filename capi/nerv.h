@@ -45,7 +45,7 @@ typedef struct nerv_model_info {
 } nerv_model_info;
 
 typedef struct nerv_word {
-    const char *text;  /* UTF-8 */
+    const char *text;  /* in the encoding of the transcripts that it was trained on */
     double start, end; /* seconds from the utterance's start */
     double confidence; /* from 0 to 1 */
 } nerv_word;

@@ -20,7 +20,7 @@ local structs = require("nerv.capi.structs")
 ---@field hypotheses? nerv.Hypothesis[] at the end
 ---@field ended? boolean
 
----@class nerv.Recognizer
+---@class nerv.capi.Recognizer
 ---@field working boolean
 ---@field private given table the options
 ---@field private model nerv.Model
@@ -28,7 +28,7 @@ local structs = require("nerv.capi.structs")
 ---@field private finish_outputs? nerv.Finisher
 ---@field private utterance nerv.PushedUtterance
 ---@field private lent table<string, nerv.Lent> the last result of each function
----@overload fun(): nerv.Recognizer
+---@overload fun(): nerv.capi.Recognizer
 local Recognizer = class("nerv.capi.Recognizer")
 
 local Float = matrix.class("host", "float")
@@ -79,8 +79,8 @@ end
 ---@return any info
 function Recognizer:open(path)
     local given, warnings = self.given, {}
-    function log.sink(line)
-        warnings[#warnings + 1] = line .. "\n"
+    log.sink = function(line)
+        warnings[#warnings + 1] = not self.lent.info and line .. "\n" or nil -- later ones have no reader
     end
     options.set_up(given)
     self.working = true
@@ -91,7 +91,6 @@ function Recognizer:open(path)
     if model:normalizes_by_speaker() then
         log.warning("the model normalises by speaker; each utterance is normalised alone")
     end
-    function log.sink() end
     return self:lend("info", structs.info(model, given, table.concat(warnings)))
 end
 
@@ -164,7 +163,9 @@ end
 ---@return integer? place of the first value that is not within `most` of 0
 ---@return number? value
 local function find_outlier(values, count, most)
-    local bits, limit = ffi.cast("const int32_t *", values), ffi.new(Bits, most).bits
+    local bits, limit = ffi.cast("const int32_t *", values), ffi
+        .new(Bits, most) --[[@as any]]
+        .bits
     for i = 0, count - 1 do
         local size = bit.band(bits[i], 0x7fffffff)
         if size >= limit then

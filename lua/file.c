@@ -150,12 +150,15 @@ static int l_output_discard(lua_State *L) {
 
 /* ---- Matrices as bytes or text ---- */
 
-/* read_elements(file, type, nrow, ncol): a host matrix from a Lua file's next bytes, or nil if they run out. */
+/* read_elements(file, type, nrow, ncol, computes): a matrix from a Lua file's next bytes, or nil if they run out. It
+ * is the host's, unless it `computes` and the compute device is a CPU. */
 static int l_read_elements(lua_State *L) {
     FILE *file = file_argument(L);
     nerv_type type = nerv_lua_choice(L, 2, "type", nerv_type_names, -1);
     int64_t nrow = nerv_lua_integer(L, 3, "nrow"), ncol = nerv_lua_integer(L, 4, "ncol");
-    const nerv_matrix *m = nerv_lua_push_matrix(L, nerv_lua_host(L), type, nrow, ncol);
+    nerv_device *device =
+        lua_toboolean(L, 5) && nerv_is_host(nerv_lua_compute(L)) ? nerv_lua_compute(L) : nerv_lua_host(L);
+    const nerv_matrix *m = nerv_lua_push_matrix(L, device, type, nrow, ncol);
     size_t count = nrow * ncol;
     if (count > 0 && fread(m->data, nerv_type_size(type), count, file) != count) lua_pushnil(L);
     return 1;

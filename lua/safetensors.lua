@@ -300,10 +300,11 @@ end
 
 ---@param file file*
 ---@param path string
+---@param is_weight? fun(name: string): boolean
 ---@return table<string, nerv.Matrix> tensors
 ---@return table<string, string> metadata
 ---@return table<string, integer[]> shapes
-local function read(file, path)
+local function read(file, path, is_weight)
     local rest = fs.rewind(file, path) - LENGTH_SIZE
     local length = unpack_length(file:read(LENGTH_SIZE) or "")
     local text = length <= math.min(rest, limits.SAFETENSORS_HEADER_BYTES) and file:read(length) or ""
@@ -317,7 +318,8 @@ local function read(file, path)
     local tensors, shapes, at = {}, {}, is_checksummed(metadata) and checksum_offset(text)
     local checksum = at and core.crc32(pack_length(length) .. text:sub(1, at) .. text:sub(at + CHECKSUM_DIGITS + 1))
     for _, entry in ipairs(parse_entries(path, header, rest - length)) do
-        local stored = core.read_elements(file, entry.type or "bf16", entry.nrow, entry.ncol)
+        local computes = is_weight and is_weight(entry.name)
+        local stored = core.read_elements(file, entry.type or "bf16", entry.nrow, entry.ncol, computes)
             or refuse(path, "tensor %q could not be read to its end", entry.name)
         tensors[entry.name], shapes[entry.name] = entry.type and stored or widen(stored), entry.shape
         checksum = checksum and core.crc32(stored, checksum)
@@ -334,13 +336,14 @@ local function read(file, path)
 end
 
 ---@param path string
+---@param is_weight? fun(name: string): boolean where the CPU computes, these are read as CuMatrix, which saves a copy
 ---@return table<string, nerv.Matrix> tensors on the host; each row holds all dimensions after the first, a vector is
 ---1 x n and a scalar 1 x 1
 ---@return table<string, string> metadata
 ---@return table<string, integer[]> shapes
-function safetensors.load(path)
+function safetensors.load(path, is_weight)
     local file = fs.open_input(path)
-    local ok, tensors, metadata, shapes = pcall(read, file, path)
+    local ok, tensors, metadata, shapes = pcall(read, file, path, is_weight)
     file:close()
     if not ok then
         error(tensors, 0)

@@ -105,7 +105,7 @@ local function find_class(name, base)
 end
 
 ---@param description nerv.Blueprint
----@param tensors table<string, nerv.Matrix>
+---@param tensors table<string, nerv.Matrix> weights that are on the compute device are taken as they are
 ---@return table<string, nerv.Layer> roots on the compute device
 function blueprint.build(description, tensors)
     for _, field in ipairs({ "layers", "params", "roots", "gconf" }) do
@@ -128,7 +128,8 @@ function blueprint.build(description, tensors)
         check.that(type(entry) == "table", entry, ('parameter "%s"'):format(id), "a table")
         params[id] = find_class(entry.class, "nerv.MatrixParam")(id, gconf)
         params[id]:set_info(entry.info)
-        params[id].trans = fetch(tensors, id, "tensor"):to("cuda")
+        local weights = fetch(tensors, id, "tensor")
+        params[id].trans = weights.place == "compute" and weights or weights:to("cuda")
         element_type = params[id].trans.element_type == "double" and "double" or element_type
     end
     gconf.cumat_type, gconf.mmat_type = matrix.class("compute", element_type), matrix.class("host", element_type)

@@ -214,7 +214,7 @@ function Model.load(path, feature_transform)
         check.fail("%s: ONNX files are only written; the model that this was converted from is needed", path)
     end
     path = Model.file_of(path)
-    local parts = check.context(path, contents.parts, Model.CONTAINERS[format].load(path))
+    local parts = check.context(path, contents.parts, Model.CONTAINERS[format].load(path, contents.is_weight))
     return check.context(path, Model --[[@as function]], parts)
 end
 
@@ -259,7 +259,7 @@ function Model:need_decoder()
 end
 
 ---Starts on the words in one recording's outputs.
----@return nerv.Search|nerv.Peaks|nerv.Vote|nil search nil unless it has tokens
+---@return nerv.WordSearch? search nil unless it has tokens
 function Model:search()
     if self.detector then
         return self.detector:search(self.tokens, self:period())

@@ -265,7 +265,7 @@
 ---@field is_terminal fun(descriptor: integer): boolean
 ---@field lock_file fun(file: file*): boolean
 ---@field open_output fun(path: string): nerv.Output
----@field read_elements fun(file: file*, type: nerv.ElementType, nrow: integer, ncol: integer): nerv.Matrix?
+---@field read_elements fun(file: file*, type: nerv.ElementType, nrow: integer, ncol: integer, ...): nerv.Matrix?
 ---@field format_elements fun(m: nerv.Matrix): string
 ---@field parse_elements fun(m: nerv.Matrix, text: string, offset: integer): integer, string?
 ---writer.c

@@ -80,15 +80,12 @@ local function change_decoder(model, changes, spell)
     elseif first and greedy then
         check.fail("%s and %s are both set; the second needs a beam search", spell("greedy"), spell(first))
     elseif not decoder then
-        return check.fail(
-            "%s needs a model that was trained with CTC; this one has no decoder",
-            spell(first or "greedy")
-        )
+        check.fail("%s needs a model that was trained with CTC; this one has no decoder", spell(first or "greedy"))
     elseif changes.lexicon == false and decoder.tokens.unit == "phones" then
         check.fail("phones need a lexicon to make words; %s gives them as they are", spell("greedy"))
     end
     changes.greedy = greedy
-    model.decoder = decoder:with(changes)
+    model.decoder = assert(decoder):with(changes)
     if changes.lm_weight and not model.decoder.lm then
         log.warning("%s does nothing without a language model", spell("lm_weight"))
     end

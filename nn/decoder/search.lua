@@ -17,7 +17,14 @@ local matrix = require("nerv.matrix")
 ---@field score number
 ---@field ids? integer[] from an alignment: the classes that spell the transcript
 
----@class nerv.Search
+---What a decoder, a detector and a classifier each do with one utterance's scores.
+---@class nerv.WordSearch
+---@field feed fun(self: any, scores: nerv.Matrix)
+---@field take fun(self: any): nerv.Word[]
+---@field partial fun(self: any): nerv.Hypothesis
+---@field finish fun(self: any): nerv.Hypothesis[]
+
+---@class nerv.Search: nerv.WordSearch
 ---@field period number the length of a frame
 ---@field private graph nerv.SearchGraph
 ---@field private tokens nerv.Tokens

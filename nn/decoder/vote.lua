@@ -1,4 +1,4 @@
----One utterance's way through a classifier, a chunk of scores at a time. It has the calls of a nerv.Search.
+---One utterance's way through a classifier, a chunk of scores at a time.
 ---
 ---Its one word is the class with the highest mean log-posterior. That has no times, and is final only at the end.
 local Search = require("nerv.decoder.search")
@@ -6,7 +6,7 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 local matrix = require("nerv.matrix")
 
----@class nerv.Vote
+---@class nerv.Vote: nerv.WordSearch
 ---@field private tokens string[]
 ---@field private sums nerv.Matrix of each class's scores
 ---@field private rows integer
@@ -45,7 +45,8 @@ function Vote:partial()
     means:log_softmax(means)
     local best, column = means:rowmax_idx()
     local score = best:get_elem(0)
-    return Search.sentence({ { word = self.tokens[column:get_elem(0) + 1], confidence = math.exp(score) } }, score)
+    local word = { word = self.tokens[column:get_elem(0) + 1], confidence = math.exp(score) } ---@type any
+    return Search.sentence({ word }, score)
 end
 
 ---@return nerv.Hypothesis[] hypotheses one

@@ -1,4 +1,4 @@
----One recording's way through a detector, a chunk of scores at a time. It has the calls of a nerv.Search.
+---One recording's way through a detector, a chunk of scores at a time.
 ---
 ---A detection is a peak of the smoothed posterior. Where peaks lie does not depend on the threshold or the refractory
 ---time, so a list of all peaks gives the detections for any of those.
@@ -7,7 +7,7 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 local matrix = require("nerv.matrix")
 
----@class nerv.Peaks
+---@class nerv.Peaks: nerv.WordSearch
 ---@field private detector nerv.Detector
 ---@field private columns integer[]
 ---@field private classes integer

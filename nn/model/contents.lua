@@ -84,4 +84,10 @@ function contents.parts(tensors, metadata)
     }
 end
 
+---@param name string of a tensor
+---@return boolean
+function contents.is_weight(name)
+    return name:sub(1, 1) ~= "$"
+end
+
 return contents

@@ -16,11 +16,11 @@ local wav = require("nerv.wav")
 ---@field private takes_audio boolean
 ---@field private nothing nerv.Matrix an empty chunk
 ---@field private no_outputs nerv.Matrix
----@field private held (nerv.Matrix|string)[] chunks that wait until an output is due
+---@field private held any[] matrices and bytes that wait until an output is due
 ---@field private lacking number samples or frames until then; it may be less, but is never more
 ---@field private samples_per_row number
 ---@field private stages nerv.Stage[]
----@field private search? nerv.Search|nerv.Peaks|nerv.Vote
+---@field private search? nerv.WordSearch
 ---@field private ended? boolean
 ---@overload fun(model: nerv.Model, options?: nerv.StreamOptions): nerv.Stream
 local Stream = class("nerv.Stream")
@@ -100,7 +100,7 @@ function Stream:__init(model, options)
 end
 
 ---@private
----@param chunk nerv.Matrix|string
+---@param chunk any
 function Stream:hold(chunk)
     local held, before = self.held, self.held[#self.held]
     if self.takes_audio and type(chunk) == "string" then
@@ -158,7 +158,7 @@ function Stream:accept(chunk)
 end
 
 ---@private
----@return nerv.Search|nerv.Peaks|nerv.Vote
+---@return nerv.WordSearch
 function Stream:searching()
     return self.search or check.fail("the model has no tokens, so its stream gives outputs but no words")
 end

@@ -46,24 +46,24 @@ void *aligned_alloc(size_t alignment, size_t size) {
 void *memalign(size_t alignment, size_t size);
 void *memalign(size_t alignment, size_t size) { return aligned_alloc(alignment, size); }
 
-int posix_memalign(void **data, size_t alignment, size_t size) { return !(*data = aligned_alloc(alignment, size)); }
+int posix_memalign(void **memptr, size_t alignment, size_t size) { return !(*memptr = aligned_alloc(alignment, size)); }
 
 void *malloc(size_t size) { return aligned_alloc(1, size); }
 
-void *calloc(size_t count, size_t size) {
-    void *data = aligned_alloc(1, count * size);
-    if (data) explicit_bzero(data, count * size);
+void *calloc(size_t nmemb, size_t size) {
+    void *data = aligned_alloc(1, nmemb * size);
+    if (data) explicit_bzero(data, nmemb * size);
     return data;
 }
 
-void free(void *data) {
-    if (data) __libc_free(header_of(data)->block);
+void free(void *ptr) {
+    if (ptr) __libc_free(header_of(ptr)->block);
 }
 
-void *realloc(void *data, size_t size) {
+void *realloc(void *ptr, size_t size) {
     void *moved = aligned_alloc(1, size);
-    if (!moved || !data) return moved;
-    memcpy(moved, data, header_of(data)->size < size ? header_of(data)->size : size);
-    free(data);
+    if (!moved || !ptr) return moved;
+    memcpy(moved, ptr, header_of(ptr)->size < size ? header_of(ptr)->size : size);
+    free(ptr);
     return moved;
 }

@@ -167,7 +167,8 @@ describe("no code runs from", function()
                 end
             end
         end
-        local runners = { "cli/help.lua", "cli/main.lua", "cli/script.lua", "init.lua", "train/config.lua" }
+        local runners =
+            { "capi/options.lua", "cli/help.lua", "cli/main.lua", "cli/script.lua", "init.lua", "train/config.lua" }
         assert.same(runners, require("nerv.check").sorted_keys(found))
     end)
 end)
