@@ -3,15 +3,20 @@ local Model = require("nerv.model")
 local audio_options = require("nerv.cli.audio_options")
 local check = require("nerv.check")
 local ctm = require("nerv.ctm")
+local device = require("nerv.device")
 local fs = require("nerv.fs")
 local json = require("nerv.json")
 local kaldi = require("nerv.kaldi")
 local listen = require("nerv.cli.live")
 local overrides = require("nerv.decoder.overrides")
 local precision = require("nerv.precision")
+local stray_bytes = require("nerv.stray_bytes")
 local utterances = require("nerv.utterances")
 
 local LISTS = { json = true, jsonl = true, scp = true, ark = true }
+
+---The bytes of a model times the seconds of audio that one core gets through while a GPU starts.
+local BRIEF_WORK = 2e9
 
 ---@param name string
 ---@return string
@@ -74,9 +79,9 @@ local function print_json(key, rank, hypothesis)
         words[i] = format:format(json.encode(word.word), times, word.confidence)
     end
     format = '{"id":%s,"rank":%d,"text":%s,"score":%.4f,"words":[%s]}'
-    print(
+    local line =
         format:format(json.encode(key), rank, json.encode(hypothesis.text), hypothesis.score, table.concat(words, ","))
-    )
+    print(stray_bytes.escape(line))
 end
 
 ---Prints the best hypotheses. Words leave the search once they are final, so a long recording's do not pile up.
@@ -135,9 +140,32 @@ local function is_audio_file(name)
     return name ~= nil and not (kaldi.is_specifier(name) or fs.is_directory(name) or LISTS[name:match("%.(%w+)$")])
 end
 
+---@param model string its file
+---@param inputs string[]
+---@return boolean
+local function is_brief(model, inputs)
+    local file = fs.is_regular(model) and io.open(model)
+    if not file then
+        return false
+    end
+    local seconds_left = BRIEF_WORK / fs.rewind(file, model)
+    file:close()
+    for _, name in ipairs(inputs) do
+        local seconds = is_audio_file(name) and utterances.peek_seconds({ name = name }, { channel = 0 })
+        seconds_left = seconds_left - (seconds or math.huge)
+        if seconds_left < 0 then
+            return false
+        end
+    end
+    return true
+end
+
 ---@param arguments string[]
 return function(arguments)
     local options = parse(arguments)
+    if options.live or is_brief(Model.file_of(options.model), options.input) then
+        device.prefer_cpu()
+    end
     local model, files = Model.load(options.model), {}
     local reading = { allow_pipes = options.allow_pipes, utt2spk = options.utt2spk }
     model.network.gconf.precision = check.choice(options.precision, "--precision", precision.NAMES)
@@ -157,4 +185,5 @@ return function(arguments)
             end
         end
     end
+    io.stdout:flush() -- the reader need not wait while the model is freed
 end

@@ -36,6 +36,11 @@ function device.select(name)
     choice = name
 end
 
+---Settles "auto" on the CPU, for a job that takes less time than a GPU needs to start.
+function device.prefer_cpu()
+    choice = choice == "auto" and not core.compute_is_open() and "cpu" or choice
+end
+
 ---Whether the user has asked for a number of threads.
 device.threads_chosen = os.getenv("OMP_NUM_THREADS") ~= nil
 

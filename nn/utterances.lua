@@ -61,20 +61,26 @@ function utterances.recordings(from, allow_pipes)
 end
 
 ---Only a regular file can be looked at first, and then read again. Its faults are left for the reading to report.
+---@param source nerv.AudioSegment
+---@param options nerv.AudioOptions
+---@return number? seconds
+function utterances.peek_seconds(source, options)
+    if not source.bytes and type(source.name) == "string" and fs.is_regular(source.name) then
+        local opened, reader, seconds = pcall(core.open_audio, source, options)
+        if opened then
+            reader:close()
+            return seconds
+        end
+    end
+end
+
 ---@param features nerv.Features
 ---@param source nerv.AudioSource
 ---@return boolean
 local function is_long(features, source)
     source = type(source) == "table" and source or { name = source }
     local brief = source.stop and source.stop > 0 and source.stop - (source.start or 0) <= LONG_SECONDS
-    if brief or source.bytes or type(source.name) ~= "string" or not fs.is_regular(source.name) then
-        return false
-    end
-    local opened, reader, seconds = pcall(core.open_audio, source, features.options)
-    if opened then
-        reader:close()
-    end
-    return opened and seconds > LONG_SECONDS
+    return not brief and (utterances.peek_seconds(source, features.options) or 0) > LONG_SECONDS
 end
 
 ---@param features nerv.Features

@@ -79,6 +79,15 @@ describe("a CTC model's file", function()
         assert.matches("it can stream", info)
     end)
 
+    it("is decoded without a look for a GPU, if the input is a few short files", function()
+        local function looks(input)
+            local result = speech.run(folder, "LD_DEBUG=files nerv decode m.safetensors " .. input)
+            assert.equal(0, result.status)
+            return result.stderr:find("file=libcuda.so", 1, true) ~= nil
+        end
+        assert.same({ false, true }, { looks("corpus/[ab].wav"), looks("corpus/a.wav corpus/data") })
+    end)
+
     it("gives way to options", function()
         fs.write(folder .. "/other.dic", "why y\nex x\nzed z\n")
         local seen = { [transcripts(model.decoder)] = true }
