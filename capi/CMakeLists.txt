@@ -10,3 +10,17 @@ add_dependencies(capi core)
 
 # The Lua half reads its structs from the header.
 ship_files(stage_capi runtime ${CMAKE_CURRENT_SOURCE_DIR} share/lua/5.1/nerv/capi *.lua nerv.h)
+
+install(TARGETS capi DESTINATION lib)
+ship_files(stage_header extras ${CMAKE_CURRENT_SOURCE_DIR} include nerv.h)
+
+# What pkg-config and find_package read. Both files find the prefix from their own place.
+include(CMakePackageConfigHelpers)
+set(pkgconfig lib/pkgconfig)
+set(package lib/cmake/nerv)
+configure_file(nerv.pc.in ${PROJECT_BINARY_DIR}/${pkgconfig}/nerv.pc @ONLY)
+configure_file(nerv-config.cmake.in ${PROJECT_BINARY_DIR}/${package}/nerv-config.cmake @ONLY)
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/${package}/nerv-config-version.cmake
+  COMPATIBILITY SameMajorVersion)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/${pkgconfig}/ DESTINATION ${pkgconfig})
+install(DIRECTORY ${PROJECT_BINARY_DIR}/${package}/ DESTINATION ${package})

@@ -137,6 +137,6 @@ return function(arguments)
     check.that(destination ~= "", destination, "DIR", "a folder's name")
     copy(recipe, destination)
     configure_editor(destination)
-    log.info("Copied %s to %s. Next:\n", table.concat(recipe.files, ", "), destination)
+    log.info("Copied %s. To go on:\n", table.concat(recipe.files, ", "))
     io.write(("cd %s\n%s"):format(fs.quote(destination), recipe.steps))
 end

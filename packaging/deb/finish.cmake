@@ -34,9 +34,11 @@ file(GLOB suggested ${modules}/libnerv-mpi.so)
 set(scratch ${CPACK_TOPLEVEL_DIRECTORY}/shlibdeps)
 file(WRITE ${scratch}/debian/control "")
 file(MAKE_DIRECTORY ${CPACK_TEMPORARY_DIRECTORY}/DEBIAN) # marks the package's root, for $ORIGIN
-execute_process(COMMAND dpkg-shlibdeps -O --warnings=0
-  -dDepends ${hard} -dRecommends ${recommended} -dSuggests ${suggested}
-  WORKING_DIRECTORY ${scratch} OUTPUT_VARIABLE found COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND dpkg-shlibdeps -O -dDepends ${hard} -dRecommends ${recommended} -dSuggests ${suggested}
+  WORKING_DIRECTORY ${scratch} OUTPUT_VARIABLE found ERROR_VARIABLE complaints RESULT_VARIABLE status)
+if(NOT status EQUAL 0) # otherwise it only remarks that our private library has no version
+  message(FATAL_ERROR "dpkg-shlibdeps, of the package dpkg-dev, failed (${status}): ${complaints}")
+endif()
 file(REMOVE_RECURSE ${CPACK_TEMPORARY_DIRECTORY}/DEBIAN)
 foreach(field Depends Recommends Suggests)
   if(found MATCHES "shlibs:${field}=([^\n]+)")
