@@ -3,6 +3,7 @@ project(nerv VERSION 0.1.0 LANGUAGES C DESCRIPTION "Lua-scriptable toolkit for t
 
 option(NERV_CUDA "Build the CUDA plug-in if nvcc is found" ON)
 option(NERV_SENTENCEPIECE "Build the module for subword tokens if its library is found" ON)
+option(NERV_NATIVE "Compile the host's kernels once, for this CPU alone" OFF)
 option(NERV_WERROR "Treat warnings as errors" OFF)
 set(NERV_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
 

@@ -103,8 +103,12 @@ static const nerv_backend backend = {.allocate = allocate, .release = release, .
     } while (0)
 
 static void pick_kernels(nerv_device *device) {
+#ifdef NERV_NATIVE
+    USE_KERNELS(device, native);
+#else
     USE_KERNELS(device, baseline);
-#ifdef __x86_64__
+#endif
+#if defined(__x86_64__) && !defined(NERV_NATIVE)
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) USE_KERNELS(device, avx2);
     if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
         USE_KERNELS(device, avx512);
