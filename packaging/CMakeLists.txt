@@ -9,8 +9,10 @@ install(FILES completion/nerv.fish DESTINATION share/fish/vendor_completions.d)
 
 if(NOT CMAKE_CROSSCOMPILING)
   set(man_page ${CMAKE_CURRENT_BINARY_DIR}/nerv.1)
-  install(CODE "execute_process(COMMAND \"$<TARGET_FILE:cli>\" \"${CMAKE_CURRENT_SOURCE_DIR}/man.lua\"
-    OUTPUT_FILE \"${man_page}\" COMMAND_ERROR_IS_FATAL ANY)")
+  # It is removed first, since an install under sudo may have left it to root.
+  install(CODE "file(REMOVE \"${man_page}\")
+    execute_process(COMMAND \"$<TARGET_FILE:cli>\" \"${CMAKE_CURRENT_SOURCE_DIR}/man.lua\"
+      OUTPUT_FILE \"${man_page}\" COMMAND_ERROR_IS_FATAL ANY)")
   install(FILES ${man_page} DESTINATION share/man/man1)
 endif()
 
