@@ -3,10 +3,10 @@ local json = require("nerv.json")
 local support = require("tests.support")
 
 describe("nerv init", function()
-    it("lists every example, with a title", function()
+    it("lists each script and each folder with a README, with a title", function()
         local listed = "\n" .. support.nerv("init").stdout
         for _, name in ipairs(fs.list("examples")) do
-            if name ~= "README.md" then
+            if name:find("%.lua$") or fs.exists("examples/" .. name .. "/README.md") then
                 assert.matches("\n" .. name:gsub("%.lua$", ""):gsub("%p", "%%%0") .. " +%u%S* ?[^\n]*\n", listed)
             end
         end
