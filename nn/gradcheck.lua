@@ -4,6 +4,7 @@ local Shape = require("nerv.plan.shape")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local graphs = require("nerv.plan.graph")
+local log = require("nerv.log")
 local matrix = require("nerv.matrix")
 local optimizer = require("nerv.optimizer")
 local precision = require("nerv.precision")
@@ -109,6 +110,20 @@ local function compare(name, values, gradient, objective, tolerance)
     return worst
 end
 
+---A user's layer may hold a parameter that it does not train, but may as well have forgotten it.
+---@param graph nerv.Graph
+---@param gathered table<nerv.Param, true>
+local function warn_of_unchecked(graph, gathered)
+    for _, node in ipairs(graph.nodes) do
+        for _, param in ipairs(not node.traits and node.layer:get_params():sorted() or {}) do
+            if not (gathered[param] or param.frozen or param.statistic) then
+                local format = 'gradcheck: layer "%s" gives "%s" no gradient; call its update, or mark it frozen'
+                log.warning(format, node.name, param.id)
+            end
+        end
+    end
+end
+
 ---@param layer nerv.Layer
 ---@param double nerv.MatrixClass
 ---@param options nerv.GradcheckOptions
@@ -163,6 +178,7 @@ local function run(layer, double, options)
             subjects[#subjects + 1] = { ('parameter "%s"'):format(param.id), param.trans, param.gradient }
         end
     end)
+    warn_of_unchecked(graph, scope.gathered)
     for port, wire in ipairs(graph.inputs) do
         if not (constant_use(wire) or options.constant and options.constant[port]) then
             subjects[#subjects + 1] = { "input " .. port, input[port], next_bp_err[port] }
@@ -202,14 +218,16 @@ return function(layer, options)
     for _, param in pairs(layer:get_params().params) do
         if class.is_type(param, "nerv.MatrixParam") then
             ---@cast param nerv.MatrixParam
-            originals[param], param.trans = param.trans, matrix.copy_as(param:checked_trans(), double)
+            originals[param] = { trans = param.trans, update = rawget(param, "update") }
+            param.trans = matrix.copy_as(param:checked_trans(), double)
+            param.update = class.get("nerv.MatrixParam").update -- one of its own would apply the gradient unseen
         end
     end
     gconf.cumat_type = double
     local ok, result = pcall(run, layer, double, options or {})
     gconf.cumat_type = own_class
-    for param, weights in pairs(originals) do
-        param.trans = weights
+    for param, original in pairs(originals) do
+        param.trans, param.update = original.trans, original.update
     end
     if not ok then
         check.rethrow(result, ('gradcheck of "%s"'):format(tostring(layer.id)))

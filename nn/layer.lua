@@ -237,6 +237,16 @@ function Layer:get_dim()
     return self.dim_in, self.dim_out
 end
 
+---`get_dim`, for a layer whose own `__init` may have left the widths out.
+---@param layer nerv.Layer
+---@return integer[] dim_in
+---@return integer[] dim_out
+function Layer.ports_of(layer)
+    local dim_in, dim_out = layer:get_dim()
+    layer:check(type(dim_in) == "table", dim_in, "dim_in", "a list of widths, which nerv.Layer.__init sets")
+    return dim_in, layer:check(type(dim_out) == "table", dim_out, "dim_out", "a list of widths")
+end
+
 ---A graph calls this when a batch has other than the `batch_size` rows that `init` was given, and again when that
 ---size returns. By default the layer's matrices of that height, unless shaped like a parameter, are taken for its
 ---buffers and shown as shorter views.

@@ -140,7 +140,7 @@ function Block:add_to(builder, ...)
         inputs[1].activation = inputs[1].activation or (Layer.traits_of(layer) or {}).activation
     end
     local rows = output_rows(layer, inputs)
-    for port, width in ipairs((select(2, layer:get_dim()))) do
+    for port, width in ipairs((select(2, Layer.ports_of(layer)))) do
         outputs[port] = Block.new_value(builder, ("%s[%d]"):format(id, port), width, rows)
     end
     return unpack(outputs)

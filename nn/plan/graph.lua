@@ -53,6 +53,10 @@ local function expand(nodes, layer, inputs, inherited)
     if not (traits and traits.graph) then
         local node = { name = tostring(layer.id), layer = layer, traits = traits, inputs = inputs, outputs = outputs }
         node.inherited = inherited
+        if not traits then
+            local repo = layer:get_params()
+            layer:check(class.is_type(repo, "nerv.ParamRepo"), repo, "the result of get_params", "a nerv.ParamRepo")
+        end
         local height = strides.assign(node)
         for _, wire in ipairs(inputs) do
             wire.to = node
@@ -90,7 +94,7 @@ graph.expand = expand
 ---@return nerv.Graph
 function graph.flatten(layer, inherited)
     local flat, known = { nodes = {}, inputs = {} }, layer.input_strides or {}
-    for port, width in ipairs((layer:get_dim())) do
+    for port, width in ipairs((Layer.ports_of(layer))) do
         flat.inputs[port] = { width = width, storage = "real", stride = port == 1 and 1 or known[port] }
     end
     flat.outputs = { unpack(expand(flat.nodes, layer, { unpack(flat.inputs) }, inherited)) }

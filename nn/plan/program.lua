@@ -23,6 +23,9 @@ local program = {}
 ---@type nerv.Wire
 local NO_WIRE = { width = 0, storage = "real", external = true }
 
+---The second argument of these methods holds the matrices that they write.
+local RESULTS = { propagate = "output", back_propagate = "next_bp_err" }
+
 ---@param wires nerv.Wire[]
 ---@return nerv.Wire[]
 local function gradients_of(wires)
@@ -117,7 +120,14 @@ local function plain(node, phase, lists)
             arguments[i] = bound(lists[i], values, layouts, arguments[i])
         end
         arguments[#lists + 1] = batch
+        local results = not node.traits and RESULTS[phase] and { unpack(arguments[2], 1, #lists[2]) }
         methods[phase](layer, unpack(arguments, 1, #lists + 1))
+        for port = 1, results and #lists[2] or 0 do
+            if not rawequal(results[port], arguments[2][port]) then
+                local format = "%s has put another matrix in %s[%d]; it needs to write into the one that is there"
+                check.fail(format, phase, RESULTS[phase], port)
+            end
+        end
     end)
 end
 

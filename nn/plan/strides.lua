@@ -46,18 +46,20 @@ local function refuse(node, port, needed)
     check.fail('layer "%s": input %d has %s; it needs %s', node.name, port, describe(wire.stride, wire.height), needed)
 end
 
----Settles a node from its inputs, unless none of them has a stride yet.
+---Settles a node from its inputs. One that gives the rows that it takes can wait, if none of them has a stride yet.
 ---@param node nerv.Node
 ---@return integer? height of its outputs, if that is fixed
 function strides.assign(node)
     local layer, traits, sequential = node.layer, node.traits, Layer.is_sequential(node.layer)
     local per_utterance, fixed = sequential and layer.utterance_ports or {}, traits and layer.fixed_ports or {}
     local takes_fixed, leader, waits = traits and not (traits.loss or sequential), nil, false
+    local stride = sequential and layer.stride or 1
+    local keeps_rows = stride == 1 and not next(per_utterance)
     for port, wire in ipairs(node.inputs) do
         if fixed[port] and not wire.height then
             refuse(node, port, "a fixed height, as a parameter has")
         elseif not (fixed[port] or per_utterance[port]) then
-            leader, waits = leader or wire.stride and wire or nil, not sequential
+            leader, waits = leader or wire.stride and wire or nil, keeps_rows
         end
     end
     if waits and not leader then
@@ -72,7 +74,6 @@ function strides.assign(node)
             refuse(node, port, describe(needed, node.height))
         end
     end
-    local stride = sequential and layer.stride or 1
     if stride ~= math.huge then
         check.integer(stride, ('layer "%s": stride'):format(node.name), 1)
     end

@@ -1,4 +1,5 @@
 ---Reads a graph's `connections`, checks them, and puts its layers in running order.
+local Layer = require("nerv.layer")
 local List = require("nerv.list")
 local check = require("nerv.check")
 local limits = require("nerv.limits")
@@ -25,28 +26,33 @@ local limits = require("nerv.limits")
 ---@field links nerv.Link[]
 ---@field widths integer[]
 
+---Depth first, without recursion, since a chain may be longer than Lua's stack.
 ---@param members table<string, nerv.Member>
 ---@return nerv.Member[]
 local function sort(members)
-    local order, path, state = {}, {}, {}
-    local function visit(member)
-        if state[member] == "done" then
+    local order, path, depths, ports, done = {}, {}, {}, {}, {}
+    local function enter(member)
+        if not member or done[member] then
             return
         end
         path[#path + 1] = member.id
-        if state[member] then
-            check.fail("the connections form a cycle: %s", table.concat(path, " <- ", state[member]))
+        if depths[member] then
+            check.fail("the connections form a cycle: %s", table.concat(path, " <- ", depths[member]))
         end
-        state[member] = #path
-        for _, link in ipairs(member.inputs) do
-            if link.from then
-                visit(link.from)
-            end
-        end
-        state[member], path[#path], order[#order + 1] = "done", nil, member
+        depths[member], ports[member] = #path, 0
     end
     for _, id in ipairs(check.sorted_keys(members)) do
-        visit(members[id])
+        enter(members[id])
+        while path[1] do
+            local member = members[path[#path]]
+            ports[member] = ports[member] + 1
+            local link = member.inputs[ports[member]]
+            if link then
+                enter(link.from)
+            else
+                done[member], path[#path], order[#order + 1] = true, nil, member
+            end
+        end
     end
     return order
 end
@@ -74,8 +80,7 @@ return function(graph, repo, connections)
 
     local function add_member(id)
         local layer = repo:get_layer(id)
-        local dim_in, dim_out = layer:get_dim()
-        layer:check(type(dim_in) == "table" and type(dim_out) == "table", nil, "dim_in or dim_out", "a list of widths")
+        local dim_in, dim_out = Layer.ports_of(layer)
         local member = { id = id, layer = layer, inputs = {}, outputs = {} }
         members[id] = member
         sinks[id] = { id = id, member = member, links = member.inputs, widths = dim_in }

@@ -285,6 +285,18 @@ describe("expressions", function()
         assert.is_true(nerv.gradcheck(network, { lengths = { 2, 1 } }) < 1e-6)
     end)
 
+    it("let a later input keep the rows that it meets through a sequence layer", function()
+        local network = nerv.network(helpers.gconf("cpu"), { 2, 1, 2 }, function(x, speaker, halved)
+            return nn.subsample(2)(x + nn.embedding(3, 2)(speaker:per_utterance())) + nn.tdnn(2)(halved)
+        end)
+        local strides = {}
+        for port, wire in ipairs(graphs.flatten(network).inputs) do
+            strides[port] = wire.stride
+        end
+        assert.same({ 1, math.huge, 2 }, strides)
+        assert.is_true(nerv.gradcheck(network, { lengths = { 3, 0, 4 } }) < 1e-6)
+    end)
+
     it("save as data, which another process runs", function()
         nerv.seed(1)
         local network = nerv.network({}, 3, {

@@ -115,6 +115,19 @@ describe("DAGLayer", function()
         end
     end)
 
+    it("sorts a chain that is longer than Lua's stack", function()
+        local layers, connections, count = nerv.LayerRepo(), { ["<input>[1]"] = "1[1]" }, 12000
+        local tanh = nerv.TanhLayer("tanh", {}, { dim_in = { 1 }, dim_out = { 1 } })
+        for i = 1, count do
+            layers:add(tostring(i), tanh)
+            connections[i .. "[1]"] = (i + 1) .. "[1]"
+        end
+        layers:add("0", tanh) -- which the sort starts from
+        connections[count .. "[1]"], connections["0[1]"] = "0[1]", "<output>[1]"
+        local conf = { dim_in = { 1 }, dim_out = { 1 }, sub_layers = layers, connections = connections }
+        assert.equal("0", nerv.DAGLayer("chain", {}, conf).wiring.members[count + 1].id)
+    end)
+
     it("refuses faulty connections, and names them", function()
         local faults = {
             ["IN[1]>OUT[1] l1[1]>l2[1] l2[1]>l1[1]"] = "the connections form a cycle: l1 <- l2 <- l1",

@@ -491,6 +491,26 @@ describe("nerv.gradcheck", function()
             end, 'the gradient of parameter "gain.gain"')
         end)
 
+        it("checks a parameter that has an update of its own, and leaves it that", function()
+            local layer = gain()
+            layer.gain.update = error
+            assert.is_true(nerv.gradcheck(layer) < 1e-6)
+            assert.equal(error, layer.gain.update)
+        end)
+
+        it("warns of a parameter that gets no gradient", function()
+            local layer, warning = gain(), stub(require("nerv.log"), "warning")
+            finally(function()
+                warning:revert()
+            end)
+            layer.update = function() end
+            nerv.gradcheck(layer)
+            layer.gain.frozen = true
+            nerv.gradcheck(layer)
+            assert.equal(1, #warning.calls)
+            assert.equal("gain.gain", warning.calls[1].vals[3])
+        end)
+
         it("allows for the weights of losses, and makes up tokens for an embedding", function()
             local nn = nerv.nn
             local network = nerv.network(helpers.gconf(device), { 1, 1, 3 }, function(tokens, labels, target)

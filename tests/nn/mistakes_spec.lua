@@ -43,6 +43,17 @@ local function save_with(options)
     nerv.Model({ network = network(nn.layer("nerv.TanhLayer", options)) }):save(path)
 end
 
+-- Trains a layer of a user's, with these methods.
+local function train_own(methods)
+    local Own = nerv.class("spec.MistakenLayer", "nerv.Layer")
+    for name, method in pairs(methods) do
+        Own[name] = method
+    end
+    nerv.Step(network({ nn.affine(2), nn.layer("spec.MistakenLayer") }), "train", 1):run(1)
+end
+
+local function nothing() end
+
 -- stylua: ignore
 local MISTAKES = {
     ["a definition"] = {
@@ -91,6 +102,16 @@ local MISTAKES = {
         ["lengths[2] is missing"] = function() nerv.Step(network(nn.tdnn(2)), "train", 8):run({ 2, nil, 2 }) end,
         ['total_ce is "0"'] = function() nerv.with_loss(network({})):get_layer("loss").total_ce = "0" end,
         ["readers[1] is 5"] = function() nerv.SGDBuffer({}, { buffer_size = 3, readers = { 5 } }) end,
+    },
+    ["a layer of one's own"] = {
+        ['layer "mistaken1": dim_in is missing'] = function() train_own({ __init = nothing }) end,
+        ["the result of get_params is missing"] = function() train_own({ get_params = nothing }) end,
+        ["propagate has put another matrix in output[1]"] = function()
+            train_own({ propagate = function(_, input, output) output[1] = input[1] * 2 end })
+        end,
+        ["back_propagate has put another matrix in next_bp_err[1]"] = function()
+            train_own({ propagate = nothing, back_propagate = function(_, dy, dx) dx[1] = dy[1] end })
+        end,
     },
     ["parameters"] = {
         ['"affine1.weight": gconf is missing'] = function() train(function(param) param.gconf = nil end) end,
