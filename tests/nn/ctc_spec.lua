@@ -3,7 +3,7 @@ local helpers = require("tests.nn.helpers")
 local json = require("nerv.json")
 local support = require("tests.support")
 
-local nn = nerv.nn
+local math, nn = math, nerv.nn -- busted is slow to look a global up, and the oracles make millions of calls
 
 local function log_add(a, b)
     local high = math.max(a, b)

@@ -4,6 +4,8 @@ local cases = nerv.include("cases.lua")
 local json = require("nerv.json")
 local parallel = nerv.parallel
 
+jit.off() -- each network takes a few steps, which does not repay compiling them
+
 local WIDTH, CLASSES, LABELS, STRIDE, CAPACITY = 6, 5, 2, 2, 64
 
 local function build(case)
