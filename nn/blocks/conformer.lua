@@ -1,7 +1,6 @@
 ---Transformer and Conformer blocks, and the layers of the Conformer's convolution module.
 local Block = require("nerv.blocks.block")
 local Depthwise = require("nerv.layers.depthwise")
-local Dropout = require("nerv.layers.dropout")
 local check = require("nerv.check")
 local compose = require("nerv.blocks.compose")
 require("nerv.layers.glu")
@@ -56,7 +55,7 @@ local function settle(name, options, defaults)
     for key, default in pairs(defaults) do
         all[key] = options[key] or default
     end
-    Dropout.check_rate(all.dropout, name .. ": dropout")
+    check.share(all.dropout, name .. ": dropout")
     check.integer(all.heads, name .. ": heads", 1)
     check.integer(all.feed_forward or 1, name .. ": feed_forward", 1)
     check.choice(all.activation, name .. ": activation", ACTIVATIONS)

@@ -43,7 +43,7 @@ function Attention.check_options(options, where)
     count("chunk", 1, MAX_CONTEXT, true, "")
     count("left_chunks", 0, MAX_CONTEXT, options.chunk, "there is a chunk")
     count("reach", 1, MAX_REACH, relative, 'positions is "relative"')
-    Dropout.check_rate(rate == nil and 0 or rate, where .. ": dropout")
+    check.share(rate == nil and 0 or rate, where .. ": dropout")
     return relative and (options.reach or 64) or nil
 end
 

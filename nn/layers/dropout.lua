@@ -13,13 +13,6 @@ local random = require("nerv.random")
 ---@field draws? nerv.Matrix counts the masks, on the device so that a replayed step draws a new one
 local Dropout = class("nerv.DropoutLayer", "nerv.PointwiseLayer")
 
----@param rate any
----@param name string
----@return number
-function Dropout.check_rate(rate, name)
-    return check.that(type(rate) == "number" and rate >= 0 and rate < 1, rate, name, "at least 0 and below 1")
-end
-
 ---Moves a layer's `draws` on to the next mask.
 ---@param layer {draws?: nerv.Matrix}
 ---@param place nerv.Place
@@ -38,7 +31,7 @@ end
 ---@param conf table
 function Dropout:__init(id, gconf, conf)
     Pointwise.__init(self, id, gconf, conf)
-    self.rate = Dropout.check_rate(conf.rate, ('layer "%s": rate'):format(id))
+    self.rate = check.share(conf.rate, ('layer "%s": rate'):format(id))
     self.key = random.noise_key(conf.seed)
 end
 

@@ -43,9 +43,7 @@ end
 ---Reads the option of label smoothing.
 ---@param conf table
 function Loss:take_smoothing(conf)
-    local share = conf.smoothing or 0
-    local fits = type(share) == "number" and share >= 0 and share < 1
-    self.smoothing = self:check(fits, share, "smoothing", "a number from 0 to below 1")
+    self.smoothing = check.share(conf.smoothing or 0, ('layer "%s": smoothing'):format(self.id))
 end
 
 ---Evaluation measures the plain loss.

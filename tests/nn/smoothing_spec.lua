@@ -84,7 +84,7 @@ describe("label smoothing", function()
         for _, share in ipairs({ -0.1, 1, "0.1" }) do
             assert.error_matches(function()
                 nerv.with_loss(nerv.network({}, 3, nn.affine(4)), { smoothing = share })
-            end, 'layer "loss": smoothing is .*; it needs to be a number from 0 to below 1')
+            end, 'layer "loss": smoothing is .*; it needs to be at least 0 and below 1')
         end
     end)
 end)
