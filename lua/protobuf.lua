@@ -108,7 +108,7 @@ function Message:floats(field, matrix)
     return self:add_delimited(field, matrix, 4 * matrix:nrow() * matrix:ncol())
 end
 
----@param output nerv.Output
+---@param output {write: function, write_elements?: function} such as a nerv.Output
 function Message:write(output)
     for _, part in ipairs(self) do
         if type(part) == "string" then
@@ -116,7 +116,7 @@ function Message:write(output)
         elseif getmetatable(part) == Message then
             part:write(output)
         else
-            output:write_elements(part --[[@as nerv.Matrix]])
+            output:write_elements(part)
         end
     end
 end
@@ -128,7 +128,7 @@ function Message:encode()
         write = function(_, bytes)
             parts[#parts + 1] = bytes
         end,
-    } --[[@as nerv.Output]])
+    })
     return table.concat(parts)
 end
 

@@ -115,6 +115,7 @@ end
 local function lay_out(path, tensors, metadata, shapes)
     check.that(type(path) == "string", path, "the path", "a string")
     check.that(type(tensors) == "table", tensors, path .. ": the tensors", "a table of matrices")
+    check.that(type(shapes or {}) == "table", shapes, path .. ": the shapes", "a table of lists")
     check_metadata(path, metadata or {})
     local names = check.sorted_keys(tensors)
     for _, name in ipairs(names) do
@@ -342,7 +343,7 @@ end
 ---@return table<string, string> metadata
 ---@return table<string, integer[]> shapes
 function safetensors.load(path, is_weight)
-    local file = fs.open_input(path)
+    local file = fs.open_input(check.that(type(path) == "string", path, "the path", "a string"))
     local ok, tensors, metadata, shapes = pcall(read, file, path, is_weight)
     file:close()
     if not ok then

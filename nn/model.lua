@@ -285,7 +285,7 @@ function Model:transcribe(prepared, take)
         for scores in source do
             check.context(('utterance "%s"'):format(key), search.feed, search, scores)
             if take then
-                take(key, search:take())
+                take(key, search--[[@as nerv.Search]]:take())
             end
         end
         return key, (search:finish())

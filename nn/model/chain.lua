@@ -1,6 +1,7 @@
 ---Graphs of one input and one output, joined from layers that exist already or cut out of a larger graph.
 local DAG = require("nerv.layers.dag")
 local LayerRepo = require("nerv.layer_repo")
+local List = require("nerv.list")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local graphs = require("nerv.plan.graph")
@@ -16,7 +17,8 @@ local chain = {}
 local function assemble(id, gconf, nodes, input, output)
     local layers, connections, sources = LayerRepo(), {}, { [input] = "<input>[1]" }
     for i, node in ipairs(nodes) do
-        local name = layers.layers[node.name] and node.name .. "_" .. i or node.name
+        local name = List.trim(node.name) -- as a connection will be
+        name = layers.layers[name] and name .. "_" .. i or name
         layers:add(name, node.layer)
         for port, wire in ipairs(node.inputs) do
             if not sources[wire] then

@@ -178,6 +178,7 @@ local function entries_of(network, names)
             check.that(entry.shape[1] % 1 == 0, #modules, where .. ": its length", "a divisor of " .. tensor.shape[1])
             for i, module in ipairs(modules) do
                 check.that(type(module) == "string", module, where, "a string, a list of those, or false")
+                ---@cast module string
                 local pattern = module:find("*", 1, true) and module or part.pattern:format(module)
                 local name = pattern:gsub("%*", tensor.name) .. (tensor.suffix or "")
                 if owners[name] then

@@ -6,7 +6,7 @@ local proto = require("nerv.onnx.proto")
 
 ---A value's name; a float; a matrix or a parameter; or a list, of int64 unless it has a `type`. A list may have a
 ---`shape`, and hold a matrix in place of the numbers.
----@alias nerv.onnx.Operand string|number|nerv.Matrix|nerv.MatrixParam|table
+---@alias nerv.onnx.Operand string|number|table
 
 ---`op.Gemm({ a, b, transB = 1 })` adds a node and returns its output's name, or as many as `outputs` asks for.
 ---@alias nerv.onnx.Ops table<string, fun(operands: table): string, ...>
@@ -69,11 +69,11 @@ function Graph:has(name)
 end
 
 ---@private
----@param operand nerv.onnx.Operand
+---@param operand any
 ---@return string
 function Graph:name_of(operand)
     if operand == "" or self:has(operand) then
-        return operand --[[@as string]]
+        return operand
     elseif type(operand) == "number" then
         operand = { operand, type = "float", shape = {} }
     elseif class.is_type(operand, "nerv.MatrixParam") then

@@ -63,8 +63,7 @@ local function add_outputs(y, options)
     local outputs = softmax and softmax({ y:as("batch") }) or y:as("batch")
     graph:output("outputs", "float", { options.batch and "batch" or 1, "rows", y.width }, outputs, 1)
     if options.batch then
-        local lengths = timeline.lengths or op.Expand({ { 1 }, timeline.batch })
-        graph:output("output_lengths", "int64", { "batch" }, lengths, 2)
+        graph:output("output_lengths", "int64", { "batch" }, timeline.lengths, 2)
     end
 end
 

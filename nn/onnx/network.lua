@@ -32,7 +32,7 @@ local function export_own(layer, op, ...)
     local timeline, layout, lengths = inputs[1].timeline, "rows", nil
     if Layer.is_sequential(layer) then
         check.that(not timeline.streams, layer, "the layer", "built in, or take each frame by itself, to be streamed")
-        layout, lengths = "batch", timeline.lengths or op.Expand({ timeline.rows, timeline.batch or { 1 } })
+        layout, lengths = "batch", op.Identity({ timeline.lengths or timeline.rows })
         timeline = timeline:after({ left = 0, right = 0, stride = layer.stride or 1 })
     end
     for port, input in ipairs(inputs) do
@@ -64,17 +64,28 @@ local function export_of(layer)
     return network.EXPORTS[cls.__typename]
 end
 
+---@param wires nerv.Wire[]
+---@param signals table<nerv.Wire, nerv.onnx.Signal>
+---@return nerv.onnx.Signal[]
+---@return nerv.onnx.Timeline timeline of the first that is not a constant
+local function signals_of(wires, signals)
+    local list, timeline = {}, nil
+    for port, wire in ipairs(wires) do
+        list[port], timeline = signals[wire], timeline or signals[wire].timeline
+    end
+    return list, timeline --[[@as nerv.onnx.Timeline]]
+end
+
 ---@param graph nerv.onnx.Graph
 ---@param node nerv.Node
----@param inputs nerv.onnx.Signal[]
----@return nerv.onnx.Signal[]
-local function export_node(graph, node, inputs)
-    local timeline
-    for _, input in ipairs(inputs) do
-        timeline = timeline or input.timeline
-    end
+---@param signals table<nerv.Wire, nerv.onnx.Signal> gains its outputs
+local function export_node(graph, node, signals)
+    local export, inputs, timeline = export_of(node.layer), signals_of(node.inputs, signals)
+    check.that(timeline, 0, "the number of its inputs", "at least 1")
     graph:label(node.name)
-    return { export_of(node.layer)(node.layer, graph.op, unpack(timeline and timeline:align(inputs) or inputs)) }
+    for port, output in ipairs({ export(node.layer, graph.op, unpack(timeline:align(inputs))) }) do
+        signals[node.outputs[port]] = output
+    end
 end
 
 ---@param graph nerv.onnx.Graph
@@ -87,26 +98,13 @@ function network.export(graph, layer, inputs)
     for wire, constant in pairs(streaming.fold_constants(flat, real)) do
         signals[wire] = { constant = constant, width = wire.width }
     end
-    local function bind(wires, list)
-        for port, wire in ipairs(wires) do
-            signals[wire] = list[port]
-        end
+    for port, wire in ipairs(flat.inputs) do
+        signals[wire] = inputs[port]
     end
-    local function look_up(wires)
-        local list = {}
-        for port, wire in ipairs(wires) do
-            list[port] = signals[wire]
-        end
-        return list
-    end
-    bind(flat.inputs, inputs)
     for _, node in ipairs(flat.nodes) do
-        bind(
-            node.outputs,
-            check.context(('layer "%s"'):format(node.name), export_node, graph, node, look_up(node.inputs))
-        )
+        check.context(('layer "%s"'):format(node.name), export_node, graph, node, signals)
     end
-    return look_up(flat.outputs)
+    return (signals_of(flat.outputs, signals))
 end
 
 return network

@@ -93,7 +93,8 @@ end
 local function value_info(port)
     local shape = message()
     for _, size in ipairs(port.shape) do
-        shape:message(1, type(size) == "string" and message():string(2, size) or message():integer(1, size))
+        local dimension = type(size) == "number" and message():integer(1, size)
+        shape:message(1, dimension or message():string(2, tostring(size)))
     end
     local tensor = message():integer(1, proto.TYPES[port.type]):message(2, shape)
     return message():string(1, port.name):message(2, message():message(1, tensor))

@@ -80,7 +80,8 @@ function Stream:after(reach)
     end
     local to = op.Where({ self.call.last, self:divide(self.to, stride), certain(self.to) })
     local lag = math.ceil((self.lag + right) / stride) + chunk - 1
-    local later = Stream(self.graph, self.call, certain(self.from), to, lag)
+    local from = certain(self.from) --[[@as string]]
+    local later = Stream(self.graph, self.call, from, to, lag)
     later.multiple, later.source = chunk, stride == 1 and self or nil
     return later
 end

@@ -7,7 +7,7 @@ local class = require("nerv.class")
 ---@field op nerv.onnx.Ops
 ---@field rows nerv.onnx.Operand of each utterance, with its padding
 ---@field batch? string the number of utterances, unless that is always 1
----@field lengths? string [batch], if there is padding
+---@field lengths? string [batch], if there is a batch; the body of a loop has none
 ---@field streams? boolean
 ---@overload fun(graph: nerv.onnx.Graph, rows: nerv.onnx.Operand, batch?: string, lengths?: string): nerv.onnx.Timeline
 local Timeline = class("nerv.onnx.Timeline")
@@ -73,7 +73,7 @@ end
 ---@return nerv.onnx.Timeline
 function Timeline:after(reach)
     if reach.stride == math.huge then
-        return Timeline(self.graph, { 1 }, self.batch)
+        return Timeline(self.graph, { 1 }, self.batch, self.batch and self.op.Expand({ { 1 }, self.batch }))
     end
     local lengths = self.lengths and self:divide(self.lengths, reach.stride) --[[@as string]]
     return reach.stride == 1 and self or Timeline(self.graph, self:divide(self.rows, reach.stride), self.batch, lengths)

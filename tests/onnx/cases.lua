@@ -65,6 +65,8 @@ cases["2-D convolutions"] = {
     },
 }
 cases["x-vectors"] = { { tdnn(), nn.stats_pool(), nn.affine(8), nn.batch_norm(), nn.affine(5) }, tokens = WORDS }
+cases["sequence layers after pooling"] = { { nn.stats_pool(), nn.stack(2), nn.tdnn(3, { 0 }), nn.lstm(2, BOTH) } }
+cases["an id that is not plain"] = { { nn.affine(2) }, id = "caf\233 %s/\n" }
 cases.embedding = { { nn.embedding(7, 4), nn.lstm(3) }, dim = 1, integers = 7 }
 
 cases.lstm = { { nn.lstm(7), nn.lstm(5, { peepholes = true }), nn.affine(5) }, tokens = WORDS }

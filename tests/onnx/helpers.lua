@@ -31,7 +31,7 @@ function helpers.model(case)
         parts.frontend.scale:fill_uniform(0.5, 1)
     end
     local width = parts.frontend and parts.frontend:dim() or case.htk and (2 * case.htk.frm_ext + 1) * dim or dim
-    parts.network = nerv.network({}, width, case[1])
+    parts.network = nerv.network({}, width, case[1], { id = case.id })
     for _, param in ipairs(parts.network:get_params():sorted()) do
         local noise = param.trans:create()
         noise:fill_uniform(-0.5, 0.5)

@@ -62,7 +62,8 @@ local function blocks(x, reach, size)
     local timeline, op, width, keys = x.timeline, x.timeline.op, x.width / 3, reach.left + size
     local later, places = timeline:after(reach), timeline:range({ keys })
     local count = op.Max({ timeline:divide(later.rows, size), { 1 } })
-    local starts = op.Slice({ later:positions(op.Mul({ count, { size } })), { 0 }, { 2 ^ 53 }, { 0 }, { size } })
+    local queries = op.Mul({ count, { size } })
+    local starts = op.Slice({ later:positions(queries), { 0 }, queries, { 0 }, { size } })
     local seen = op.Add({ op.Unsqueeze({ starts, { 1 } }), op.Sub({ places, { reach.left } }) })
     local rows = op.Reshape({ timeline:gather(x, seen, reach, "zero"), { -1, keys, x.width } })
     local function part(i, first)
@@ -88,8 +89,8 @@ local function mask(layer, op, groups)
     if layer.chunk then
         local own = op.Unsqueeze({ op.Div({ groups.queries, { layer.chunk } }), { 1 } })
         local behind = op.Sub({ own, op.Div({ groups.keys, { layer.chunk } }) })
-        local near =
-            op.Equal({ behind, op.Clip({ behind, { 0, shape = {} }, { layer.left_chunks or 2 ^ 53, shape = {} } }) })
+        local near = op.GreaterOrEqual({ behind, { 0 } })
+        near = layer.left_chunks and op.And({ near, op.LessOrEqual({ behind, { layer.left_chunks } }) }) or near
         seen = seen and op.And({ seen, near }) or near
     end
     return seen and op.Where({ seen, 0, UNSEEN })

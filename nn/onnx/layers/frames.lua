@@ -1,5 +1,6 @@
 ---The layers that take each frame by itself.
 local maps = require("nerv.onnx.maps")
+local matrix = require("nerv.matrix")
 
 ---@type table<string, nerv.onnx.Export>
 local exports = {}
@@ -52,10 +53,16 @@ exports["nerv.ProductLayer"] = function(_, op, a, b)
     return a:with(op.Mul({ a:as(), b:as(a.layout) }))
 end
 
+---Between convolutions a weight is given for each channel, so that onnxruntime keeps its blocked layout.
 exports["nerv.CombinerLayer"] = function(layer, op, first, ...)
-    local sum, outputs = maps.scale(op, first:as(), nil, layer.lambda[1]), {}
-    for i, term in ipairs({ ... }) do
-        sum = maps.add(op, sum, term:as(first.layout), 1, layer.lambda[i + 1])
+    local sum, outputs = nil, {}
+    for port, input in ipairs({ first, ... }) do
+        local weight, term = layer.lambda[port], input:as(first.layout)
+        if weight ~= 1 then
+            local row = first.layout == "line" and matrix.class("host", "float")(1, first.width) + weight
+            term = op.Mul({ term, row and { row, shape = { 1, first.width, 1, 1 } } or weight })
+        end
+        sum = sum and op.Add({ sum, term }) or term
     end
     for port = 1, #layer.dim_out do
         outputs[port] = outputs[1] or sum == first:as() and first or first:with(sum)
@@ -72,6 +79,7 @@ exports["nerv.ExpressionLayer"] = function(layer, op, ...)
         leader = leader or not (layer.fixed_ports[port] or layer.utterance_ports[port]) and input
         repeats = repeats or not layer:is_whole(port)
     end
+    ---@cast leader nerv.onnx.Signal
     local layout = layer.sequence and "batch" or repeats and "rows" or leader.layout
     for port, input in ipairs(inputs) do
         values[port] = input.constant or input:as(layout)
@@ -102,11 +110,9 @@ end
 
 exports["nerv.BatchNormLayer"] = function(layer, op, x)
     local layout = x.layout == "line" and "line" or "rows"
-    local operands = { x:as(layout), epsilon = { float = layer.epsilon } }
-    for i, name in ipairs({ "gain", "bias", "running_mean", "running_variance" }) do
-        operands[i + 1] = vector(layer[name].trans)
-    end
-    return x:with(op.BatchNormalization(operands), layout)
+    local gain, bias, epsilon = vector(layer.gain.trans), vector(layer.bias.trans), { float = layer.epsilon }
+    local mean, variance = vector(layer.running_mean.trans), vector(layer.running_variance.trans)
+    return x:with(op.BatchNormalization({ x:as(layout), gain, bias, mean, variance, epsilon = epsilon }), layout)
 end
 
 exports["nerv.GLULayer"] = function(layer, op, x)

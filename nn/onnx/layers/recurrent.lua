@@ -25,10 +25,8 @@ local SCAN_COST = 2 ^ 17
 ---@param recur nerv.onnx.Recurrence gives the outputs in the layout "time", and what is remembered at the end
 ---@return nerv.onnx.Signal[]
 local function run(inputs, remembered, widths, recur)
-    local timeline, op =
-        inputs[1].timeline, --[[@as nerv.onnx.Stream]]
-        inputs[1].timeline.op
-    local values, memory, leave, outputs = {}, {}, {}, {}
+    local timeline = inputs[1].timeline --[[@as nerv.onnx.Stream]]
+    local op, values, memory, leave, outputs = timeline.op, {}, {}, {}, {}
     local empty = op.Equal({ timeline.rows, { 0 } })
     local filler = op.Mul({ timeline.graph:cast(empty, "int64"), { 0, 0, 0, 1, 0, 0 } })
     for port, input in ipairs(inputs) do
@@ -77,8 +75,7 @@ local function scan(inputs, remembered, widths, reverse, step)
         end
     end)
     local function turned(frames)
-        local lengths = timeline.lengths or op.Expand({ timeline.rows, timeline.batch or { 1 } })
-        return reverse and op.ReverseSequence({ frames, lengths }) or frames
+        return reverse and op.ReverseSequence({ frames, timeline.lengths or timeline.rows }) or frames
     end
     return run(inputs, remembered, widths, function(values, memory)
         local operands = { body = body, num_scan_inputs = #values, outputs = #remembered + #widths }
