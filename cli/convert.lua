@@ -60,9 +60,9 @@ local function configured_model(path, from)
     local model = nerv_config.job(nerv_config.settings(_G.gconf, path, overrides, options)).model
     local tensors = CONTAINERS[Model.format_of(from)].load(from)
     for _, root in ipairs({ model.network, model.transform }) do
-        for id, param in pairs(root:get_params().params) do
+        for _, param in ipairs(root:get_params():sorted()) do
+            local id, weights = param.id, param --[[@as nerv.MatrixParam]].trans
             if tensors[id] then
-                local weights = param --[[@as nerv.MatrixParam]].trans
                 check.context(('%s: "%s"'):format(from, id), weights.convert, weights, tensors[id])
             elseif root == model.network then
                 log.warning('%s has no "%s", which keeps the value in initialized_param', from, id)

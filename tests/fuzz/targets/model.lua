@@ -9,7 +9,7 @@ local mutate = require("tests.fuzz.mutate")
 local PARTS = { "graph", "graph", "graph", "graph", "graph", "frontend", "decoder", "tokens", "htk", "detector" }
 
 -- Classes, and the keys and values that layers' constructors look for.
-local words = { "$param", "$layer", "$repo", "$matrix", "F32", "F64", "BF16", "I64", "nerv.model.Splice" }
+local words = { "$param", "$layer", "$repo", "$matrix", "F32", "F64", "F16", "BF16", "I64", "nerv.model.Splice" }
 for _, name in ipairs(check.sorted_keys(class.namespace)) do
     local is_part = class.derives(class.namespace[name], "nerv.Layer") or name:find("Param$")
     words[#words + 1] = is_part and "nerv." .. name or nil
