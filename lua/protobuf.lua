@@ -1,6 +1,7 @@
 ---Writes the wire format of Protocol Buffers. Fields come out in the order of the calls, and a repeated field is a call
 ---for each of its values.
 local ffi = require("ffi")
+local pack = require("nerv.pack")
 
 local protobuf = {}
 
@@ -28,17 +29,6 @@ local function varint(value)
     end
     bytes[#bytes + 1] = tonumber(rest)
     return string.char(unpack(bytes))
-end
-
----@param type string a C type, such as "float"
----@param values number[]
----@return string bytes little-endian, end to end
-function protobuf.pack(type, values)
-    local array = ffi.new(type .. "[?]", #values)
-    for i, value in ipairs(values) do
-        array[i - 1] = value
-    end
-    return ffi.string(array, ffi.sizeof(array))
 end
 
 ---@private
@@ -75,14 +65,14 @@ end
 ---@param value number
 ---@return nerv.protobuf.Message
 function Message:float(field, value)
-    return self:add(field, FIXED32, protobuf.pack("float", { value }))
+    return self:add(field, FIXED32, pack("float", { value }))
 end
 
 ---@param field integer
 ---@param value number
 ---@return nerv.protobuf.Message
 function Message:double(field, value)
-    return self:add(field, FIXED64, protobuf.pack("double", { value }))
+    return self:add(field, FIXED64, pack("double", { value }))
 end
 
 ---For string and bytes.

@@ -6,6 +6,7 @@ local fs = require("nerv.fs")
 local json = require("nerv.json")
 local limits = require("nerv.limits")
 local matrix = require("nerv.matrix")
+local pack = require("nerv.pack")
 local stray_bytes = require("nerv.stray_bytes")
 
 local safetensors = {}
@@ -22,16 +23,6 @@ local DTYPES = {
     { name = "BF16", type = "bf16", size = 2 },
     { name = "F16", size = 2 }, -- which is only read, as floats
 }
-
----@param length integer
----@return string
-local function pack_length(length)
-    local bytes = {}
-    for i = 1, LENGTH_SIZE do
-        bytes[i], length = length % 256, math.floor(length / 256)
-    end
-    return string.char(unpack(bytes))
-end
 
 ---@param bytes string
 ---@return integer
@@ -152,7 +143,7 @@ local function lay_out(path, tensors, metadata, shapes)
     header[METADATA] = metadata and recoded(metadata, stray_bytes.escape)
     local text = json.encode(header):gsub('"shape":{}', '"shape":[]') -- a scalar's
     text = text .. (" "):rep(-#text % LENGTH_SIZE)
-    return pack_length(#text) .. text, stored
+    return pack("uint64_t", { #text }) .. text, stored
 end
 
 ---@param metadata table<string, string>
@@ -307,7 +298,8 @@ end
 ---@return table<string, integer[]> shapes
 local function read(file, path, is_weight)
     local rest = fs.rewind(file, path) - LENGTH_SIZE
-    local length = unpack_length(file:read(LENGTH_SIZE) or "")
+    local prefix = file:read(LENGTH_SIZE) or ""
+    local length = unpack_length(prefix)
     local text = length <= math.min(rest, limits.SAFETENSORS_HEADER_BYTES) and file:read(length) or ""
     if not text:find("^%s*{") then
         refuse(path, "this is not a whole safetensors file: it needs to start with a length and that much JSON")
@@ -317,7 +309,7 @@ local function read(file, path, is_weight)
     check_metadata(path, metadata)
 
     local tensors, shapes, at = {}, {}, is_checksummed(metadata) and checksum_offset(text)
-    local checksum = at and core.crc32(pack_length(length) .. text:sub(1, at) .. text:sub(at + CHECKSUM_DIGITS + 1))
+    local checksum = at and core.crc32(prefix .. text:sub(1, at) .. text:sub(at + CHECKSUM_DIGITS + 1))
     for _, entry in ipairs(parse_entries(path, header, rest - length)) do
         local computes = is_weight and is_weight(entry.name)
         local stored = core.read_elements(file, entry.type or "bf16", entry.nrow, entry.ncol, computes)

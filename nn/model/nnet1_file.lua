@@ -6,6 +6,7 @@ local ffi = require("ffi")
 local fs = require("nerv.fs")
 local limits = require("nerv.limits")
 local matrix = require("nerv.matrix")
+local pack = require("nerv.pack")
 
 ---@class nerv.Component
 ---@field kind string such as "AffineTransform"
@@ -272,19 +273,12 @@ end
 
 -- ---- Writing ----
 
----@param ctype string
----@param value number
----@return string
-local function bytes_of(ctype, value)
-    return ffi.string(ffi.new(ctype .. "[1]", value), ffi.sizeof(ctype))
-end
-
 ---@param output nerv.Output
 ---@param component nerv.Component
 ---@param binary boolean
 local function write_component(output, component, binary)
     local function number(ctype, value)
-        output:write(binary and "\4" .. bytes_of(ctype, value) or ("%.9g "):format(value))
+        output:write(binary and "\4" .. pack(ctype, { value }) or ("%.9g "):format(value))
     end
     local layout = LAYOUTS[component.kind]
     output:write(("<%s> "):format(component.kind))
@@ -303,14 +297,12 @@ local function write_component(output, component, binary)
                 or table.concat(component.offsets, " ") .. " "
             output:write("\n[" .. (datum == "matrix" and "\n" or " ") .. body .. "]\n")
         elseif values then
-            output:write(datum == "matrix" and "FM \4" .. bytes_of("int32_t", values:nrow()) or "FV ")
+            output:write(datum == "matrix" and "FM \4" .. pack("int32_t", { values:nrow() }) or "FV ")
             number("int32_t", values:ncol())
             output:write_elements(values)
         else
             number("int32_t", #component.offsets)
-            for _, offset in ipairs(component.offsets) do
-                output:write(bytes_of("int32_t", offset))
-            end
+            output:write(pack("int32_t", component.offsets))
         end
     end
     output:write(END_OF_COMPONENT .. (binary and " " or " \n"))

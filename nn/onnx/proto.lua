@@ -2,6 +2,7 @@
 local check = require("nerv.check")
 local core = require("nerv.core")
 local matrix = require("nerv.matrix")
+local pack = require("nerv.pack")
 local protobuf = require("nerv.protobuf")
 
 local message = protobuf.message
@@ -38,7 +39,7 @@ function proto.tensor(name, type, shape, elements)
     if getmetatable(elements) then
         return tensor:floats(9, matrix.as(elements --[[@as nerv.Matrix]], matrix.class("host", "float")))
     end
-    return tensor:string(9, protobuf.pack(type == "int64" and "int64_t" or type, elements))
+    return tensor:string(9, pack(type == "int64" and "int64_t" or type, elements))
 end
 
 ---@param value any

@@ -6,6 +6,7 @@ local class = require("nerv.class")
 local core = require("nerv.core")
 local fs = require("nerv.fs")
 local html = require("nerv.report.html")
+local pack = require("nerv.pack")
 local protobuf = require("nerv.protobuf")
 
 ---@class nerv.Events
@@ -32,13 +33,13 @@ local function checksum(bytes)
             crc = bit.bxor(bit.rshift(crc, 1), bit.band(CASTAGNOLI, -bit.band(crc, 1)))
         end
     end
-    return protobuf.pack("uint32_t", { (bit.ror(bit.bnot(crc), 15) + MASK) % 2 ^ 32 })
+    return pack("uint32_t", { (bit.ror(bit.bnot(crc), 15) + MASK) % 2 ^ 32 })
 end
 
 ---@param event nerv.protobuf.Message
 ---@return string
 local function record(event)
-    local length, bytes = protobuf.pack("uint64_t", { event.size }), event:encode()
+    local length, bytes = pack("uint64_t", { event.size }), event:encode()
     return length .. checksum(length) .. bytes .. checksum(bytes)
 end
 
