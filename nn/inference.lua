@@ -3,7 +3,6 @@ local Frames = require("nerv.frames")
 local Shape = require("nerv.plan.shape")
 local Step = require("nerv.step")
 local Window = require("nerv.stream.window")
-local chain = require("nerv.model.chain")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local core = require("nerv.core")
@@ -48,12 +47,8 @@ local Inference = class("nerv.Inference")
 ---@param model nerv.Model
 function Inference:__init(model)
     check.that(class.is_type(model, "nerv.Model"), model, "Inference: the argument", "a nerv.Model")
-    local body, logits = model:body()
-    local layers = { model:rearrangement() }
-    layers[#layers + 1] = model.transform
-    layers[#layers + 1] = body
-    self.network = chain.join("inference", body.gconf, layers)
-    self.logits, self.outputs = logits, body.dim_out[1]
+    self.network, self.logits = model:chain()
+    self.outputs = self.network.dim_out[1]
     self.context, self.frame_dim = model:context(), model:frame_dim()
     self.stride = graphs.flatten(self.network).outputs[1].stride or 1
     self.reach, self.obstacle = streaming.reach(self.network)
