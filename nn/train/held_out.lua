@@ -45,6 +45,7 @@ return function(train, valid, percent)
         is_held[speakers[math.floor((i - 0.5) * #speakers / count) + 1]] = true
     end
     train.keys, valid.keys = List(), List()
+    valid.corpus, valid.words = train.corpus, train.words -- a list of recordings has keys that carry its set's name
     for number = 1, keys:count() do
         local key = keys:key(number)
         local set = is_held[speaker(key)] and valid or train

@@ -157,6 +157,16 @@ describe("nerv train", function()
         assert_has(helpers.train(config, "--allow-pipes").stderr, "train: 2 utterances, 23 frames", "saved epoch 2")
     end)
 
+    it("holds part of a list of recordings out", function()
+        local source = [[local a, b = { audio = %q, label = "a" }, { audio = %q, label = "b" }
+            return { train = { a, a, b, b, a, b }, valid = { held_out = 30 }, features = { sample_frequency = 8000 },
+                     network = { nerv.nn.affine() }, epochs = 1 }]]
+        local audio = support.temp_file("a.wav", speech.wav(speech.noise(1000)))
+        local result = helpers.train(support.temp_file("config.lua", source:format(audio, audio)))
+        assert.equal(0, result.status, result.stderr)
+        assert_has(result.stderr, "train: 4 utterances, 44 frames", "valid: 2 utterances, 22 frames")
+    end)
+
     it("takes a manifest's words as labels, and counts a skipped test recording as wrong", function()
         local hum, lines = {}, {}
         for i = 1, 4000 do
