@@ -22,15 +22,15 @@ local class = require("nerv.class")
 ---@field private words table<string, true>
 ---@field private tolerance number
 ---@field private refractory number
----@field private detections nerv.Candidate[] by recording, and then by time
+---@field private runs nerv.Candidate[][] the detections by time, cut wherever none has an effect on a later one
 ---@overload fun(words: string[], options?: {tolerance?: number, refractory?: number}): nerv.DetectionErrors
 local DetectionErrors = class("nerv.DetectionErrors")
 
 ---@class nerv.Candidate
----@field recording table the same for all of one
 ---@field stop number
 ---@field confidence number
 ---@field targets nerv.Spoken[] the words that it may stand for, in order
+---@field rival integer the place in its recording of the first detection that may silence it or take its word
 
 DetectionErrors.TOLERANCE = 0.25
 
@@ -41,7 +41,7 @@ function DetectionErrors:__init(words, options)
     check.known_keys(options, { tolerance = true, refractory = true }, "DetectionErrors")
     self.tolerance = check.within(options.tolerance or DetectionErrors.TOLERANCE, "tolerance", 0, 3600)
     self.refractory = check.within(options.refractory or 0, "refractory", 0, 3600)
-    self.words, self.detections, self.expected, self.seconds = {}, {}, 0, 0
+    self.words, self.runs, self.expected, self.seconds = {}, {}, 0, 0
     for _, word in ipairs(check.that(type(words) == "table", words, "DetectionErrors: the words", "a list")) do
         self.words[word] = true
     end
@@ -85,6 +85,19 @@ local function count_started(spoken, time)
     return low
 end
 
+---@private
+---@param candidates nerv.Candidate[] of a recording
+function DetectionErrors:add_runs(candidates)
+    local last, reach = #candidates, math.huge
+    for first = #candidates, 1, -1 do
+        reach = math.min(reach, candidates[first].rival)
+        if reach == first then
+            table.insert(self.runs, table.move(candidates, first, last, 1, {}))
+            last = first - 1
+        end
+    end
+end
+
 ---Scores one recording. A detection may stand for a word if its middle is within the tolerance of that.
 ---@param reference nerv.Spoken[]
 ---@param detections nerv.Word[]
@@ -95,33 +108,37 @@ function DetectionErrors:add(reference, detections, seconds)
     for _, word in ipairs(spoken) do
         longest = math.max(longest, word.stop - word.start)
     end
-    for _, detection in ipairs(self:select(detections, "stop", "the detections")) do
+    local candidates, first_for = self:select(detections, "stop", "the detections"), {}
+    for place, detection in ipairs(candidates) do
         local middle = check.number((detection.start + detection.stop) / 2, "a detection's time")
         local early, late = middle - self.tolerance, middle + self.tolerance
-        detection.recording, detection.targets = spoken, {}
+        local is_rested = place == 1 or Peaks.is_rested(detection.stop, candidates[place - 1].stop, self.refractory)
+        detection.targets, detection.rival = {}, is_rested and place or place - 1
         local ended = longest < math.huge and count_started(spoken, early - longest - 1) or 0
         for i = ended + 1, count_started(spoken, late) do
             if spoken[i].word == detection.word and spoken[i].stop >= early then
                 table.insert(detection.targets, spoken[i])
+                first_for[i] = first_for[i] or place
+                detection.rival = math.min(detection.rival, first_for[i])
             end
         end
-        table.insert(self.detections, detection)
     end
+    self:add_runs(candidates)
 end
 
 ---@private
----@param detections nerv.Candidate[]
+---@param run nerv.Candidate[]
 ---@param threshold number
----@return nerv.OperatingPoint
----@return nerv.Candidate[] those that reach the threshold
-function DetectionErrors:count(detections, threshold)
-    local reaching, hit, hits, accepted = {}, {}, 0, 0
-    local last = { stop = 0 } ---@type table
-    for _, detection in ipairs(detections) do
+---@return integer accepted
+---@return integer hits
+---@return number weakest the lowest confidence that reaches the threshold, up to which these hold; 1 without any
+function DetectionErrors:count(run, threshold)
+    local hit, hits, accepted, weakest, last_stop = {}, 0, 0, 1, -math.huge
+    for _, detection in ipairs(run) do
         if detection.confidence >= threshold then
-            reaching[#reaching + 1] = detection
-            if last.recording ~= detection.recording or Peaks.is_rested(detection.stop, last.stop, self.refractory) then
-                last, accepted = detection, accepted + 1
+            weakest = math.min(weakest, detection.confidence)
+            if Peaks.is_rested(detection.stop, last_stop, self.refractory) then
+                last_stop, accepted = detection.stop, accepted + 1
                 for _, target in ipairs(detection.targets) do
                     if not hit[target] then
                         hit[target], hits = true, hits + 1
@@ -131,25 +148,62 @@ function DetectionErrors:count(detections, threshold)
             end
         end
     end
+    return accepted, hits, weakest
+end
+
+---@private
+---@param threshold number
+---@param accepted integer
+---@param hits integer
+---@return nerv.OperatingPoint
+function DetectionErrors:point(threshold, accepted, hits)
     local point = { threshold = threshold, misses = self.expected - hits, false_accepts = accepted - hits }
     point.miss_percent = 100 * point.misses / math.max(1, self.expected)
     point.per_hour = point.false_accepts == 0 and 0 or point.false_accepts * 3600 / self.seconds
-    return point, reaching
+    return point
 end
 
 ---@param threshold? number by default every detection counts
 ---@return nerv.OperatingPoint
 function DetectionErrors:at(threshold)
-    return (self:count(self.detections, check.within(threshold or 0, "the threshold", 0, 1)))
+    threshold = check.within(threshold or 0, "the threshold", 0, 1)
+    local all_accepted, all_hits = 0, 0
+    for _, run in ipairs(self.runs) do
+        local accepted, hits = self:count(run, threshold)
+        all_accepted, all_hits = all_accepted + accepted, all_hits + hits
+    end
+    return self:point(threshold, all_accepted, all_hits)
+end
+
+---Counts each run again only at the thresholds that leave out one of its detections.
+---@private
+---@return {accepted: integer, hits: integer}[] changes from each step of the threshold to the next
+function DetectionErrors:changes()
+    local changes = {}
+    for step = 1, Peaks.STEPS do
+        changes[step] = { accepted = 0, hits = 0 }
+    end
+    for _, run in ipairs(self.runs) do
+        local step, last_accepted, last_hits = 1, 0, 0
+        while step <= Peaks.STEPS do
+            local change, accepted, hits, weakest = changes[step], self:count(run, step / Peaks.STEPS)
+            change.accepted, change.hits = change.accepted + accepted - last_accepted, change.hits + hits - last_hits
+            step, last_accepted, last_hits = math.floor(weakest * Peaks.STEPS), accepted, hits
+            while step / Peaks.STEPS <= weakest do
+                step = step + 1
+            end
+        end
+    end
+    return changes
 end
 
 ---A point for each run of thresholds with the same errors, rising; it has the highest of them.
 ---@return nerv.OperatingPoint[]
 function DetectionErrors:curve()
-    local points, detections = {}, self.detections
-    for step = 1, Peaks.STEPS do
-        local last, point, reaching = points[#points], self:count(detections, step / Peaks.STEPS)
-        detections = reaching
+    local points, accepted, hits = {}, 0, 0
+    for step, change in ipairs(self:changes()) do
+        accepted, hits = accepted + change.accepted, hits + change.hits
+        local last, point = points[#points], self:point(step / Peaks.STEPS, accepted, hits)
         local is_new = not (last and last.misses == point.misses and last.false_accepts == point.false_accepts)
         points[is_new and #points + 1 or #points] = point
     end

@@ -127,6 +127,42 @@ describe("a detector's errors", function()
         end
     end)
 
+    it("have on their curve what each threshold gives, also where detections compete for words", function()
+        local random = require("tests.support").random(1)
+        local spoken, found = { { word = "stop" } }, {}
+        for i = 1, 150 do
+            spoken[i + 1] = i <= 40 and at("go", random(0, 60)) or nil
+            found[i] = at(i % 30 == 0 and "stop" or "go", random(0, 60), math.floor(random(0, 1001)) / 1000)
+        end
+        for _, refractory in ipairs({ 0, 0.3 }) do
+            local errors = nerv.DetectionErrors({ "go", "stop" }, { refractory = refractory })
+            errors:add(spoken, found, 60)
+            for _, point in ipairs(errors:curve()) do
+                local kept, last = {}, -1
+                table.sort(found, function(a, b)
+                    return a.stop < b.stop
+                end)
+                for _, word in ipairs(found) do
+                    if word.confidence >= point.threshold and word.stop - last > refractory - 5e-4 then
+                        kept[#kept + 1], last = word, word.stop
+                    end
+                end
+                local taken, hits = {}, 0
+                for _, word in ipairs(kept) do
+                    local first
+                    for _, said in ipairs(spoken) do
+                        local near = not said.start or math.abs(said.start - word.start) <= 0.35
+                        if said.word == word.word and near and not taken[said] then
+                            first = first and first.start < said.start and first or said
+                        end
+                    end
+                    taken[first or word], hits = true, hits + (first and 1 or 0)
+                end
+                assert.same({ 41 - hits, #kept - hits }, { point.misses, point.false_accepts })
+            end
+        end
+    end)
+
     it("choose a threshold midway through the best run, within any budget", function()
         local errors = nerv.DetectionErrors({ "go" })
         local found = { at("go", 1, 0.9), at("go", 3, 0.4), at("go", 5, 0.3), at("go", 7, 0.6), at("go", 9, 0.1) }
