@@ -119,11 +119,17 @@ bool nerv_encode_htk(nerv_buffer *out, const nerv_matrix *m, const nerv_encoding
     htk_header header = {(int32_t)m->nrow, encoding->htk_period, (uint16_t)(m->ncol * sizeof(float)),
                          encoding->htk_kind & ~(COMPRESSED | CHECKSUM)};
     htk_header stored = in_order(header, true);
-    bool ok = check_kind(header.kind, err) && nerv_buffer_append(out, &stored, sizeof stored, err);
+    int64_t size = m->nrow * header.frame_size;
+    if (!check_kind(header.kind, err) || !nerv_buffer_append(out, &stored, sizeof stored, err) ||
+        !nerv_buffer_reserve(out, size, err))
+        return false;
+    char *bytes = out->data + out->size;
+    out->size += size;
     for (int64_t i = 0; i < m->nrow; i++)
-        for (int64_t j = 0; ok && j < m->ncol; j++) {
-            float value = (float)nerv_element(m, i, j);
-            ok = nerv_buffer_append(out, &(float){float_at((const char *)&value, 0, true)}, sizeof value, err);
+        for (int64_t j = 0; j < m->ncol; j++, bytes += sizeof(uint32_t)) {
+            uint32_t bits;
+            memcpy(&bits, &(float){(float)nerv_element(m, i, j)}, sizeof bits);
+            memcpy(bytes, &(uint32_t){htobe32(bits)}, sizeof bits);
         }
-    return ok;
+    return true;
 }

@@ -2,6 +2,7 @@
  * integers; a posterior is one line with "[ label weight ... ]" for each frame. */
 #include "speech/formats/codecs.h"
 
+#include "speech/decimal.h"
 #include "speech/io/lines.h"
 
 #include <math.h>
@@ -26,7 +27,7 @@ static bool fail_found(const char *text, const char *needed, nerv_error *err) {
 
 static bool parse_number(double *value, char **text, nerv_error *err) {
     char *end;
-    *value = strtod(*text, &end);
+    *value = nerv_parse_double(*text, &end);
     if (end == *text || !strchr(" \t];", *end)) return fail_found(*text, "a number", err);
     while (nerv_is_blank(*end)) end++;
     *text = end;
@@ -106,23 +107,28 @@ bool nerv_read_text_object(nerv_object *object, nerv_input *in, nerv_content con
 
 /* ---- Writing ---- */
 
-enum { FLOAT_DIGITS = 7 /* as Kaldi prints */, EXACT_DIGITS = 17 };
+enum { FLOAT_DIGITS = 7 }; /* as Kaldi prints */
 
 static bool put_text(nerv_buffer *out, const char *text, nerv_error *err) {
     return nerv_buffer_append(out, text, (int64_t)strlen(text), err);
 }
 
-static bool put_number(nerv_buffer *out, double value, int digits, nerv_error *err) {
-    char text[32];
-    snprintf(text, sizeof text, "%.*g ", digits, isnan(value) ? NAN : value);
-    return put_text(out, text, err);
+/* In full, or else as a float. */
+static bool put_number(nerv_buffer *out, double value, bool exact, nerv_error *err) {
+    if (!nerv_buffer_reserve(out, NERV_DECIMAL_BYTES, err)) return false;
+    if (isnan(value)) value = NAN; /* without a sign */
+    char *text = out->data + out->size;
+    text = exact ? nerv_format_double(text, value) : nerv_format_float(text, (float)value, FLOAT_DIGITS);
+    *text++ = ' ';
+    out->size = text - out->data;
+    return true;
 }
 
-static bool put_elements(nerv_buffer *out, const nerv_matrix *m, const char *before_row, int digits, nerv_error *err) {
+static bool put_elements(nerv_buffer *out, const nerv_matrix *m, const char *before_row, bool exact, nerv_error *err) {
     bool ok = true;
     for (int64_t i = 0; ok && m->ncol > 0 && i < m->nrow; i++) {
         ok = put_text(out, before_row, err);
-        for (int64_t j = 0; ok && j < m->ncol; j++) ok = put_number(out, nerv_element(m, i, j), digits, err);
+        for (int64_t j = 0; ok && j < m->ncol; j++) ok = put_number(out, nerv_element(m, i, j), exact, err);
     }
     return ok;
 }
@@ -133,19 +139,17 @@ static bool put_posterior(nerv_buffer *out, const nerv_matrix *m, nerv_error *er
         ok = put_text(out, "[ ", err);
         for (int64_t j = 0; ok && j < m->ncol; j += 2)
             if (nerv_element(m, i, j) >= 0)
-                ok = put_number(out, nerv_element(m, i, j), EXACT_DIGITS, err) &&
-                     put_number(out, nerv_element(m, i, j + 1), FLOAT_DIGITS, err);
+                ok = put_number(out, nerv_element(m, i, j), true, err) &&
+                     put_number(out, nerv_element(m, i, j + 1), false, err);
         ok = ok && put_text(out, "] ", err);
     }
     return ok;
 }
 
 bool nerv_encode_text(nerv_buffer *out, const nerv_matrix *m, nerv_content content, nerv_error *err) {
-    if (content == NERV_CONTENT_ALIGNMENT)
-        return put_elements(out, m, "", EXACT_DIGITS, err) && put_text(out, "\n", err);
+    if (content == NERV_CONTENT_ALIGNMENT) return put_elements(out, m, "", true, err) && put_text(out, "\n", err);
     if (content == NERV_CONTENT_POSTERIOR) return put_posterior(out, m, err) && put_text(out, "\n", err);
     bool one_line = content == NERV_CONTENT_VECTOR || nerv_is_empty(m);
     return put_text(out, one_line ? " [ " : " [", err) &&
-           put_elements(out, m, one_line ? "" : "\n  ", m->type == NERV_FLOAT ? FLOAT_DIGITS : EXACT_DIGITS, err) &&
-           put_text(out, "]\n", err);
+           put_elements(out, m, one_line ? "" : "\n  ", m->type != NERV_FLOAT, err) && put_text(out, "]\n", err);
 }

@@ -1,5 +1,8 @@
 -- Whatever we write reads back, over values that are drawn from a seed.
 local check = require("nerv.check")
+local core = require("nerv.core")
+local ffi = require("ffi")
+local fs = require("nerv.fs")
 local inputs = require("tests.fuzz.inputs")
 local json = require("nerv.json")
 local literal = require("nerv.literal")
@@ -107,6 +110,19 @@ local function name()
     return bytes(0, 5, 1)
 end
 
+local function kaldi_text(m)
+    kaldi.write(folder .. "/m", m, { text = true })
+    return fs.read(folder .. "/m")
+end
+
+ffi.cdef("int snprintf(char *, size_t, const char *, ...)")
+
+-- LuaJIT's own format rounds ties upwards.
+local function printed(value, digits)
+    local text = ffi.new("char[32]")
+    return ffi.string(text, ffi.C.snprintf(text, 32, "%." .. digits .. "g", value))
+end
+
 describe("a round trip", function()
     property("keeps the bits of Kaldi's binary matrices and vectors, and of doubles as text", 30, function()
         local type, content = pick({ "float", "double" }), pick({ "matrix", "vector" })
@@ -120,6 +136,23 @@ describe("a round trip", function()
         through_archive({ matrix("float", integer(1, 9), integer(1, 9)) }, { text = true }, function(expected, actual)
             support.assert_close(expected, actual, 6e-7)
         end)
+    end)
+
+    property("prints the digits that printf does, and reads those that strtod does", 20, function()
+        local floats = matrix("float", 1, 300, function()
+            local tie = integer(-2 ^ 24, 2 ^ 24) / 2 ^ integer(0, 8)
+            local power = 10 ^ integer(-5, 10)
+            return pick({ any_number(), tie, random(-1, 1) * power, (1 - 2 ^ -24) * power })
+        end)
+        for digits, text in pairs({ [7] = kaldi_text(floats), [9] = core.format_elements(floats) }) do
+            local words = nerv.List.words(text:match("^[%s[]*(.-)[%s%]]*$"))
+            fs.write(folder .. "/m", ("[ %s ]"):format(table.concat(words, " ")))
+            local read = kaldi.read(folder .. "/m", { type = "double" })
+            for j, word in ipairs(words) do
+                assert(word == printed(floats[0][j - 1], digits) and read[0][j - 1] == tonumber(word), word)
+            end
+            assert.equal(300, #words)
+        end
     end)
 
     property("keeps a compressed matrix within a step of its range", 30, function()
