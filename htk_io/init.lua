@@ -23,7 +23,6 @@ local MLF_OPTIONS = { file = true, format = true, format_arg = true, dir = true,
 
 ---Lengths that differ by less than this are trimmed to the shortest.
 local LENGTH_TOLERANCE = 5
-local MAX_SKIPPED_PERCENT = 5
 
 ---@class nerv.TNetReader: nerv.DataReader
 ---@field id string
@@ -216,7 +215,7 @@ end
 ---@return table<string, nerv.Matrix>? utterance features under `id`, and a column of classes for each MLF
 ---@return string? key
 function Reader:get_data()
-    local max_skipped = self.gconf.max_skipped or MAX_SKIPPED_PERCENT
+    local max_skipped = self.gconf.max_skipped or Flaws.MAX_SKIPPED
     while self.position < self.files:count() do
         local data, rows = self:read()
         if data and not self.flaws:exceed(max_skipped) then -- past the limit, the rest is only counted

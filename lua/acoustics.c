@@ -38,7 +38,8 @@ static int l_add(lua_State *L) {
     for (int i = 0; i < count; i++) {
         lua_rawgeti(L, 2, i + 1);
         jobs[i] = (nerv_sound_job){.sound.source = nerv_lua_audio_source(L, lua_gettop(L))};
-        if (jobs[i].sound.source.bytes) nerv_lua_raise(L, "source %d has bytes; it needs to be a file", i + 1);
+        if (jobs[i].sound.source.bytes || jobs[i].sound.source.copy)
+            nerv_lua_raise(L, "source %d has bytes or a copy; it needs to be a file", i + 1);
         lua_pop(L, 1);
     }
     NERV_ONCE(L, nerv_sounds_add(sounds, jobs, count, nerv_info(nerv_lua_host(L))->threads, &err));

@@ -38,6 +38,7 @@ nerv_audio_source nerv_lua_audio_source(lua_State *L, int index) {
     source.start = nerv_lua_opt_number(FIELD("start"), 0);
     source.stop = nerv_lua_opt_number(FIELD("stop"), 0);
     source.offset = nerv_lua_opt_integer(FIELD("offset"), 0);
+    if (lua_type(L, nerv_lua_field(L, index, "copy")) == LUA_TSTRING) source.copy = lua_tostring(L, -1);
     if (lua_type(L, nerv_lua_field(L, index, "bytes")) == LUA_TSTRING) {
         source.bytes = lua_tostring(L, -1);
         source.size = (int64_t)lua_objlen(L, -1);

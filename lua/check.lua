@@ -99,21 +99,29 @@ function check.choice(value, name, choices)
     return check.that(false, value, name, (needed:gsub(', ("[^"]*")$', " or %1")))
 end
 
+local ORDERED = { number = true, string = true }
+
+---@param a any
+---@param b any
+---@return boolean
+local function by_type_and_value(a, b)
+    if type(a) ~= type(b) then
+        return type(a) < type(b)
+    end
+    return ORDERED[type(a)] and a < b or not ORDERED[type(a)] and tostring(a) < tostring(b)
+end
+
 ---A table's keys in an order that is the same in every run, unlike that of `pairs`.
 ---@generic K
 ---@param map table<K, any>
 ---@return K[]
 function check.sorted_keys(map)
-    local keys = {}
+    local keys, alike = {}, true
     for key in pairs(map) do
         keys[#keys + 1] = key
+        alike = alike and type(key) == type(keys[1]) and ORDERED[type(key)]
     end
-    table.sort(keys, function(a, b)
-        if type(a) == "number" and type(b) == "number" then
-            return a < b
-        end
-        return type(a) .. tostring(a) < type(b) .. tostring(b)
-    end)
+    table.sort(keys, not alike and by_type_and_value or nil)
     return keys
 end
 

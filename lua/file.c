@@ -45,7 +45,7 @@ static int l_file_identity(lua_State *L) {
 }
 
 static int l_make_directories(lua_State *L) {
-    NERV_TRY(L, nerv_make_directories(path_argument(L), &err));
+    NERV_ONCE(L, nerv_make_directories(path_argument(L), &err));
     return 0;
 }
 
@@ -71,7 +71,7 @@ static int l_list_directory(lua_State *L) {
     const char *path = path_argument(L);
     DIR **directory = nerv_lua_push_handle(L, &DIRECTORY);
     *directory = opendir(path);
-    if (!*directory) nerv_lua_raise(L, "cannot list %s: %s", path, strerror(errno));
+    NERV_ONCE(L, *directory || nerv_fail(&err, "cannot list %s: %m", path));
     lua_newtable(L);
     int count = 0;
     for (const struct dirent *entry; (entry = readdir(*directory));) {
@@ -112,7 +112,7 @@ static const nerv_handle_type OUTPUT = {"nerv.Output", sizeof(nerv_output), disc
 static int l_open_output(lua_State *L) {
     const char *path = path_argument(L);
     nerv_output *out = nerv_lua_push_handle(L, &OUTPUT);
-    NERV_TRY(L, nerv_output_open(out, path, &err));
+    NERV_ONCE(L, nerv_output_open(out, path, &err));
     return 1;
 }
 
@@ -124,7 +124,7 @@ static nerv_output *open_output_argument(lua_State *L) {
 
 static int l_output_write(lua_State *L) {
     if (lua_type(L, 2) != LUA_TSTRING) nerv_lua_reject(L, 2, "text", "a string");
-    NERV_TRY(L, nerv_output_write(open_output_argument(L), lua_tostring(L, 2), lua_objlen(L, 2), &err));
+    NERV_ONCE(L, nerv_output_write(open_output_argument(L), lua_tostring(L, 2), lua_objlen(L, 2), &err));
     return 0;
 }
 
@@ -134,12 +134,12 @@ static int l_output_write_elements(lua_State *L) {
     m = on_host(L, m, m->type);
     nerv_output *out = open_output_argument(L);
     for (int64_t i = 0; i < m->nrow && m->ncol > 0; i++)
-        NERV_TRY(L, nerv_output_write(out, nerv_at(m, i, 0), m->ncol * nerv_type_size(m->type), &err));
+        NERV_ONCE(L, nerv_output_write(out, nerv_at(m, i, 0), m->ncol * nerv_type_size(m->type), &err));
     return 0;
 }
 
 static int l_output_commit(lua_State *L) {
-    NERV_TRY(L, nerv_output_commit(open_output_argument(L), &err));
+    NERV_ONCE(L, nerv_output_commit(open_output_argument(L), &err));
     return 0;
 }
 

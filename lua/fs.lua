@@ -44,6 +44,21 @@ function fs.is_regular(path)
     return select(2, core.file_kind(path)) == true
 end
 
+---Where a list's relative paths start, if not in the current directory: a corpus that can be moved as a whole has them
+---from its own top.
+---@param first string the first of them
+---@param folder string that holds the list, and is tried first
+---@param ancestors integer how many folders above it are tried then
+---@return string? root
+function fs.root_of(first, folder, ancestors)
+    for _ = 0, (first:find("^/") or fs.exists(first)) and -1 or ancestors do
+        if fs.is_regular(folder .. "/" .. first) then
+            return folder
+        end
+        folder = folder .. "/.."
+    end
+end
+
 ---@param directory string
 ---@return string[] names sorted, without "." and ".."
 function fs.list(directory)

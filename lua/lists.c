@@ -1,7 +1,5 @@
-/* The text files of speech data in Lua: lines, keyed lists and MLFs; and the edit distance that scores them.
- * Entries count from 1 here. */
+/* The text files of speech data in Lua: lines, keyed lists and MLFs. Entries count from 1 here. */
 #include "lua/speech.h"
-#include "speech/edit_distance.h"
 #include "speech/formats/cursor.h"
 #include "speech/formats/mlf.h"
 #include "speech/io/lines.h"
@@ -12,18 +10,6 @@ static void release_lines(void *lines) { nerv_lines_close(lines); }
 static void release_index(void *index) { nerv_index_free(index); }
 static void release_mlf(void *mlf) { nerv_mlf_free(mlf); }
 
-typedef struct {
-    nerv_input input;
-    nerv_buffer bytes;
-} whole_input;
-
-static void release_whole(void *handle) {
-    whole_input *whole = handle;
-    nerv_input_close(&whole->input);
-    nerv_buffer_free(&whole->bytes);
-}
-
-static const nerv_handle_type whole_handle = {"a whole input", sizeof(whole_input), release_whole};
 static const nerv_handle_type lines_handle = {"a line reader", sizeof(nerv_lines), release_lines};
 const nerv_handle_type nerv_index_handle = {"an index", sizeof(nerv_index), release_index};
 const nerv_handle_type nerv_mlf_handle = {"an MLF", sizeof(nerv_mlf), release_mlf};
@@ -45,18 +31,6 @@ static int l_lines_read(lua_State *L) {
     lua_pushstring(L, text);
     lua_pushnumber(L, (double)lines->number);
     return 2;
-}
-
-/* read_bytes(name): all of a file, standard input or a command's output, unzipped. */
-static int l_read_bytes(lua_State *L) {
-    const char *name = nerv_lua_c_string(L, 1, "path");
-    whole_input *whole = nerv_lua_push_handle(L, &whole_handle);
-    NERV_ONCE(
-        L, (nerv_input_open(&whole->input, name, &err) && nerv_input_append(&whole->input, &whole->bytes, -1, &err)) ||
-               nerv_fail_at(&err, "%s", name));
-    lua_pushlstring(L, whole->bytes.size > 0 ? whole->bytes.data : "", whole->bytes.size);
-    release_whole(whole);
-    return 1;
 }
 
 /* ---- Keys, of an index or an MLF ---- */
@@ -183,39 +157,6 @@ static int l_mlf_frame_labels(lua_State *L) {
     return 1;
 }
 
-/* ---- Scoring ---- */
-
-/* Pushes a list of words as numbers. The table at `numbers` remembers them; new words get unused ones from `first`. */
-static const int32_t *push_numbered(lua_State *L, int index, const char *name, int numbers, int first) {
-    if (!lua_istable(L, index)) nerv_lua_reject(L, index, name, "a list of words");
-    int count = (int)lua_objlen(L, index);
-    int32_t *numbered = lua_newuserdata(L, count * sizeof *numbered);
-    for (int i = 0; i < count; i++) {
-        lua_rawgeti(L, index, i + 1);
-        lua_pushvalue(L, -1);
-        lua_rawget(L, numbers);
-        numbered[i] = lua_isnil(L, -1) ? first + i : (int32_t)lua_tointeger(L, -1);
-        lua_pop(L, 1);
-        lua_pushinteger(L, numbered[i]);
-        lua_rawset(L, numbers);
-    }
-    return numbered;
-}
-
-/* count_edits(reference, hypothesis): insertions, deletions and substitutions between two lists. */
-static int l_count_edits(lua_State *L) {
-    lua_settop(L, 2);
-    lua_newtable(L);
-    const int32_t *reference = push_numbered(L, 1, "reference", 3, 0);
-    const int32_t *hypothesis = push_numbered(L, 2, "hypothesis", 3, (int)lua_objlen(L, 1));
-    nerv_edits edits;
-    NERV_TRY(L, nerv_count_edits(&edits, reference, lua_objlen(L, 1), hypothesis, lua_objlen(L, 2), &err));
-    lua_pushinteger(L, edits.insertions);
-    lua_pushinteger(L, edits.deletions);
-    lua_pushinteger(L, edits.substitutions);
-    return 3;
-}
-
 void nerv_lua_open_lists(lua_State *L) {
     static const luaL_Reg lines_methods[] = {{"read", l_lines_read}, {NULL, NULL}};
     static const luaL_Reg index_methods[] = {
@@ -231,11 +172,14 @@ void nerv_lua_open_lists(lua_State *L) {
         {NULL, NULL},
     };
     static const luaL_Reg functions[] = {
-        {"open_lines", l_open_lines},     {"new_index", l_new_index},         {"read_list", l_read_list},
-        {"read_archive", l_read_archive}, {"read_location", l_read_location}, {"read_mlf", l_read_mlf},
-        {"count_edits", l_count_edits},   {"read_bytes", l_read_bytes},       {NULL, NULL},
+        {"open_lines", l_open_lines},
+        {"new_index", l_new_index},
+        {"read_list", l_read_list},
+        {"read_archive", l_read_archive},
+        {"read_location", l_read_location},
+        {"read_mlf", l_read_mlf},
+        {NULL, NULL},
     };
-    nerv_lua_define_handle(L, &whole_handle, NULL);
     nerv_lua_define_handle(L, &lines_handle, lines_methods);
     nerv_lua_define_handle(L, &nerv_index_handle, index_methods);
     nerv_lua_define_handle(L, &nerv_mlf_handle, mlf_methods);

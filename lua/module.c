@@ -72,6 +72,8 @@ int luaopen_nerv_core(lua_State *L) {
     nerv_lua_open_features(L);
     nerv_lua_open_transforms(L);
     nerv_lua_open_lists(L);
+    nerv_lua_open_inputs(L);
+    nerv_lua_open_words(L);
     nerv_lua_open_archives(L);
     nerv_lua_open_decoder(L);
     nerv_lua_open_acoustics(L);

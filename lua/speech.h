@@ -24,6 +24,8 @@ void nerv_lua_open_audio(lua_State *L);
 void nerv_lua_open_features(lua_State *L);
 void nerv_lua_open_transforms(lua_State *L);
 void nerv_lua_open_lists(lua_State *L);
+void nerv_lua_open_inputs(lua_State *L);
+void nerv_lua_open_words(lua_State *L);
 void nerv_lua_open_archives(lua_State *L);
 void nerv_lua_open_decoder(lua_State *L);
 void nerv_lua_open_acoustics(lua_State *L);

@@ -28,7 +28,7 @@ local DEFAULTS = {
     noise = { files = {}, snr = { 0, 20 }, probability = 0.8, cache_size = 256 },
     rooms = { files = {}, probability = 0.5, cache_size = 256 },
 }
-local MAX_DECIBELS, MAX_NOISES, MAX_SKIPPED = 100, 8, 5
+local MAX_DECIBELS, MAX_NOISES = 100, 8
 
 ---@param given any a number, or a list of the least and the most
 ---@param name string
@@ -88,7 +88,7 @@ function Acoustics:describe(given, kind, name, options)
     check.that(flaws.total > 0, 0, name .. ": the number of files", "at least 1")
     log.info("%s", flaws:summary(math.ceil(seconds), 0, "s"))
     if not options.report then
-        flaws:accept(options.max_skipped or MAX_SKIPPED)
+        flaws:accept(options.max_skipped or flaws.MAX_SKIPPED)
     end
     description.sounds = handle
     return flaws.count < flaws.total and description or nil

@@ -77,8 +77,8 @@ local function read_transcript(path)
         lines[#lines + 1] = table.concat(List.words(line), " ")
     end
     local stem, text = path:sub(1, -5), table.concat(lines, " ")
-    local is_timit = fs.exists(stem .. ".PHN") or fs.exists(stem .. ".phn") -- whose words follow two sample numbers
-    return is_timit and text:match("^%d+ %d+ (.*)") or text
+    local after_numbers = text:match("^%d+ %d+ (.*)") -- TIMIT's words follow two of samples
+    return after_numbers and (fs.exists(stem .. ".PHN") or fs.exists(stem .. ".phn")) and after_numbers or text
 end
 
 ---@param keys fun(): string?

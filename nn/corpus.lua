@@ -32,7 +32,7 @@ local function optional(record, field, needed)
     local value = record[field]
     if value == nil or value == json.null then
         return nil
-    elseif type(value) ~= needed or (needed == "number" and value < 0) or tostring(value):find("%z") then
+    elseif type(value) ~= needed or (needed == "number" and value < 0) or tostring(value):find("\0", 1, true) then
         local wanted = needed == "number" and "a number of seconds" or "a string without zero bytes"
         error(("%s is %s; it needs to be %s"):format(field, json.encode(value), wanted), 0)
     end
@@ -63,7 +63,7 @@ local function add_record(lists, record, root)
     if offset then
         lists.segments:add(key, ("%s %.17g %.17g"):format(key, offset, duration and offset + duration or -1))
     end
-    local words = text and text:gsub("%s+", " "):match("^ ?(.-) ?$")
+    local words = text and table.concat(List.words((text:gsub("[\n\v\f\r]", " "))), " ")
     for name, value in pairs({ text = words, utt2spk = speaker, utt2dur = duration }) do
         lists[name]:add(key, tostring(value))
     end
@@ -156,20 +156,6 @@ function Corpus:complete_segments()
     end
 end
 
----A corpus that can be moved as a whole has paths from its own top. Without a root, that is looked for if the
----current directory lacks the first recording.
----@param recordings nerv.List
----@param directory string that holds the list
----@return string? root
-local function own_root(recordings, directory)
-    local first = recordings:count() > 0 and recordings:at(1) or "/"
-    for _, root in ipairs((first:find("^/") or fs.exists(first)) and {} or { directory, directory .. "/.." }) do
-        if fs.is_regular(root .. "/" .. first) then
-            return root
-        end
-    end
-end
-
 ---@param name "wav.scp"|"segments"|"text"|"utt2spk"|"utt2dur"
 ---@return nerv.List? list nil if there is no such file
 function Corpus:list(name)
@@ -179,7 +165,7 @@ function Corpus:list(name)
         local path = self.name .. "/" .. name
         self.lists[name] = fs.exists(path) and List(path, FORMATS[name], self.options)
         local recordings = name == "wav.scp" and not self.options.root and self.lists[name]
-        local root = recordings and own_root(recordings, self.name)
+        local root = recordings and recordings:count() > 0 and fs.root_of(recordings:at(1), self.name, 1)
         if root then
             self.lists[name] = List(path, FORMATS[name], { allow_pipes = self.options.allow_pipes, root = root })
         end

@@ -12,6 +12,8 @@ local core = require("nerv.core")
 ---@field start? number seconds
 ---@field stop? number seconds; the end if absent or not positive
 ---@field offset? integer where a WAV file starts inside an archive
+---@field copy? string a file that is read in place of `name`, ...
+---@field keeper? any ... and lasts as long as this
 ---@field bytes? string the file's contents; `name` then serves only in messages
 
 ---@class nerv.AudioOptions

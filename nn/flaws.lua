@@ -19,6 +19,9 @@ local log = require("nerv.log")
 ---@overload fun(name: string, total: integer, noun?: string): nerv.Flaws
 local Flaws = class("nerv.Flaws")
 
+---The percent of a set that may be flawed, unless the user says otherwise.
+Flaws.MAX_SKIPPED = 5
+
 local MOST_KEPT = 10 -- of each kind
 
 ---@param name string

@@ -31,21 +31,29 @@ function Lexicon:add(word, phones)
     known[#known + 1] = phones
 end
 
+local COMMENT, CLOSING = ("#"):byte(), (")"):byte()
+
 ---@param line string
 ---@return string? word without CMU's "(2)"; nil for a comment
----@return string rest without a comment or disambiguation symbols such as "#1", and with a space before each field
+---@return string rest without a comment or disambiguation symbols such as "#1", and with single spaces
 local function parse(line)
-    local word, rest = line:gsub("[ \t]+", " "):match("^([^ ]+)(.*)$")
-    local is_comment = word:find("^;;;") or word:find("^#+$")
-    return not is_comment and (word:match("^(.+)%(%d+%)$") or word) or nil, (rest:gsub(" #.*", ""))
+    local fields, last = List.words(line), 1
+    local word = fields[1]
+    if word:sub(1, 3) == ";;;" or word:byte() == COMMENT and word:find("^#+$") then
+        return nil, ""
+    end
+    while fields[last + 1] and fields[last + 1]:byte() ~= COMMENT do
+        last = last + 1
+    end
+    return word:byte(-1) == CLOSING and word:match("^(.+)%(%d+%)$") or word, table.concat(fields, " ", 2, last)
 end
 
 ---@param rest string of a line, as `parse` gives it
 ---@return string? number the first field, if it is one and others follow
 ---@return string? others
 local function leading_number(rest)
-    local field, others = rest:match("^ ([%d.][^ ]*)( .*)")
-    return tonumber(field or "") and field, others
+    local field, others = rest:match("^([%d.][^ ]*) (.*)")
+    return field and tonumber(field) and field, others
 end
 
 ---A lexiconp.txt has a probability before the phones, and one with silences has four. A whole number may be a phone,
@@ -61,7 +69,7 @@ local function phones_of(rest, all_numbered)
         end
         rest = assert(others)
     end
-    return rest:sub(2)
+    return rest
 end
 
 ---@param path string

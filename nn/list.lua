@@ -115,15 +115,9 @@ function List.lines(path)
     end
 end
 
----@param text string
----@return string[]
-function List.words(text)
-    local words = {}
-    for word in text:gmatch("[^ \t]+") do
-        words[#words + 1] = word
-    end
-    return words
-end
+---What lies between spaces and tabs.
+---@type fun(text: string): string[]
+List.words = core.words
 
 ---Takes linear time, unlike the usual patterns, which start again at each space.
 ---@param text string

@@ -11,20 +11,6 @@ local sounds = {}
 
 local GROUP, ANCESTORS = 64, 4
 
----Where a list's relative paths start: in the current directory, or else in the list's own or one above that.
----@param first string the first of them
----@param list string
----@return string? root
-local function root_of(first, list)
-    local folder = list:match("^(.*)/") or "."
-    for _ = 0, (first:find("^/") or fs.exists(first)) and -1 or ANCESTORS do
-        if fs.exists(folder .. "/" .. first) then
-            return folder
-        end
-        folder = folder .. "/.."
-    end
-end
-
 ---@param line string a path, perhaps after options, as in Kaldi's rir_list and noise_list
 ---@return string
 local function path_in(line)
@@ -42,10 +28,10 @@ end
 local function read_list(path, allow_pipes)
     local lines = List.lines(path)
     local line = lines()
-    local first = path_in(line or "")
-    local root, location = root_of(first, path), first == line and first:match("^%S+%s+(.*)")
+    local first, folder = path_in(line or ""), path:match("^(.*)/") or "."
+    local root, location = fs.root_of(first, folder, ANCESTORS), first == line and first:match("^%S+%s+(.*)")
     if location and not (root or fs.exists(first)) then
-        root = root_of((location:gsub(":%d+$", "")), path)
+        root = fs.root_of((location:gsub(":%d+$", "")), folder, ANCESTORS)
         local script = List(path, "kaldi_script", { allow_pipes = allow_pipes, root = root })
         script.at = script.audio
         return script:each()

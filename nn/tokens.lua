@@ -21,13 +21,15 @@ local class = require("nerv.class")
 ---@field symbols string[] class i is named symbols[i + 1]
 ---@field ids table<string, integer> the other way, without the blank
 ---@field space? integer the class that parts words of characters
+---@field private remembered table<string, integer[][]> the spellings of the first words to be encoded, ...
+---@field private room integer ... and for how many more there is room
 ---@overload fun(options: nerv.TokensOptions): nerv.Tokens
 local Tokens = class("nerv.Tokens")
 
 local BLANK, SPACE = "<blank>", "<space>"
 local REPLACEMENT = "\239\191\189" -- U+FFFD
 local OPTIONS = { unit = true, lexicon = true, sentencepiece = true, transcripts = true, symbols = true }
-local WORDS_REPORTED = 10
+local WORDS_REPORTED, WORDS_REMEMBERED = 10, 2 ^ 15
 
 ---@param word string
 ---@return string[]? characters nil unless it is UTF-8
@@ -84,10 +86,14 @@ function Tokens:gather(transcripts)
             note(List.words(table.concat(pronunciations, " ")))
         end
     else
+        local met = {}
         each_transcript(transcripts --[[@as nerv.Transcripts]], function(words)
             seen[SPACE] = seen[SPACE] or self.unit == "characters" and #words > 1 or nil
             for _, word in ipairs(words) do
-                note(self:symbols_of(word) or {})
+                if not met[word] then
+                    met[word] = true
+                    note(self:symbols_of(word) or {})
+                end
             end
         end)
     end
@@ -121,6 +127,7 @@ function Tokens:__init(options)
     end
     self.ids[self.symbols[1]] = nil
     self.space = self.unit == "characters" and self.ids[SPACE] or nil
+    self.remembered, self.room = {}, WORDS_REMEMBERED
 end
 
 ---@return integer classes with the blank
@@ -171,6 +178,22 @@ function Tokens:join(symbols)
     return characters_of(word) and word or (word:gsub("[\128-\255]+", REPLACEMENT))
 end
 
+---As `spell`, for callers that leave the result as it is.
+---@private
+---@param word string
+---@return integer[][]? spellings
+---@return string? why there is none
+function Tokens:recall(word)
+    if self.remembered[word] then
+        return self.remembered[word]
+    end
+    local spellings, why = self:spell(word)
+    if spellings and self.room > 0 then
+        self.remembered[word], self.room = spellings, self.room - 1
+    end
+    return spellings, why
+end
+
 ---@param text string
 ---@param pick? fun(word: string, count: integer): integer chooses among several pronunciations; by default the first
 ---@return integer[]? ids
@@ -180,15 +203,16 @@ function Tokens:encode(text, pick)
     check.that(not pick or type(pick) == "function", pick, "encode: pick", "a function")
     local ids = {}
     for place, word in ipairs(List.words(text)) do
-        local spellings, why = self:spell(word)
+        local spellings, why = self:recall(word)
         if not spellings then
             return nil, why
         elseif place > 1 then
             ids[#ids + 1] = self.space
         end
         local choice = pick and #spellings > 1 and pick(word, #spellings) or 1
-        check.that(spellings[choice], choice, "encode: the pronunciation picked", "from 1 to " .. #spellings)
-        for _, id in ipairs(spellings[choice]) do
+        local spelling = spellings[choice]
+            or check.that(false, choice, "encode: the pronunciation picked", "from 1 to " .. #spellings)
+        for _, id in ipairs(spelling) do
             ids[#ids + 1] = id
         end
     end

@@ -5,6 +5,7 @@ local check = require("nerv.check")
 local core = require("nerv.core")
 local device = require("nerv.device")
 local fs = require("nerv.fs")
+local held_audio = require("nerv.held_audio")
 local kaldi = require("nerv.kaldi")
 local log = require("nerv.log")
 local matrix = require("nerv.matrix")
@@ -43,7 +44,8 @@ end
 ---@return boolean? permissive whether one that cannot be read is passed over
 function utterances.recordings(from, allow_pipes)
     if not kaldi.is_specifier(from) then
-        return Corpus(from, { allow_pipes = allow_pipes, ignore_features = true }):each()
+        local corpus = Corpus(from, { allow_pipes = allow_pipes, ignore_features = true })
+        return held_audio.each(corpus, device.info("host").threads)
     end
     local specifier = kaldi.parse_specifier(from, "read")
     if specifier.flags.ark then
@@ -65,7 +67,7 @@ end
 ---@param options nerv.AudioOptions
 ---@return number? seconds
 function utterances.peek_seconds(source, options)
-    if not source.bytes and type(source.name) == "string" and fs.is_regular(source.name) then
+    if not source.bytes and type(source.name) == "string" and fs.is_regular(source.copy or source.name) then
         local opened, reader, seconds = pcall(core.open_audio, source, options)
         if opened then
             reader:close()
@@ -239,7 +241,12 @@ function utterances.of_sources(model, sources, key_of)
     local function recordings()
         given = given + 1
         local source = sources[given]
-        return source and (key_of and key_of(source) or tostring(given)), source
+        local key = source and (key_of and key_of(source) or tostring(given))
+        local segment = type(source) == "table" and source or { name = source }
+        if key and #sources == 1 and held_audio.is_stream(segment) then -- a long one then goes in pieces
+            source = check.context(('utterance "%s"'):format(key), held_audio.hold, segment)
+        end
+        return key, source
     end
     return model:prepare(utterances.compute(assert(features), recordings, { in_pieces = true }))
 end

@@ -289,12 +289,13 @@
 ---@field apply_cmvn fun(frames: nerv.Matrix, stats: nerv.Matrix, norm_vars?: boolean)
 ---lists.c and archives.c, whose handles each have one user
 ---@field open_lines fun(path: string): any
----@field read_bytes fun(name: string): string
+---@field read_bytes fun(name: string, most?: integer): string, string?, any
 ---@field new_index fun(): any
 ---@field read_list fun(path: string, format: string?, allow_pipes?: boolean, root?: string): any
 ---@field read_archive fun(name: string, content: nerv.Content): any
 ---@field read_location fun(location: string): any
 ---@field read_mlf fun(path: string): any
+---@field words fun(text: string): string[]
 ---@field count_edits fun(reference: any, hypothesis: any): integer, integer, integer
 ---@field open_cursor fun(content: nerv.Content, archive?: string): any
 ---@field open_sink fun(name: string, options: table): any

@@ -90,7 +90,7 @@ bool nerv_read_riff(nerv_buffer *bytes, nerv_input *in, nerv_error *err) {
 static bool read_head(encoded_audio *encoded, const nerv_audio_source *source, nerv_error *err) {
     nerv_input *in = &encoded->input;
     if (source->bytes) return nerv_buffer_append(&encoded->head, source->bytes, source->size, err);
-    if (!nerv_input_open(in, source->name, err)) return false;
+    if (!nerv_input_open(in, source->copy ? source->copy : source->name, err)) return false;
     if (source->offset > 0) return nerv_input_seek(in, source->offset, err) && nerv_read_riff(&encoded->head, in, err);
     encoded->size = in->size;
     return nerv_input_append(in, &encoded->head, nerv_min(in->size, HEAD_BYTES), err);

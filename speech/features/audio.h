@@ -13,6 +13,7 @@ typedef struct {
 
 typedef struct {
     const char *name;   /* a path, "-" or "command |" */
+    const char *copy;   /* unless NULL, a file that is read in its place */
     double start, stop; /* seconds; a stop of 0 or less is the end */
     int64_t offset;     /* where a WAV file starts inside an archive, or 0 */
     const void *bytes;  /* unless NULL, the file's contents, and `name` serves only in messages */

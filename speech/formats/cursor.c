@@ -4,14 +4,10 @@
 #include "speech/io/lines.h"
 
 #include <ctype.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-enum { MAX_ROWS_CUT = 3, COPY_BYTES = 1 << 16 };
+enum { MAX_ROWS_CUT = 3 };
 
 /* Closes the input too: after a failure nobody knows where it stands. */
 static bool fail_here(nerv_cursor *cursor, nerv_error *err) {
@@ -67,13 +63,9 @@ bool nerv_cursor_seek(nerv_cursor *cursor, const nerv_index *index, int64_t numb
                       nerv_error *err) {
     const nerv_entry *entry = nerv_index_entry(index, number);
     const char *name = nerv_index_value(index, number);
-    char spool[32];
     cursor->offset = entry->offset;
     if (!set_text(&cursor->shown, name, err)) return false;
-    if (index->spool) { /* opening it again by this path gives the cursor a position of its own */
-        snprintf(spool, sizeof spool, "/proc/self/fd/%d", fileno(index->spool));
-        name = spool;
-    }
+    if (index->spool.file) name = index->spool.path;
     nerv_input *in = &cursor->input;
     if (in->file && (nerv_is_command(name) || strcmp(in->name, name) != 0)) nerv_input_close(in);
     return (set_text(&cursor->key, nerv_name(&index->keys, number), err) &&
@@ -153,24 +145,11 @@ void nerv_cursor_free(nerv_cursor *cursor) {
 
 /* ---- Indexing an archive ---- */
 
-/* Copies the input to a nameless file, and carries on from the start of that. */
+/* Copies the input, and carries on from the start of the copy. */
 static bool spool(nerv_index *index, nerv_input *in, nerv_error *err) {
-    const char *folder = getenv("TMPDIR") ? getenv("TMPDIR") : P_tmpdir;
-    char path[PATH_MAX], bytes[COPY_BYTES];
-    snprintf(path, sizeof path, "%s/nerv-XXXXXX", folder);
-    int descriptor = mkostemp(path, O_CLOEXEC);
-    if (descriptor >= 0) {
-        unlink(path);
-        index->spool = fdopen(descriptor, "w");
-    }
-    bool copied = index->spool != NULL;
-    for (int64_t size; copied && (size = nerv_input_some(in, bytes, sizeof bytes)) > 0;)
-        copied = fwrite(bytes, size, 1, index->spool) == 1;
-    if (!copied || fflush(index->spool) != 0) return nerv_fail(err, "cannot keep a copy in %s: %m", folder);
-    if (!nerv_input_ended_well(in, err)) return false;
+    if (!nerv_spool_input(&index->spool, &(nerv_buffer){0}, in, err)) return false;
     nerv_input_close(in);
-    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
-    return nerv_input_open(in, path, err);
+    return nerv_input_open(in, index->spool.path, err);
 }
 
 bool nerv_index_scan_archive(nerv_index *index, const char *archive, nerv_content content, nerv_error *err) {

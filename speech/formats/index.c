@@ -25,7 +25,7 @@ void nerv_index_free(nerv_index *index) {
     nerv_names_free(&index->values);
     nerv_buffer_free(&index->entries);
     nerv_buffer_free(&index->ranges);
-    if (index->spool) fclose(index->spool);
+    nerv_spool_close(&index->spool);
     *index = (nerv_index){0};
 }
 

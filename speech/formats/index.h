@@ -5,6 +5,7 @@
 
 #include "speech/formats/names.h"
 #include "speech/formats/object.h"
+#include "speech/io/spool.h"
 
 /* Both ends are included; a last of -1 is the object's own. */
 typedef struct {
@@ -21,7 +22,7 @@ typedef struct {
 typedef struct {
     nerv_names keys, values;
     nerv_buffer entries, ranges;
-    FILE *spool; /* a nameless copy of an archive that came as a stream */
+    nerv_spool spool; /* of an archive that came as a stream */
 } nerv_index;
 
 static inline const nerv_entry *nerv_index_entry(const nerv_index *index, int64_t number) {

@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { APPEND_STEP = 1 << 20 };
+enum { APPEND_STEP = 1 << 20, SKIP_STEP = 4096 };
 
 void nerv_place_error(nerv_error *err, const char *format, ...) {
     nerv_error cause = *err;
@@ -153,6 +153,11 @@ bool nerv_input_seek(nerv_input *in, int64_t offset, nerv_error *err) {
     while (in->is_gzip_file && offset - nerv_input_offset(in) > APPEND_STEP)
         if (gzseek(in->file, APPEND_STEP, SEEK_CUR) < 0 || nerv_input_peek(in) == EOF)
             return nerv_input_ended_well(in, err) && nerv_fail(err, "the offset lies beyond the file's end");
-    if (offset == nerv_input_offset(in)) return true;
+    int64_t ahead = offset - nerv_input_offset(in);
+    if (ahead >= 0 && ahead <= in->file->have) { /* gzseek would drop what it has read ahead of a plain file */
+        for (char skipped[SKIP_STEP]; ahead > 0; ahead -= SKIP_STEP)
+            if (!nerv_input_read(in, skipped, nerv_min(ahead, SKIP_STEP), err)) return false;
+        return true;
+    }
     return gzseek(in->file, offset, SEEK_SET) == offset || nerv_fail(err, "cannot seek there");
 }

@@ -12,20 +12,23 @@ enum { BUFFER_BYTES = 1 << 16 };
 
 typedef enum { WRITE, FLUSH, CLOSE } action;
 
-/* Does one zlib call with SIGPIPE held off, so that a reader that went away is an error and not our death. */
-static bool perform(nerv_sink *sink, action what, const void *bytes, int64_t size, nerv_error *err) {
-    sigset_t broken_pipe, before;
-    sigemptyset(&broken_pipe);
-    sigaddset(&broken_pipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+static bool call_zlib(nerv_sink *sink, action what, const void *bytes, int64_t size, nerv_error *err) {
     bool ok = what == WRITE   ? gzfwrite(bytes, 1, size, sink->stream) == (size_t)size
               : what == FLUSH ? gzflush(sink->stream, Z_SYNC_FLUSH) == Z_OK
                               : gzclose(sink->stream) == Z_OK;
     if (what == CLOSE) sink->stream = NULL;
-    if (!ok) {
-        nerv_set_error(err, "%s: cannot write: %m", sink->name);
-        sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
-    }
+    return ok || nerv_fail(err, "%s: cannot write: %m", sink->name);
+}
+
+/* Holds SIGPIPE off for a pipe or a socket, so that a reader that went away is an error and not our death. */
+static bool perform(nerv_sink *sink, action what, const void *bytes, int64_t size, nerv_error *err) {
+    if (sink->seekable) return call_zlib(sink, what, bytes, size, err);
+    sigset_t broken_pipe, before;
+    sigemptyset(&broken_pipe);
+    sigaddset(&broken_pipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+    bool ok = call_zlib(sink, what, bytes, size, err);
+    if (!ok) sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return ok;
 }
@@ -45,7 +48,10 @@ bool nerv_sink_open(nerv_sink *sink, const char *name, nerv_error *err) {
     bool gzip = sink->file.stream && extension && strcmp(extension, ".gz") == 0;
     int descriptor = sink->name && target ? fcntl(fileno(target), F_DUPFD_CLOEXEC, 0) : -1;
     sink->stream = gzdopen(descriptor, gzip ? "wb" : "wbT");
-    if (sink->stream) return gzbuffer(sink->stream, BUFFER_BYTES) == 0;
+    if (sink->stream) {
+        sink->seekable = lseek(descriptor, 0, SEEK_CUR) >= 0;
+        return gzbuffer(sink->stream, BUFFER_BYTES) == 0;
+    }
     nerv_set_error(err, "%s: cannot open for writing: %m", name);
     if (descriptor >= 0) close(descriptor);
     return false;

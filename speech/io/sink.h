@@ -12,6 +12,7 @@ typedef struct {
     gzFile stream;
     nerv_output file;
     FILE *command;
+    bool seekable;
     int64_t offset; /* bytes written so far */
 } nerv_sink;
 

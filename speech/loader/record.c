@@ -57,8 +57,8 @@ static void add_table(stamper *s, const nerv_table *table, bool names_files) {
     add_buffer(s, &index->values.text);
     add_buffer(s, &index->entries);
     add_buffer(s, &index->ranges);
-    if (index->spool)
-        add_spool(s, index->spool);
+    if (index->spool.file)
+        add_spool(s, index->spool.file);
     else if (names_files)
         add_files(s, &index->values);
 }

@@ -265,6 +265,13 @@ describe("a long recording", function()
         end)
     end
 
+    it("comes in pieces from a command too", function()
+        local model, path = helpers.model(helpers.tdnn()), support.temp_file("long.wav", recording(270))
+        local source = "cat " .. path .. " |"
+        assert.is_function(select(2, require("nerv.utterances").of_sources(model, { source })()))
+        assert.same(model:recognize({ path }), model:recognize({ source }))
+    end)
+
     it("is decoded in memory that does not grow with its length", function()
         local model = helpers.model(helpers.tdnn(), { cmvn = "utterance" }, { beam = 4 })
         local input = require("nerv.utterances").of_sources(model, { support.temp_file("long.wav", recording(300)) })

@@ -92,7 +92,8 @@ describe("fs", function()
         }) do
             support.assert_error(function()
                 case[1](case[2], "text")
-            end, case[2], case[3])
+            end, "cannot", case[2], case[3])
+            assert.not_matches("[%l_]+: cannot", select(2, pcall(case[1], case[2], "text")))
         end
     end)
 end)

@@ -91,6 +91,25 @@ describe("nerv feats", function()
         end
     end)
 
+    for kind, seconds in pairs({ short = 1, long = 270 }) do -- the long one is kept on disk
+        it("runs a command once for all segments of a " .. kind .. " recording", function()
+            local audio = helpers.wav({}, { size = 0x7fffffff })
+                .. helpers.wav(helpers.noise(8001)):sub(45):rep(seconds)
+            local dir = helpers.folder({
+                ["a.wav"] = audio,
+                ["wav.scp"] = "r echo r >>runs; cat a.wav |\ns echo s >>runs; cat a.wav |\n",
+                segments = ("a r 0 0.1\nb r 0.5 0.6\nc r %d.7 -1\nd s 0.2 0.3\n"):format(seconds - 1),
+            })
+            local command = "nerv --threads 1 feats fbank --sample-frequency=8000 --allow-pipes . ark:-"
+            local piped = helpers.output(dir, command)
+            assert.equal("r\ns\n", fs.read(dir .. "/runs"))
+            fs.write(dir .. "/wav.scp", "r cat a.wav; exit 3 |\ns a.wav\n")
+            assert_fails(dir, command, '"a"', "exit 3 |: the command exited with status 3")
+            fs.write(dir .. "/wav.scp", "r a.wav\ns a.wav\n")
+            assert.is_true(piped == helpers.output(dir, command))
+        end)
+    end
+
     it("writes durations, and passes over short or, if told to, unreadable audio", function()
         local dir = helpers.folder({
             ["a.wav"] = helpers.wav(helpers.noise(4000)),

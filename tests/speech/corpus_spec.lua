@@ -1,3 +1,4 @@
+local fs = require("nerv.fs")
 local helpers = require("tests.speech.helpers")
 local support = require("tests.support")
 
@@ -14,6 +15,11 @@ describe("List", function()
             end
         end
         assert.same({ #lines }, { list:count(), list:find("utterance-0") })
+    end)
+
+    it("cuts words at spaces and tabs alone", function()
+        assert.same({ "a", "b\0", "\194\160c" }, nerv.List.words(" a \t b\0\t\194\160c"))
+        assert.same({}, nerv.List.words(" \t"))
     end)
 
     it("gives the file and line of a fault", function()
@@ -76,7 +82,7 @@ describe("Corpus", function()
     end
 
     it("reads a folder of recordings, with transcripts beside them or in keyed files", function()
-        local wav, dir, fs = helpers.wav(samples), support.temp_dir(), require("nerv.fs")
+        local wav, dir = helpers.wav(samples), support.temp_dir()
         for name, content in pairs({
             ["a b.WAV"] = wav,
             ["a b.txt"] = "\239\187\191one\ttwo\r\n\r\nthree\r\n",
@@ -106,7 +112,7 @@ describe("Corpus", function()
 
     ---A folder with these files, of which those without text are recordings.
     local function folder_of(files)
-        local dir, fs = support.temp_dir(), require("nerv.fs")
+        local dir = support.temp_dir()
         for name, text in pairs(files) do
             local path = dir .. "/" .. (type(name) == "string" and name or text)
             fs.make_dirs(nerv.dirname(path))
@@ -176,7 +182,7 @@ describe("Corpus", function()
 
     it("prefers feats.scp, and runs commands only when allowed", function()
         local dir = helpers.folder({ ["a.wav"] = helpers.wav(samples), m = "[ 1 2 ]", ["feats.scp"] = "a m" })
-        require("nerv.fs").write(dir .. "/wav.scp", ("a cat %s/a.wav |\nb none.wav"):format(dir))
+        fs.write(dir .. "/wav.scp", ("a cat %s/a.wav |\nb none.wav"):format(dir))
         local corpus = nerv.Corpus(dir, { root = dir })
         assert.same({ 1, { { 1, 2 } } }, { corpus:count(), corpus.features:get("a"):to_table() })
         support.assert_error(function()
