@@ -1,8 +1,8 @@
 -- Times features of 16 kHz noise in utterances of 10 s, and prints a JSON line for each kind, in multiples of real
 -- time: with the samples on the device already, and with the upload of 16-bit samples from ordinary host memory.
 --   nerv [--device cpu] bench/features.lua [--utterances 360]
-local ffi = require("ffi")
 local json = require("nerv.json")
+local wav = require("nerv.wav")
 
 local RATE, UTTERANCE_SECONDS = 16000, 10
 local WORKLOADS = {
@@ -21,14 +21,11 @@ for i = 0, options.utterances do
     offsets[i + 1] = i * length
 end
 local count = offsets[#offsets]
-local host, pcm = nerv.MMatrixFloat(1, count), ffi.new("int16_t[?]", count)
-host:fill_uniform(-8000, 8000, 1)
-local values = host:pointer()
-for i = 0, count - 1 do
-    pcm[i] = values[i]
-    values[i] = pcm[i]
-end
-local resident, bytes = host:to("cuda"), ffi.string(pcm, 2 * count)
+local noise = nerv.MMatrixFloat(1, count)
+noise:fill_uniform(-8000, 8000, 1)
+local bytes = wav.to_pcm(noise)
+local host = wav.from_pcm(bytes)
+local resident = host:to("cuda")
 
 local function times_real_time(features, samples)
     local function run()

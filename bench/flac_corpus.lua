@@ -1,7 +1,6 @@
 -- Makes a corpus for timing out of any at 16 kHz: FLAC files of 1 to 16 s, joined from its recordings, with random
 -- transcripts of four words a second from 499. Each file is listed under as many keys as the hours need.
 --   nerv bench/flac_corpus.lua an4/train --root an4 /tmp/corpus
-local core = require("nerv.core")
 local ffi = require("ffi")
 local fs = require("nerv.fs")
 
@@ -49,13 +48,13 @@ local function write_set(name, files, count)
         end
         audio[i], text[i] = ("u%07d %s\n"):format(i, file.path), ("u%07d %s\n"):format(i, table.concat(words, " "))
     end
-    core.make_directories(options.out .. "/" .. name)
+    fs.make_dirs(options.out .. "/" .. name)
     fs.write(("%s/%s/wav.scp"):format(options.out, name), table.concat(audio))
     fs.write(("%s/%s/text"):format(options.out, name), table.concat(text))
 end
 
 math.randomseed(1)
-core.make_directories(options.out .. "/audio")
+fs.make_dirs(options.out .. "/audio")
 local files = {}
 for i = 1, options.files do
     local seconds = SHORTEST + (LONGEST - SHORTEST) * math.random()

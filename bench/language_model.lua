@@ -3,6 +3,9 @@
 --   nerv --device cpu bench/language_model.lua load FILE [--save MODEL]
 --   nerv --device cpu bench/language_model.lua load MODEL.safetensors
 -- The n-grams come in no order and their words are uniform, so no cache helps the reader.
+local fs = require("nerv.fs")
+local peak_megabytes = nerv.include("peak_megabytes.lua")
+
 local parser = require("argparse")("bench/language_model.lua")
 parser:argument("action"):choices({ "write", "load" })
 parser:argument("file")
@@ -38,9 +41,8 @@ local function write()
         local parent, child = i % counts[order - 1], math.floor(i / counts[order - 1])
         return ngram(order - 1, parent) .. " " .. words[(parent * 7919 % PRIME + child * 101) % counts[1]]
     end
-    local quoted = "'" .. options.file:gsub("'", "'\\''") .. "'"
-    local file =
-        assert(options.file:find("%.gz$") and io.popen("gzip -1 >" .. quoted, "w") or io.open(options.file, "w"))
+    local is_gzip = options.file:find("%.gz$")
+    local file = assert(is_gzip and io.popen("gzip -1 >" .. fs.quote(options.file), "w") or io.open(options.file, "w"))
     file:write("\\data\\\n")
     for order, count in ipairs(counts) do
         file:write(("ngram %d=%d\n"):format(order, count))
@@ -57,8 +59,7 @@ local function write()
 end
 
 local function report(what, started)
-    local kilobytes = io.open("/proc/self/status"):read("*a"):match("VmHWM:%s*(%d+)")
-    nerv.printf("%-28s %6.2f s, %4.0f MB at the peak so far\n", what, nerv.now() - started, kilobytes / 1024)
+    nerv.printf("%-28s %6.2f s, %4.0f MB at the peak so far\n", what, nerv.now() - started, peak_megabytes())
     return nerv.now()
 end
 

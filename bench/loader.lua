@@ -4,6 +4,7 @@
 -- Compare with `nerv bench/train.lua --workloads dnn`, whose network and optimizer these are.
 local fs = require("nerv.fs")
 local json = require("nerv.json")
+local peak_megabytes = nerv.include("peak_megabytes.lua")
 
 local parser = require("argparse")("bench/loader.lua")
 parser:option("--hours", "of frames, at 100 a second", "100"):convert(tonumber)
@@ -93,10 +94,10 @@ local function measure()
         frames_per_second = math.floor(epoch.frames_per_second),
         ms_per_batch = math.floor(1e7 * options.batch_size / epoch.frames_per_second + 0.5) / 1e4,
         seconds_in_all = math.ceil(nerv.now() - started),
-        peak_host_mb = math.ceil(assert(io.open("/proc/self/status")):read("*a"):match("VmHWM:%s*(%d+)") / 1024),
+        peak_host_mb = math.ceil(peak_megabytes()),
     }
 end
 
 local ok, result = pcall(measure)
-os.execute(("rm -r '%s'"):format(folder))
+os.execute("rm -r " .. fs.quote(folder))
 print(json.encode(assert(ok and result, result)))

@@ -4,6 +4,7 @@
 local Dataset = require("nerv.dataset")
 local UtteranceLoader = require("nerv.utterance_loader")
 local json = require("nerv.json")
+local peak_megabytes = nerv.include("peak_megabytes.lua")
 
 local parser = require("argparse")("bench/utterance_loader.lua")
 parser:argument("data", "a data directory or manifest, with audio at 16 kHz and text")
@@ -54,5 +55,5 @@ for epoch = 1, options.epochs do
     result.first_epoch = result.first_epoch or result.last_epoch
 end
 result.in_all = seconds_since(started)
-result.peak_host_mb = math.ceil(assert(io.open("/proc/self/status")):read("*a"):match("VmHWM:%s*(%d+)") / 1024)
+result.peak_host_mb = math.ceil(peak_megabytes())
 print(json.encode(result))
