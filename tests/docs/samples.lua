@@ -36,7 +36,7 @@ end
 
 local function compare(block, printed)
     local lines = {}
-    for line in block.text:gmatch(block.language == "lua" and "%-%-> ([^\n]*)" or "^\0") do
+    for line in (block.language == "lua" and block.text or ""):gmatch("%-%-> ([^\n]*)") do
         lines[#lines + 1] = line .. "\n...\n"
     end
     if lines[1] and not samples.matches("...\n" .. table.concat(lines), printed.stdout) then
