@@ -120,7 +120,7 @@ return {
 function workspace.shell(folder, command)
     local exports = "prefix=%s; export PATH=$prefix/bin:$PATH PKG_CONFIG_PATH=$prefix/lib/pkgconfig"
         .. " CMAKE_PREFIX_PATH=$prefix LD_LIBRARY_PATH=$prefix/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-        .. " CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1; cd %s && %s"
+        .. " NERV_SOURCE=$PWD CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1; cd %s && %s"
     return support.shell(exports:format(support.quote(support.prefix), support.quote(folder), command))
 end
 
@@ -164,8 +164,7 @@ local inventory
 
 -- What inventory.lua finds, in a process of its own, since other specs add classes.
 function workspace.inventory()
-    local script = support.quote(os.getenv("PWD") .. "/tests/docs/inventory.lua")
-    inventory = inventory or json.decode(run(workspace.new(), "nerv " .. script))
+    inventory = inventory or json.decode(run(workspace.new(), 'nerv "$NERV_SOURCE/tests/docs/inventory.lua"'))
     return inventory
 end
 
