@@ -80,7 +80,10 @@ end
 function commands.python(text)
     local variable = text:find("import torch") and "NERV_TEST_PYTHON" or "NERV_TEST_READERS"
     local python = os.getenv(variable)
-    return python and "PYTHONPATH=. " .. quote(python) .. " " .. quote(support.temp_file("sample.py", text)), "needs " .. variable
+    if not python then
+        return nil, "needs " .. variable
+    end
+    return ("PYTHONPATH=. %s %s"):format(quote(python), quote(support.temp_file("sample.py", text)))
 end
 
 -- Runs a block behind those that it continues, and compares what each prints. Returns what is lacking, if anything.
