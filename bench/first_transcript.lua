@@ -1,4 +1,4 @@
--- Times a whole process that transcribes one short recording, by nerv decode and by the example of the C API:
+-- Times a process from its start until it prints the words of a short recording, by nerv decode and by the C example:
 --   nerv --device cpu bench/first_transcript.lua AUDIO [MODEL|FAMILY]... [--build DIR]
 -- A family is a network of the training benchmark. Its weights are random, so it is decoded greedily.
 local fs = require("nerv.fs")
@@ -40,11 +40,13 @@ end
 -- This includes the start of a shell.
 local function median_ms(command, path)
     local times = {}
-    command = ("exec %s %s %s >/dev/null"):format(command, fs.quote(path), fs.quote(options.audio))
+    command = ("exec %s %s %s"):format(command, fs.quote(path), fs.quote(options.audio))
     for i = 1, options.runs do
         local started = nerv.now()
-        assert(os.execute(command) == 0, command)
+        local output = assert(io.popen(command))
+        assert(output:read(), "no words from " .. command)
         times[i] = 1e3 * (nerv.now() - started)
+        output:close()
     end
     table.sort(times)
     return times[math.ceil(#times / 2)]

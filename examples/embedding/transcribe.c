@@ -18,6 +18,7 @@ static nerv_status print_final_words(nerv_recognizer *recognizer) {
         const nerv_word *word = &transcript->words[i];
         printf("%7.2f %7.2f  %.2f  %s\n", word->start, word->end, word->confidence, word->text);
     }
+    fflush(stdout);
     return status;
 }
 
