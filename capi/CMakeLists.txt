@@ -5,7 +5,7 @@ add_library(capi SHARED recognizer.c runtime.c)
 set_target_properties(capi PROPERTIES OUTPUT_NAME nerv VERSION ${PROJECT_VERSION} SOVERSION 0 C_VISIBILITY_PRESET hidden)
 target_include_directories(capi SYSTEM PRIVATE ${LUAJIT_INCLUDE_DIRS})
 target_link_libraries(capi PRIVATE m Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(capi PRIVATE LINKER:--no-undefined LINKER:-z,nodelete)
+target_link_options(capi PRIVATE LINKER:-z,nodelete)
 add_dependencies(capi core)
 
 # The Lua half reads its structs from the header.

@@ -21,6 +21,14 @@ for _, option in ipairs(overrides.OPTIONS) do
     TAKES[option.name] = option.takes or false
 end
 
+---The commands would read standard input for "-", and run "command |".
+---@param path string
+---@param name string
+---@return string
+local function file(path, name)
+    return check.that(path ~= "-" and not path:find("|%s*$"), path, name, "a file's path")
+end
+
 ---Adds one to a table of them, which lists `require`'s files in order.
 ---@param given table
 ---@param text string NAME=VALUE, or a flag's NAME
@@ -35,6 +43,8 @@ function options.add(given, text)
         check.fail("the option %s has no value; it needs to be %s=%s", name, name, takes)
     elseif name == "require" then
         given[#given + 1] = value
+    elseif takes == "FILE" then
+        given[name] = file(value, name)
     else
         given[name] = takes == "N" and check.number(tonumber(value) or value, name) or value
     end
@@ -56,10 +66,10 @@ end
 ---@param given table
 ---@return nerv.Model
 function options.load(path, given)
-    for _, file in ipairs(given) do
-        dofile(file)
+    for _, script in ipairs(given) do
+        dofile(script)
     end
-    local model = Model.load(path)
+    local model = Model.load(file(path, "the model"))
     model.network.gconf.precision = given.precision
     overrides.apply(model, given, tostring)
     return model

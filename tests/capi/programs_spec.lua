@@ -52,6 +52,16 @@ describe("libnerv", function()
         assert.same({ status = 0, stdout = "0.5 " .. expected, stderr = "" }, result)
     end)
 
+    it("loads SentencePiece for the words of another lexicon", function()
+        local model = helpers.model(helpers.tdnn())
+        local tokens = nerv.Tokens({ unit = "subwords", sentencepiece = helpers.sentencepiece("▁a ▁b b") })
+        model.decoder = nerv.Decoder({ tokens = tokens, word_bonus = 3 })
+        model:save(folder .. "/pieces.safetensors")
+        local words = speech.output(folder, "nerv decode --lm arpa pieces.safetensors a.wav"):match("^a (%a.*\n)")
+        local command = ("LC_ALL=C %s/host 1 1 pieces.safetensors a.raw lm=arpa"):format(PROGRAMS)
+        assert.equal("0.5 " .. words, speech.output(folder, command))
+    end)
+
     it("exports its header's functions and nothing else", function()
         local declared = {}
         for name in fs.read(BUILD .. "/share/lua/5.1/nerv/capi/nerv.h"):gmatch("(nerv_[%w_]+)%(") do

@@ -235,6 +235,8 @@ describe("a recognizer", function()
             ["greedy and beam are both set"] = { path, "greedy", "beam=2" },
             ["sample_rate is 0"] = { path, "sample_rate=0" },
             ["the model holds none"] = { path, "outputs=log_likelihoods" },
+            ['the model is "true |"; it needs to be a file'] = { "true |" },
+            ['lm is "-"; it needs to be a file'] = { path, "lm=-" },
             ["cannot open nowhere.lua"] = { path, "require=nowhere.lua" },
         }) do
             local recognizer, status, found = capi.try_open(case[1], { unpack(case, 2) })
