@@ -14,7 +14,7 @@ parser:flag("--partials", "read the words after each push")
 parser:option("--build", "the build directory", "build")
 local options = parser:parse(arg)
 
-ffi.cdef((fs.read(options.build .. "/share/lua/5.1/nerv/capi/nerv.h"):gsub("#ifdef.-#endif", ""):gsub("\n#[^\n]*", "")))
+ffi.cdef((fs.read(options.build .. "/include/nerv.h"):gsub("#ifdef.-#endif", ""):gsub("\n#[^\n]*", "")))
 local library = ffi.load(options.build .. "/lib/libnerv.so.0")
 
 local model = nerv.Model.load(options.model)
@@ -27,7 +27,9 @@ local function check(status)
     assert(status == "NERV_OK", status ~= "NERV_OK" and ffi.string(library.nerv_recognizer_error(handle[0])))
 end
 local delay = options.delay and "delay=" .. options.delay
-check(library.nerv_recognizer_open(handle, options.model, ffi.new("const char *[2]", { delay })))
+local list = ffi.new("const char *[2]")
+list[0] = delay
+check(library.nerv_recognizer_open(handle, options.model, list))
 
 local function by_library(size)
     local values = ffi.cast("const int16_t *", pcm)

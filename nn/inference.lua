@@ -33,7 +33,6 @@ local Float = matrix.class("host", "float")
 ---@field outputs integer its width
 ---@field stride number input frames for each of its rows; math.huge if it has one for each utterance
 ---@field obstacle? string why the network has to see utterances whole
----@field lookahead number frames that have to follow an output row's own before a stream can give it
 ---@field private reach? nerv.NetworkReach
 ---@field private context integer
 ---@field private frame_dim integer
@@ -53,7 +52,6 @@ function Inference:__init(model)
     self.stride = graphs.flatten(self.network).outputs[1].stride or 1
     self.reach, self.obstacle = streaming.reach(self.network)
     local reach = self.reach
-    self.lookahead = reach and reach.right + self.context or math.huge
     self.packed = not reach or reach.carries or reach.left + reach.right > 0 or reach.stride > 1
     local sizes = core.device_info("compute").is_gpu and BATCH.gpu or BATCH.host
     self.batch_size = self.packed and sizes.packed or sizes.frames
@@ -151,6 +149,12 @@ function Inference:carrying_stage(finish)
         end
         return matrix.as(y, Float)
     end
+end
+
+---@param rows integer
+---@return integer frames that a stage needs before it has given so many rows
+function Inference:frames_for(rows)
+    return assert(self.reach).inputs_for(rows) + self.context
 end
 
 ---A stage from one utterance's prepared frames to its outputs. Any number of them may be in use at once.

@@ -17,8 +17,10 @@ local wav = require("nerv.wav")
 ---@field private nothing nerv.Matrix an empty chunk
 ---@field private no_outputs nerv.Matrix
 ---@field private held any[] matrices and bytes that wait until an output is due
----@field private lacking number samples or frames until then; it may be less, but is never more
----@field private samples_per_row number
+---@field private samples integer that have come
+---@field private rows integer that have been given
+---@field private due number the samples at which the next run is due
+---@field private due_for fun(rows: integer): number the same for any count of rows
 ---@field private stages nerv.Stage[]
 ---@field private search? nerv.WordSearch
 ---@field private ended? boolean
@@ -65,6 +67,20 @@ local function at_once(inference)
     end
 end
 
+---@param model nerv.Model with feature options
+---@param rate number of the chunks
+---@param delay number
+---@return fun(rows: integer): number samples after which so many rows have been certain for the delay, in whole rows
+local function schedule(model, rate, delay)
+    local frontend, inference = assert(model.frontend), model:inference()
+    local features = assert(frontend.features)
+    local later = frontend:delta_reach() + math.floor(delay / model:period() + 1e-9) * inference.stride
+    return function(rows)
+        local last_start = features.first_start + (inference:frames_for(rows) + later - 1) * features.shift
+        return (last_start + features.length) * rate / features.options.sample_frequency
+    end
+end
+
 ---@param model nerv.Model
 ---@param options? nerv.StreamOptions
 function Stream:__init(model, options)
@@ -81,22 +97,20 @@ function Stream:__init(model, options)
     end
     self.takes_audio, self.held, self.stages = features ~= nil, {}, {}
     self.nothing = features and Float(1, 0) or Float(0, frontend and frontend.raw_dim or model:frame_dim())
-    self.no_outputs, self.lacking, self.samples_per_row = Float(0, inference.outputs), whole and math.huge or 0, 0
-    if features and frontend then
+    self.no_outputs, self.samples, self.rows = Float(0, inference.outputs), 0, 0
+    function self.due_for()
+        return whole and math.huge or 0
+    end
+    if features then
         local needed = features.options.sample_frequency
         local rate = options.sample_rate or needed
         self.stages[1] = rate ~= needed and Features.resampler(rate, needed) or nil
         self.stages[#self.stages + 1] = features:stage()
-        if not whole then
-            local waiting = math.floor(delay / model:period() + 1e-9) * inference.stride
-            local lookahead = inference.lookahead + frontend:delta_reach() + waiting
-            self.lacking = (lookahead * features.shift + features.first_start + features.length) * rate / needed
-            self.samples_per_row = inference.stride * features.shift * rate / needed
-        end
+        self.due_for = whole and self.due_for or schedule(model, rate, delay)
     end
     self.stages[#self.stages + 1] = frontend and frontend:stage(options.stats)
     self.stages[#self.stages + 1] = whole and at_once(inference) or inference:stage()
-    self.search = model:search()
+    self.search, self.due = model:search(), self.due_for(1)
 end
 
 ---@private
@@ -104,7 +118,7 @@ end
 function Stream:hold(chunk)
     local held, before = self.held, self.held[#self.held]
     if self.takes_audio and type(chunk) == "string" then
-        self.lacking = self.lacking - wav.count(chunk)
+        self.samples = self.samples + wav.count(chunk)
         local joins = type(before) == "string" and #before < JOINED_BYTES
         held[joins and #held or #held + 1] = joins and before .. chunk or chunk
         return
@@ -112,7 +126,7 @@ function Stream:hold(chunk)
     local rows, columns = matrix.check(chunk, "the chunk"):nrow(), chunk:ncol()
     if self.takes_audio then
         check.that(rows == 1, rows, "the number of the chunk's rows", "1, a row of samples")
-        self.lacking = self.lacking - columns
+        self.samples = self.samples + columns
     elseif columns ~= self.nothing:ncol() then
         check.that(false, columns, "the chunk's width", tostring(self.nothing:ncol()))
     end
@@ -145,7 +159,8 @@ function Stream:run(last)
     if self.search then
         self.search:feed(piece)
     end
-    self.ended, self.lacking = last, self.lacking + piece:nrow() * self.samples_per_row
+    self.ended, self.rows = last, self.rows + piece:nrow()
+    self.due = self.due_for(self.rows + 1)
     return piece
 end
 
@@ -154,7 +169,7 @@ end
 ---@return nerv.Matrix outputs the network's, for the frames that are now certain
 function Stream:accept(chunk)
     self:hold(chunk)
-    return self.lacking > 0 and not self.ended and self.no_outputs or self:run(false)
+    return self.samples < self.due and not self.ended and self.no_outputs or self:run(false)
 end
 
 ---@private

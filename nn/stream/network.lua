@@ -52,6 +52,27 @@ end
 
 ---@class nerv.NetworkReach: nerv.Reach
 ---@field carries boolean whether any layer carries state or counts frames, so that `left` and `right` do not tell all
+---@field inputs_for fun(rows: integer): integer the frames that make so many of the first outputs certain
+
+---Follows nerv.stream.window's rule backwards through the layers.
+---@param graph nerv.Graph
+---@param rows integer
+---@return integer
+local function inputs_for(graph, rows)
+    local needs = { [graph.outputs[1]] = rows }
+    for i = #graph.nodes, 1, -1 do
+        local node, outputs = graph.nodes[i], 0
+        for _, wire in ipairs(node.outputs) do
+            outputs = math.max(outputs, needs[wire] or 0)
+        end
+        local reach = assert(reach_of(node.layer))
+        outputs = outputs + -outputs % (reach.chunk or 1)
+        for _, wire in ipairs(outputs > 0 and node.inputs or {}) do
+            needs[wire] = math.max(needs[wire] or 0, (outputs - 1) * reach.stride + reach.right + 1)
+        end
+    end
+    return needs[graph.inputs[1]] or 0
+end
 
 ---@param network nerv.Layer with one input and one output
 ---@return nerv.NetworkReach? reach in frames
@@ -75,7 +96,12 @@ function streaming.reach(network)
         carries = carries or node.layer.state_width ~= nil or counts_frames(node.layer)
     end
     local output = graph.outputs[1]
-    return { left = reaches[output].left, right = reaches[output].right, stride = output.stride, carries = carries }
+    local reach =
+        { left = reaches[output].left, right = reaches[output].right, stride = output.stride, carries = carries }
+    function reach.inputs_for(rows)
+        return inputs_for(graph, rows)
+    end
+    return reach
 end
 
 ---@param node nerv.Node

@@ -152,6 +152,19 @@ describe("a stream", function()
         end)
     end
 
+    for name, blocks in pairs(STREAMING) do
+        it("knows just when a row is due, with " .. name, function()
+            local inference = helpers.model(blocks(), { features = false, dim = 5, context = 1 }):inference()
+            local stage, given = inference:stage(), 0
+            for frames = 1, 70 do
+                local rows = stage(nerv.MMatrixFloat(1, 5)):nrow()
+                assert.equal(rows > 0, inference:frames_for(given + 1) <= frames)
+                given = given + rows
+            end
+            assert.is_true(given > 0)
+        end)
+    end
+
     it("gives the offline features, whatever their options", function()
         for _, features in ipairs({
             { snip_edges = false },
