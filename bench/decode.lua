@@ -79,6 +79,6 @@ end
 nerv.printf("%d utterances, %.0f s\n", #recordings, seconds)
 time("features and network", network_alone)
 time("with beam search", offline)
-if not nerv.Stream.obstacle(model, recordings[1]) then
+if not nerv.Stream.obstacle(model, { stats = recordings[1].stats }) then
     time(("streams of %g s chunks"):format(options.chunk), live)
 end
