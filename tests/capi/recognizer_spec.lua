@@ -185,6 +185,21 @@ describe("a recognizer", function()
         end
     end)
 
+    it("runs a model of Kaldi's, which has no front end", function()
+        local nnet = "<Nnet> <Splice> 2 1 [ -1 0 ] <AffineTransform> 2 2 [ 1 0\n 0 2 ] [ 0 1 ] <Softmax> 2 2 </Nnet>"
+        for _, option in ipairs({ "whole=false", "whole" }) do
+            local recognizer = capi.open(support.temp_file("final.nnet", nnet), { "outputs=raw", option })
+            assert.same({ 0, 1 }, { recognizer:info().sample_rate, tonumber(recognizer:info().feature_dim) })
+            recognizer:call("end")
+            assert.equal(0, recognizer:take_outputs():nrow())
+            for _, value in ipairs({ 3, 5, 7 }) do
+                recognizer:call("push_features", ffi.new("float[1]", value), 1)
+            end
+            recognizer:call("end")
+            support.assert_close({ { 3, 7 }, { 3, 11 }, { 5, 15 } }, recognizer:take_outputs())
+        end
+    end)
+
     it("refuses a bad call, and goes on as if it had not come", function()
         local recognizer = capi.open(select(2, saved(transcriber())))
         local expected, outputs = recognize(recognizer), ffi.new("const nerv_outputs *[1]", ffi.new("nerv_outputs"))
