@@ -214,7 +214,10 @@ function Layer:update(bp_err, input, _output, batch)
             self[field]:learn(source(self, bp_err, input, assert(batch)))
         elseif self[field] then
             local dy = layer_calls.check_list(self, bp_err, "bp_err", 1)[1]
-            self[field]:learn(dy, source and layer_calls.check_list(self, input, "input", source)[source])
+            self[field]:learn(
+                dy,
+                source and layer_calls.check_list(self, input, "input", source --[[@as integer]])[source]
+            )
         end
     end
 end

@@ -53,9 +53,10 @@ local MatrixParam = class("nerv.MatrixParam", "nerv.Param")
 
 ---@return nerv.Matrix trans which a script may have forgotten to set
 function MatrixParam:checked_trans()
-    local weights = self.trans
-    return type(weights) == "userdata" and weights
-        or matrix.check(weights, ('parameter "%s": trans'):format(tostring(self.id)))
+    if type(self.trans) ~= "userdata" then
+        matrix.check(self.trans, ('parameter "%s": trans'):format(tostring(self.id)))
+    end
+    return self.trans
 end
 
 ---@param handle any

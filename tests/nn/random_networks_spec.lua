@@ -95,7 +95,7 @@ local function random_part(depth)
     end)
 end
 
--- Returns the weights before and after training.
+-- Returns the weights before and after training, and then the outputs of an evaluation of each batch.
 local function train(device, seed)
     nerv.seed(seed)
     local gconf = helpers.gconf(device, { type = "double", lrate = 0.02, accumulate = choose({ 1, 1, 2 }) })
@@ -107,14 +107,19 @@ local function train(device, seed)
     end
     local initial, step = helpers.weights(body), nerv.Step(nerv.with_loss(body), "train", 20)
     for i, lengths in ipairs(BATCHES) do
-        helpers.run_step(step, helpers.batch(gconf, i, lengths[1] + lengths[2] + lengths[3], WIDTH, CLASSES), lengths)
+        helpers.run_step(step, helpers.batch(gconf, i, helpers.total(lengths), WIDTH, CLASSES), lengths)
     end
-    return { initial = initial, weights = helpers.weights(body) }
+    local evaluation, outputs = nerv.Step(body, "evaluate", 20), {}
+    for i, lengths in ipairs(BATCHES) do
+        helpers.run_step(evaluation, helpers.batch(gconf, i, helpers.total(lengths), WIDTH, CLASSES), lengths)
+        outputs[i] = evaluation:outputs(lengths)[1]:clone()
+    end
+    return { initial = initial, weights = helpers.weights(body), outputs = outputs }
 end
 
 describe("the planner", function()
     helpers.each_device(function(device)
-        it("trains random networks as their layers do one by one", function()
+        it("trains and evaluates random networks as their layers do one by one", function()
             for seed = 1, NETWORKS do
                 local function result(planned)
                     return helpers.with_planning(planned, function()
@@ -125,6 +130,7 @@ describe("the planner", function()
                 local way = helpers.distance(plain.initial, plain.weights)
                 local gap = helpers.distance(plain.weights, planned.weights)
                 assert(gap <= 1e-8 * way, ("network %d is %g apart after moving %g"):format(seed, gap, way))
+                helpers.assert_alike(plain.outputs, planned.outputs, 1e-8, "of network " .. seed)
             end
         end)
     end)
