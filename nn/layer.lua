@@ -201,23 +201,18 @@ function Layer:back_propagate(_bp_err, _next_bp_err, _input, _output, _batch)
     check.fail("%s does not implement back_propagate", self.__typename)
 end
 
----Hands the gradients of the layer's parameters to them.
+---Hands the gradients of the layer's parameters to them. Lessons are left to the plan that their layers always run in.
 ---@param bp_err nerv.Matrix[]
 ---@param input nerv.Matrix[]
 ---@param _output? nerv.Matrix[]
----@param batch? nerv.Batch
-function Layer:update(bp_err, input, _output, batch)
+---@param _batch? nerv.Batch
+function Layer:update(bp_err, input, _output, _batch)
     local trains = self.__traits and self.__traits.trains
     for _, field in ipairs(trains and check.sorted_keys(trains) or {}) do
-        local source = assert(trains)[field]
-        if self[field] and type(source) == "function" then
-            self[field]:learn(source(self, bp_err, input, assert(batch)))
-        elseif self[field] then
+        local source = assert(trains)[field] --[[@as integer|false]]
+        if self[field] then
             local dy = layer_calls.check_list(self, bp_err, "bp_err", 1)[1]
-            self[field]:learn(
-                dy,
-                source and layer_calls.check_list(self, input, "input", source --[[@as integer]])[source]
-            )
+            self[field]:learn(dy, source and layer_calls.check_list(self, input, "input", source)[source])
         end
     end
 end

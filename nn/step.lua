@@ -261,7 +261,7 @@ end
 ---@param target nerv.Matrix of the output's shape
 ---@return nerv.Matrix output `target`, or the step's own
 function Step:run_into(size, target)
-    local wire, values = self.plan.graph.outputs[1], self:bind(size).values
+    local wire, values = self.plan.graph.outputs[1], assert(self:bind(size).values)
     local own = values[wire]
     local lends = not self.captures and wire.from.traits and getmetatable(own) == getmetatable(target)
     values[wire] = lends and own:nrow() == target:nrow() and target or own

@@ -24,8 +24,6 @@ function Parameter:propagate(_, output)
     output[1]:convert(self.param.trans)
 end
 
-function Parameter.back_propagate() end
-
 Layer.declare(Parameter, { trains = { param = false } })
 
 ---@class nerv.ConstantLayer: nerv.Layer
@@ -48,7 +46,5 @@ end
 function Constant:propagate(_, output)
     output[1]:convert(self.matrix)
 end
-
-function Constant.back_propagate() end
 
 Layer.declare(Constant, {})

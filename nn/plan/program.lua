@@ -120,9 +120,12 @@ local function plain(node, phase, lists)
             arguments[i] = bound(lists[i], values, layouts, arguments[i])
         end
         arguments[#lists + 1] = batch
-        local results = not node.traits and RESULTS[phase] and { unpack(arguments[2], 1, #lists[2]) }
+        if node.traits or not RESULTS[phase] then
+            return methods[phase](layer, unpack(arguments, 1, #lists + 1))
+        end
+        local results = { unpack(arguments[2], 1, #lists[2]) }
         methods[phase](layer, unpack(arguments, 1, #lists + 1))
-        for port = 1, results and #lists[2] or 0 do
+        for port = 1, #lists[2] do
             if not rawequal(results[port], arguments[2][port]) then
                 local format = "%s has put another matrix in %s[%d]; it needs to write into the one that is there"
                 check.fail(format, phase, RESULTS[phase], port)

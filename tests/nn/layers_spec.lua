@@ -351,6 +351,8 @@ describe("layers", function()
             assert.near(2000, counts[0], 5 * 40) -- five deviations
             layer:propagate({ x }, { y }, { training = false })
             assert.equal(0, (x - y):norm())
+            layer:back_propagate({ x * 3 }, { y }, { x }, { x }, { training = false })
+            assert.equal(0, (x * 3 - y):norm())
         end)
 
         it("DropoutLayer passes the gradient of a kept zero", function()
@@ -427,6 +429,16 @@ describe("layers", function()
                 support.assert_close(params[field], layer:get_params():get_param(field).trans)
             end
         end)
+    end)
+
+    it("shorten their buffers and batch_size for a short batch, but not what is shaped like a parameter", function()
+        local M, layer = nerv.MMatrixFloat, nerv.Layer("own", {}, { dim_in = { 4 }, dim_out = { 3 } })
+        layer.weight = nerv.LinearTransParam("weight", {})
+        layer.weight.trans, layer.gradient, layer.terms, layer.batch_size = M(4, 3), M(4, 3), M(4, 2), 4
+        layer:resize(1, 4)
+        assert.same({ 4, 1, 1 }, { layer.gradient:nrow(), layer.terms:nrow(), layer.batch_size })
+        layer:resize(4, 4)
+        assert.same({ 4, 4, 4 }, { layer.gradient:nrow(), layer.terms:nrow(), layer.batch_size })
     end)
 
     it("say what is wrong with their configuration", function()

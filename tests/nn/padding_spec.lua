@@ -79,6 +79,9 @@ local LOSSES = {
     ["a squared error"] = function(y, labels)
         nn.mse()(nn.affine(1)(y), labels)
     end,
+    ["cross-entropy with weights that are not zero on the padding"] = function(y, labels)
+        nn.softmax_ce()(y, labels, nn.sigmoid()(labels))
+    end,
     ["the sum of an output"] = function(y, labels)
         nn.softmax_ce()(y, labels)
         return nn.sigmoid()(y)

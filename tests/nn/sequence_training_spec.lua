@@ -85,6 +85,24 @@ helpers.each_device(function(device)
         end)
     end
 
+    it("conv2d works in buffers that are wider than its output and its error", function()
+        local function definition()
+            return { nn.affine(20), nn.affine(WIDTH), nn.conv2d(1, 2), nn.affine(WIDTH), nn.affine(20) }, 1
+        end
+        local function results(planned)
+            return helpers.with_planning(planned, function()
+                local network = build(helpers.gconf(device, { type = "double" }), definition)
+                local batch, lengths = batch_of(network.gconf, 1, BATCHES[1], 1), BATCHES[1]
+                helpers.run_step(nerv.Step(network, "train", 64), batch, lengths)
+                helpers.run_step(nerv.Step(network, "evaluate", 64), batch, lengths)
+                local found = helpers.weights(network)
+                found.loss = { { network:get_layer("loss").total_ce } }
+                return found
+            end)
+        end
+        helpers.assert_same_weights(results(false), results(true), 1e-12)
+    end)
+
     it("a loss that is not finite leaves weights and running statistics alone", function()
         local gconf = helpers.gconf(device)
         local network, stride = build(gconf, NETWORKS["a TDNN"])
