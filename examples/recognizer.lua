@@ -1,6 +1,7 @@
 -- A recogniser of characters, from nothing but audio and transcripts.
---   nerv train examples/recognizer.lua data=DIR out=DIR [decoder.lm=ARPA] [features.sample_frequency=8000]
+--   nerv train examples/recognizer.lua data=corpus out=runs/mine
 -- `data` is a folder of NAME.wav (or FLAC) with NAME.txt, a Kaldi data directory, or a manifest.
+-- decoder.lm=ARPA adds a language model, and features.sample_frequency=8000 suits telephone speech.
 local nn = nerv.nn
 local width, dropout = nerv.option("width", 256), nerv.option("dropout", 0.1)
 
