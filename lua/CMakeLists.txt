@@ -3,6 +3,8 @@ add_library(core MODULE ${sources})
 set_target_properties(core PROPERTIES PREFIX "" C_VISIBILITY_PRESET hidden)
 # Lua's functions come from the program that loads a module, if it has them. One that embeds us does not.
 target_link_libraries(core PRIVATE nerv PkgConfig::LUAJIT m resolv)
+# What a finalizer makes while its state closes is finalized after Lua has unloaded its modules.
+target_link_options(core PRIVATE LINKER:-z,nodelete)
 ship_module(core)
 stage_lua(nerv)
 

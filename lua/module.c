@@ -4,7 +4,7 @@
 
 #include <time.h>
 
-/* Finalizers run in reverse order of creation, so this one follows those of all matrices. */
+/* Finalizers run in reverse order of creation. Only a matrix that one of them has made outlives this. */
 static int close_state(lua_State *L) {
     nerv_lua_state *state = lua_touserdata(L, 1);
     if (state->closed) return 0;

@@ -124,11 +124,10 @@ void nerv_cusparse_times_dense(const nerv_sparse_product_args *args) {
     Call call = {library};
     if (!library || !call.describe(0, args->a) || !call.describe(0, args->b) || !call.describe(1, c)) return;
     Scalar alpha(args->alpha, c->type), beta(args->beta, c->type);
-    auto multiply = [&](auto function,
-                        auto last) { /* the third algorithm is the one whose results repeat */
-                                     return library->ok(function(library->handle, AS_IS, AS_IS, &alpha, call.sparse[0],
-                                                                 call.dense[0], &beta, call.dense[1],
-                                                                 data_type(c->type), CUSPARSE_SPMM_CSR_ALG3, last));
+    /* The third algorithm is the one whose results repeat. */
+    auto multiply = [&](auto function, auto last) {
+        return library->ok(function(library->handle, AS_IS, AS_IS, &alpha, call.sparse[0], call.dense[0], &beta,
+                                    call.dense[1], data_type(c->type), CUSPARSE_SPMM_CSR_ALG3, last));
     };
     size_t bytes = 0;
     if (!multiply(library->SpMM_bufferSize, &bytes)) return;

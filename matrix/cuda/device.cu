@@ -27,6 +27,8 @@ nerv_fault_site nerv_cuda_fault_site(nerv_device *device, const char *caller, co
 
 namespace {
 
+void make_current(nerv_device *device) { nerv_cuda_ok(device, cudaSetDevice(gpu_of(device)->index)); }
+
 void *allocate(nerv_device *, int64_t bytes) {
     void *data;
     if (cudaMalloc(&data, bytes) == cudaSuccess) return data;
@@ -136,10 +138,9 @@ void close_gpu(nerv_device *device) {
     nerv_nccl_close(gpu->nccl);
 #endif
     for (const nerv_lane &lane : gpu->lanes) {
-        if (lane.blas) cublasDestroy(lane.blas);
+        nerv_cuda_close_gemm(&lane);
         if (lane.reached) cudaEventDestroy(lane.reached);
         if (lane.stream) cudaStreamDestroy(lane.stream);
-        cudaFree(lane.workspace);
     }
     if (gpu->sends) cudaStreamDestroy(gpu->sends);
     free_spent_pinned(gpu);
@@ -152,6 +153,7 @@ const nerv_backend backend = {
     .allocate = allocate,
     .release = release,
     .close = close_gpu,
+    .make_current = make_current,
     .stride = stride,
     .upload = upload,
     .download = download,
@@ -176,11 +178,11 @@ const nerv_backend backend = {
 /* Its attributes tell which of our architectures the driver has picked, if any. */
 __global__ void probe() {}
 
-bool describe(nerv_gpu *gpu, int index) {
+bool describe(nerv_gpu *gpu) {
     nerv_device *device = &gpu->base;
     cudaDeviceProp card;
     cudaFuncAttributes code;
-    if (!nerv_cuda_ok(device, cudaGetDeviceProperties(&card, index)) ||
+    if (!nerv_cuda_ok(device, cudaGetDeviceProperties(&card, gpu->index)) ||
         !nerv_cuda_ok(device, cudaFuncGetAttributes(&code, probe)))
         return false;
     snprintf(device->info.hardware, sizeof device->info.hardware, "%.80s, sm_%d%d, %.0f GB", card.name, card.major,
@@ -190,13 +192,13 @@ bool describe(nerv_gpu *gpu, int index) {
     device->info.fast_tf32 = device->info.fast_bf16 = card.major >= 8;
     gpu->multiprocessors = card.multiProcessorCount;
     gpu->cooperative_shared_bytes = card.cooperativeLaunch ? card.sharedMemPerBlockOptin : 0;
+    gpu->has_mma = code.ptxVersion >= 80;
     gpu->chains_launches = code.ptxVersion >= 90 && CUDART_VERSION >= 12030; /* earlier ones cannot capture it */
     /* By name, since the H800 and the H20 are the same chip with its doubles cut down. */
     gpu->fast_doubles = strstr(card.name, "H100") || strstr(card.name, "H200");
 #ifdef NERV_HOPPER
     if (card.major == 9 && code.ptxVersion == 90)
-        gpu->encode_tensor_map = reinterpret_cast<decltype(gpu->encode_tensor_map)>(
-            dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuTensorMapEncodeTiled"));
+        gpu->encode_tensor_map = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuTensorMapEncodeTiled");
 #endif
     return true;
 }
@@ -235,13 +237,14 @@ __attribute__((visibility("default"))) bool nerv_cuda_plugin_open(nerv_device **
     auto *gpu = static_cast<nerv_gpu *>(calloc(1, sizeof(nerv_gpu)));
     if (!gpu) return nerv_fail_memory(err, "out of memory while opening the GPU");
     nerv_device *device = &gpu->base;
+    gpu->index = index;
     device->backend = &backend;
     device->kernels[NERV_FLOAT] = &nerv_cuda_float;
     device->kernels[NERV_DOUBLE] = &nerv_cuda_double;
     device->kernels[NERV_BF16] = &nerv_cuda_bf16;
     device->kernels[NERV_INT] = &nerv_cuda_int;
     snprintf(device->info.name, sizeof device->info.name, "cuda:%d", index);
-    if (nerv_cuda_ok(device, cudaSetDevice(index)) && describe(gpu, index) && create_queues(gpu)) {
+    if (nerv_cuda_ok(device, cudaSetDevice(index)) && describe(gpu) && create_queues(gpu)) {
         *result = device;
         return true;
     }

@@ -2,6 +2,7 @@
 #include "matrix/cuda/gpu.h"
 
 #include <cstdio>
+#include <cublas_v2.h>
 
 namespace {
 
@@ -96,6 +97,11 @@ void nerv_cuda_gemm(const nerv_product_args *args) {
     nerv_slice_product(&part, args, NERV_AXIS_INNER, 0, terms);
     is_large(&part.args) ? gemm_in_aligned_parts(&part.args, 0) : gemm(&part.args);
     if (rest > 0) nerv_cuda_gemm(nerv_slice_product(&part, args, NERV_AXIS_INNER, terms, rest));
+}
+
+void nerv_cuda_close_gemm(const nerv_lane *lane) {
+    if (lane->blas) cublasDestroy(lane->blas);
+    cudaFree(lane->workspace);
 }
 
 void nerv_cuda_describe_gemm(nerv_device_info *info) {

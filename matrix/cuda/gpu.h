@@ -1,10 +1,9 @@
-/* What the CUDA plug-in's files share. */
+/* What the CUDA plug-in's files share. It leaves out the headers of cuBLAS and the driver, which take longer to
+ * compile than most files of kernels. */
 #pragma once
 
 #include "matrix/generic/backend.h"
 
-#include <cublas_v2.h>
-#include <cuda.h>
 #include <cuda_runtime.h>
 
 /* Says where a bad index was met; a kernel takes it by value, so that a replay still has it. */
@@ -26,12 +25,13 @@ struct nerv_fault {
 struct nerv_lane {
     cudaStream_t stream;
     cudaEvent_t reached;
-    cublasHandle_t blas; /* made on first use, each with a workspace of its own for repeatable results */
+    struct cublasContext *blas; /* made on first use, each with a workspace of its own for repeatable results */
     void *workspace;
 };
 
 struct nerv_gpu {
     nerv_device base;
+    int index;
     nerv_lane lanes[NERV_LANE_COUNT];
     cudaStream_t sends; /* uploads that run beside the lanes */
     void *spent_pinned; /* blocks that wait to be freed, each starting with the address of the next */
@@ -41,9 +41,10 @@ struct nerv_gpu {
     struct nerv_nccl *nccl;         /* likewise */
     int multiprocessors;
     int cooperative_shared_bytes; /* the most that a block of a cooperative launch can have; 0 without those */
+    bool has_mma;                 /* the code in use was compiled for sm_80 or later; see layers/mma.cuh */
     bool chains_launches;         /* a kernel may start while the one before it drains; see launch.cuh */
     bool fast_doubles;            /* its tensor cores multiply doubles as fast as its other units do floats */
-    decltype(cuTensorMapEncodeTiled) *encode_tensor_map; /* set where the Hopper kernels can run */
+    void *encode_tensor_map;      /* cuTensorMapEncodeTiled, where the Hopper kernels can run */
 };
 
 inline nerv_gpu *gpu_of(nerv_device *device) { return reinterpret_cast<nerv_gpu *>(device); }
@@ -63,6 +64,7 @@ void nerv_cuda_gemm(const nerv_product_args *args);
 /* Whether it may take the sum in parts, each of which is added to c and rounded. */
 bool nerv_cuda_gemm_splits_sum(const nerv_product_args *args);
 void nerv_cuda_describe_gemm(nerv_device_info *info);
+void nerv_cuda_close_gemm(const nerv_lane *lane);
 
 /* Sparse kernels for either type. */
 void nerv_cusparse_transpose(nerv_sparse *dst, const nerv_sparse *src);
@@ -76,8 +78,7 @@ void nerv_nccl_close(nerv_nccl *nccl);
 
 void nerv_cuda_filterbank(const nerv_filterbank_args *args);
 
-/* A product with its epilogue in one kernel. Each returns false, having done nothing, for one that it does not cover.
- */
+/* A product with its epilogue in one kernel. Each returns false, having done nothing, if it does not cover that. */
 bool nerv_hopper_product_float(const nerv_product_args *args);
 bool nerv_hopper_product_tf32(const nerv_product_args *args);
 bool nerv_hopper_product_bf16(const nerv_product_args *args);

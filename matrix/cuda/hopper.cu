@@ -2,6 +2,8 @@
  * This file is compiled for bf16, for float as tf32, and for float widened to double. */
 #include "matrix/cuda/template.h"
 
+#include <cuda.h>
+
 namespace {
 
 #include "matrix/cuda/launch.cuh"
@@ -9,6 +11,7 @@ namespace {
 
 #include "matrix/cuda/weights.cuh"
 
+#include "matrix/cuda/hopper_mma.cuh"
 #include "matrix/cuda/hopper_ptx.cuh"
 
 #include "matrix/cuda/hopper_kernel.cuh"
@@ -31,7 +34,7 @@ bool encode(CUtensorMap *map, const nerv_matrix *m, unsigned box_rows) {
     CUtensorMapDataType type = ELEM_TYPE == NERV_BF16 ? CU_TENSOR_MAP_DATA_TYPE_BFLOAT16
                                : WIDENED              ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32
                                                       : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
-    CUresult status = gpu_of(m->device)->encode_tensor_map(
+    CUresult status = reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(gpu_of(m->device)->encode_tensor_map)(
         map, type, 2, m->data, size, &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
         CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (status != CUDA_SUCCESS) nerv_device_fail(m->device, "CUDA refused a tensor map, with error %d", status);

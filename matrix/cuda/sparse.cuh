@@ -1,7 +1,5 @@
 /* Between dense and sparse, a warp to a row. Products and transposition are cuSPARSE's; see cusparse.cu. */
 
-constexpr unsigned WHOLE_WARP = 0xffffffffU;
-
 template <class F>
 __global__ void __launch_bounds__(BLOCK) sparse_row_kernel(int64_t nrow, F f) {
     int64_t row = (int64_t(blockIdx.x) * BLOCK + threadIdx.x) / WARP;
@@ -23,8 +21,7 @@ void compress(nerv_sparse *dst, const nerv_matrix *src) {
         int count = 0;
 #pragma unroll 8
         for (int64_t col = lane; col < dense.ncol; col += WARP) count += x[col] != 0;
-        for (int distance = WARP / 2; distance > 0; distance /= 2)
-            count += __shfl_xor_sync(WHOLE_WARP, count, distance);
+        for (int distance = WARP / 2; distance > 0; distance /= 2) count += __shfl_xor_sync(~0U, count, distance);
         if (lane == 0) offsets[row + 1] = count;
     });
     if (!nerv_sparse_reserve_rows(dst)) return;
@@ -40,7 +37,7 @@ void compress(nerv_sparse *dst, const nerv_matrix *src) {
             for (int k = 0; k < DEPTH; k++) loaded[k] = col + k * WARP < dense.ncol ? x[col + k * WARP] : 0;
 #pragma unroll
             for (int k = 0; k < DEPTH; k++) {
-                unsigned kept = __ballot_sync(WHOLE_WARP, loaded[k] != 0);
+                unsigned kept = __ballot_sync(~0U, loaded[k] != 0);
                 int64_t entry = next + __popc(kept & ((1U << lane) - 1));
                 if (loaded[k] != 0) columns[entry] = int32_t(col + k * WARP), values[entry] = loaded[k];
                 next += __popc(kept);

@@ -75,6 +75,7 @@ typedef struct {
     void (*close)(nerv_device *device);
 
     /* The rest is for devices that work asynchronously, and is NULL on the host. */
+    void (*make_current)(nerv_device *device);
     int64_t (*stride)(nerv_type type, int64_t ncol);
     void (*upload)(nerv_device *device, void *dst, const void *src, int64_t bytes);
     void (*download)(nerv_device *device, void *dst, const void *src, int64_t bytes); /* waits */
@@ -128,6 +129,7 @@ struct nerv_device {
     nerv_recording *recording; /* in progress */
     nerv_recording *discarded; /* freed during that, and so not yet destroyed */
     bool linked;               /* to the GPUs of the other ranks */
+    bool closing;              /* with its last matrix */
     bool failed;
     nerv_error failure;
 };

@@ -1,5 +1,4 @@
-/* The Conformer's convolution: a gated linear unit, and a filter for each column. The conventions are those of ops.h.
- */
+/* The Conformer's convolution: a gated linear unit, and a filter for each column, under the conventions of ops.h. */
 #ifndef NERV_DEPTHWISE_H
 #define NERV_DEPTHWISE_H
 

@@ -18,9 +18,15 @@ void nerv_close(nerv_device *device) {
     nerv_error ignored;
     if (device->recording && nerv_record_end(&unfinished, device, &ignored)) nerv_recording_free(unfinished);
     for (int lane = 0; lane < NERV_LANE_COUNT; lane++) nerv_release(&device->scratch[lane]);
+    device->closing = device->info.live_bytes > 0;
+    if (device->closing) return;
     nerv_pool_lanes_joined(device);
     nerv_pool_trim(device);
     device->backend->close(device);
+}
+
+void nerv_make_current(nerv_device *device) {
+    if (device->backend->make_current) device->backend->make_current(device);
 }
 
 void nerv_device_fail(nerv_device *device, const char *format, ...) {
@@ -43,6 +49,7 @@ bool nerv_finish(nerv_device *device, nerv_error *err) {
 
 void *nerv_scratch(nerv_device *device, int64_t bytes) {
     nerv_matrix *scratch = &device->scratch[device->lane];
+    if (device->failed) return NULL;
     if (!scratch->storage || scratch->storage->bytes < bytes) {
         nerv_release(scratch);
         if (!nerv_alloc(scratch, device, NERV_DOUBLE, nerv_ceil_div(bytes, sizeof(double)), 1, &device->failure))

@@ -1,5 +1,5 @@
 /* Devices: their memory, their queues of work, and recordings of that work.
- * A device and its matrices belong to one thread. */
+ * A device and its matrices belong to one thread at a time. */
 #ifndef NERV_DEVICE_H
 #define NERV_DEVICE_H
 
@@ -17,8 +17,12 @@ bool nerv_open_host(nerv_device **device, nerv_error *err);
  * An index that `wraps` starts again at the first GPU after the last. */
 bool nerv_open_cuda(nerv_device **device, int index, bool wraps, nerv_error *err);
 
-/* All of the device's matrices and recordings must have been released. */
+/* A device whose matrices are still held closes when the last of them is released. */
 void nerv_close(nerv_device *device);
+
+/* CUDA keeps a current GPU for each thread. So this is due before any work on a thread that has not opened the device,
+ * or that has used another since. */
+void nerv_make_current(nerv_device *device);
 
 bool nerv_is_host(const nerv_device *device);
 

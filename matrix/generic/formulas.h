@@ -10,8 +10,16 @@
 NERV_INLINE real logistic(real x) { return 1 / (1 + MATH(exp)(-x)); }
 
 /* The standard normal distribution. */
-NERV_INLINE real normal_below(real x) { return (1 + MATH(erf)(x * (real)0.7071067811865476)) / 2; }
 NERV_INLINE real normal_density(real x) { return (real)0.3989422804014327 * MATH(exp)(-x * x / 2); }
+
+/* Floats take Abramowitz and Stegun's 26.2.17, which is within 7.5e-8, and shares its exp with the density. */
+NERV_INLINE real normal_below(real x) {
+    if (sizeof(real) == sizeof(double)) return (1 + MATH(erf)(x * (real)0.7071067811865476)) / 2;
+    real t = 1 / (1 + 0.2316419F * MATH(fabs)(x));
+    real series = 0.319381530F + t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F)));
+    real tail = normal_density(x) * t * series;
+    return x < 0 ? tail : 1 - tail;
+}
 
 /* For a base from 0. Unlike pow, it vectorises. */
 NERV_INLINE real power(real base, real exponent) {
@@ -81,8 +89,11 @@ NERV_INLINE real dropout_formula(real x, float rate, real scale, uint64_t key, u
 
 /* ---- Losses ---- */
 
+/* `guard` may be NULL. */
+NERV_INLINE bool is_tripped(const double *guard) { return guard && guard[NERV_GUARD_TRIPPED] != 0; }
+
 NERV_INLINE void advance_guard(double *guard) {
-    bool tripped = guard[NERV_GUARD_TRIPPED] != 0;
+    bool tripped = is_tripped(guard);
     guard[tripped ? NERV_GUARD_SKIPPED : NERV_GUARD_STEPS] += 1;
     guard[NERV_GUARD_IN_A_ROW] = tripped ? guard[NERV_GUARD_IN_A_ROW] + 1 : 0;
     guard[NERV_GUARD_TRIPPED] = 0;
@@ -123,9 +134,7 @@ NERV_INLINE update_target target_of(const nerv_update *update) {
     return target;
 }
 
-NERV_INLINE bool is_skipped(const update_target *target) {
-    return target->guard && target->guard[NERV_GUARD_TRIPPED] != 0;
-}
+NERV_INLINE bool is_skipped(const update_target *target) { return is_tripped(target->guard); }
 
 /* The coefficients of one step. */
 typedef struct {

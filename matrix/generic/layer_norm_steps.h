@@ -3,7 +3,6 @@
 #ifndef NERV_LAYER_NORM_STEPS_H
 #define NERV_LAYER_NORM_STEPS_H
 
-#include "matrix/generic/formulas.h"
 #include "matrix/generic/norm_steps.h"
 
 /* A nerv_layer_norm_args by value, fit to hand to a kernel. Absent matrices have NULL data. */

@@ -78,7 +78,7 @@ bool nerv_layout_set(const nerv_layout *layout, const int64_t *lengths, int64_t 
         return true;
     }
     double *staged = calloc((size_t)table->ncol, sizeof *staged);
-    if (!staged) return nerv_fail(err, "there is no memory for a layout");
+    if (!staged) return nerv_fail_memory(err, "out of host memory for a layout");
     write_table(staged, layout, lengths, count);
     device->backend->upload(device, table->data, staged, table->ncol * (int64_t)sizeof *staged);
     free(staged);

@@ -44,7 +44,7 @@ bool nerv_track_moments(const nerv_track_moments_args *args, nerv_error *err);
 bool nerv_orthogonal_step(const nerv_matrix *square, const nerv_matrix *guard, nerv_error *err);
 
 typedef struct {
-    void (*batch_norm)(const nerv_batch_norm_args *args);
+    void (*batch_norm)(const nerv_batch_norm_args *args); /* x may have no rows */
     void (*track_moments)(const nerv_track_moments_args *args);
     void (*orthogonal_step)(const nerv_matrix *square, const nerv_matrix *guard);
 } nerv_norm_kernels;

@@ -2,9 +2,9 @@
 #ifndef NERV_NORM_STEPS_H
 #define NERV_NORM_STEPS_H
 
-NERV_INLINE real inverse_deviation(real variance, real epsilon) { return 1 / MATH(sqrt)(variance + epsilon); }
+#include "matrix/generic/formulas.h"
 
-NERV_INLINE bool is_tripped(const double *guard) { return guard && guard[NERV_GUARD_TRIPPED] != 0; }
+NERV_INLINE real inverse_deviation(real variance, real epsilon) { return 1 / MATH(sqrt)(variance + epsilon); }
 
 /* ---- Batch norm ----
  * Both directions first sum u and u (x - centre) down each column, with u = x - centre on the way forward and u = dy
@@ -14,7 +14,7 @@ NERV_INLINE bool is_tripped(const double *guard) { return guard && guard[NERV_GU
 typedef struct {
     nerv_matrix x, dy, result;
     const int32_t *owner, *frames;
-    const elem *first_frame;
+    const elem *first_frame; /* NULL where there are no rows */
     const real *gain, *bias;
     real *mean, *variance, *gain_gradient, *bias_gradient;
     double *sums;
@@ -28,7 +28,7 @@ NERV_INLINE batch_norm_job batch_norm_job_of(const nerv_batch_norm_args *args) {
                           optional(args->result),
                           args->layout->owner,
                           args->layout->frames,
-                          row_of(args->x, nerv_min(args->layout->gap, args->x->nrow - 1)),
+                          args->x->nrow ? row_of(args->x, nerv_min(args->layout->gap, args->x->nrow - 1)) : NULL,
                           real_row_of(args->gain, 0),
                           real_row_of(args->bias, 0),
                           real_row_of(args->mean, 0),
@@ -49,7 +49,7 @@ NERV_INLINE bool needs_sums(const batch_norm_job *job) {
 
 /* Squares about a value from the column itself keep their digits, however far its mean is from zero. */
 NERV_INLINE real centre_of(const batch_norm_job *job, int64_t col) {
-    return job->dy.data ? job->mean[col] : widen(job->first_frame[col]);
+    return job->dy.data ? job->mean[col] : job->first_frame ? widen(job->first_frame[col]) : 0;
 }
 
 typedef struct {

@@ -24,7 +24,7 @@ static bool passes_directly(const nerv_step *step, int i, int s) {
 
 bool nerv_expression_link(nerv_expression *expression, nerv_error *err) {
     int last_reader[NERV_MAX_STEPS] = {0}, held_until[NERV_MAX_SLOTS] = {0};
-    expression->loaded = expression->stored = 0,
+    expression->loaded = expression->stored = 0;
     expression->slot_count = 1; /* a source that is not read names the first */
     for (int i = 0; i < expression->step_count; i++) {
         if (!check_step(expression, i, err)) return false;

@@ -26,7 +26,9 @@ bool nerv_sum_gradients(const nerv_sum_gradients_args *args, nerv_error *err) {
         if (!admit_terms(&args->list[i], first, err)) return false;
     for (int type = 0; type < NERV_TYPE_COUNT; type++)
         if (NERV_FLOATING & NERV_ONLY(type)) first->device->kernels[type]->sum_gradients(args);
-    return nerv_finish(first->device, err);
+    if (nerv_finish(first->device, err)) return true;
+    err->out_of_memory &= !args->adds; /* a second attempt would add some of them again */
+    return false;
 }
 
 bool nerv_clip_gradients(const nerv_clip_args *args, nerv_error *err) {

@@ -29,15 +29,14 @@ bool nerv_batch_norm(const nerv_batch_norm_args *args, nerv_error *err) {
         NERV_LAYOUT(args->layout),
     };
     if (!NERV_ADMIT(err, operands)) return false;
-    if (!nerv_is_empty(x)) nerv_kernels_for(x)->norm->batch_norm(args);
+    if (x->ncol > 0) nerv_kernels_for(x)->norm->batch_norm(args);
     return nerv_finish(x->device, err);
 }
 
 bool nerv_track_moments(const nerv_track_moments_args *args, nerv_error *err) {
     const nerv_matrix *mean = args->mean;
     const nerv_operand operands[] = {
-        per_column("the mean", mean, false, mean),
-        NERV_LEADER("the mean", mean, NERV_READ, NERV_REALS),
+        {"the mean", mean, NERV_READ, NERV_REALS, 1, mean->ncol, "a value per column"},
         per_column("the variance", args->variance, false, mean),
         per_column("the running mean", args->running_mean, true, mean),
         per_column("the running variance", args->running_variance, true, mean),

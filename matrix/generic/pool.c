@@ -79,6 +79,7 @@ void nerv_pool_offer(nerv_device *device, nerv_storage *storage) {
     nerv_drop_derivations(storage);
     device->info.live_bytes -= storage->bytes;
     push(device->busy_lanes ? &device->pool.cooling : unused_list(device, storage->bytes), storage);
+    if (device->closing && device->info.live_bytes == 0) nerv_close(device);
 }
 
 void nerv_pool_lanes_joined(nerv_device *device) {

@@ -7,7 +7,7 @@
 /* Storage of at least `bytes`, with one reference. */
 nerv_storage *nerv_pool_take(nerv_device *device, int64_t bytes, nerv_error *err);
 
-/* Takes storage back if nothing refers to it any more. */
+/* Takes storage back if nothing refers to it any more. That may be the end of a device that is closing. */
 void nerv_pool_offer(nerv_device *device, nerv_storage *storage);
 
 /* Makes reusable what was released while side lanes were busy. */

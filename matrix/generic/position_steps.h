@@ -1,5 +1,4 @@
-/* The arithmetic of positions.h, for all back ends and types. They include element.h and define MATH(function) first.
- */
+/* The arithmetic of positions.h, for all back ends, which include element.h and define MATH(function) first. */
 #ifndef NERV_POSITION_STEPS_H
 #define NERV_POSITION_STEPS_H
 

@@ -82,8 +82,7 @@ NERV_INLINE frame frame_at(const nerv_recurrence *op, cell_form form, bool backw
     at.gates = part_at(&op->gates, w, t, all_gates);
     at.inner = form.gru || form.projects ? part_at(&op->inner, w, t, n) : NULL;
     at.output = part_at(&op->output, w, t, r);
-    at.next_previous =
-        last ? at.output : part_at(&op->previous, w, t + 1, aligned); /* the last is just written twice */
+    at.next_previous = last ? at.output : part_at(&op->previous, w, t + 1, aligned); /* the last is written twice */
     at.errors = backward ? part_at(&op->errors, w, t, all_gates) : NULL;
     at.recurrent_errors = backward && form.gru ? part_at(&op->recurrent_errors, w, t, all_gates) : NULL;
     at.projection_errors = backward && form.projects ? part_at(&op->projection_errors, w, t, aligned) : NULL;

@@ -142,6 +142,23 @@ describe("a matrix", function()
             assert.same({ { 2 }, { 42 }, { 82 } }, corner:rowsum():to_table())
         end)
 
+        it("may be made by a finalizer while the process ends", function()
+            local script = support.temp_file(
+                "late.lua",
+                [[
+                nerv.last = newproxy(true)
+                getmetatable(nerv.last).__gc = function()
+                    nerv.kept = { nerv.MMatrixFloat(2, 2), nerv.CuMatrixFloat(2, 2):to_sparse() }
+                    print(#nerv.kept)
+                end
+                nerv.CuMatrixFloat(1, 1)
+                ]]
+            )
+            local command = "MALLOC_PERTURB_=165 %s --device %s %s" -- which spoils all memory that is freed
+            local result = support.shell(command:format(support.executable, device, script))
+            assert.same({ 0, "2\n" }, { result.status, result.stdout })
+        end)
+
         it("is collected in time without collectgarbage", function()
             local result = support.script(
                 [[

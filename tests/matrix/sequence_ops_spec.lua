@@ -1,4 +1,5 @@
--- What the ops behind the sequence layers refuse. Their values are checked through the layers, in tests/nn.
+-- What the ops behind the sequence layers refuse, and what they make of empty batches. Their other values are checked
+-- through the layers, in tests/nn.
 local Layout = require("nerv.layout")
 local core = require("nerv.core")
 local support = require("tests.support")
@@ -143,6 +144,54 @@ support.each_device(function(device)
             ["the width is 4; it needs to divide the 6 columns"] = { width = 4, code = "add_sinusoids" },
             ["to fit the layout"] = { y = Float(5, 6) },
         })
+    end)
+
+    for _, type in ipairs({ "float", "bf16" }) do
+        local function ones(nrow, ncol)
+            local m = support.class(device, type)(nrow, ncol)
+            m:fill(1)
+            return m
+        end
+
+        it("attention gives zeros for a batch without utterances, in " .. type, function()
+            local layout, rows = layout_of({}, 3, 2)
+            local x = ones(rows, 16)
+            local args = { layout = layout, q = x, k = x, v = x, y = x:clone(), heads = 2, log_sums = Float(rows, 2) }
+            core.attend(args)
+            args.dy, args.dq, args.dk, args.dv = x, x:clone(), x:clone(), x:clone()
+            core.attend(args)
+            assert.same({ 2, 0, 0, 0, 0 }, { rows, args.y:norm(), args.dq:norm(), args.dk:norm(), args.dv:norm() })
+        end)
+
+        it("a recurrence gives zeros for a batch without utterances, and keeps its state, in " .. type, function()
+            local layout, rows = layout_of({}, 3, 2)
+            local args = { layout = layout, cell = "lstm", directions = 1, cells = 8, outputs = 8, tf32 = true }
+            args.weights, args.gates, args.memory = { ones(8, 32) }, ones(rows, 32), Float(rows, 8)
+            args.previous, args.output, args.state = ones(rows, 8), ones(rows, 8), ones(1, 16):to(nil, "float")
+            core.recur_forward(args)
+            assert.same({ 0, 16 }, { args.output:norm(), args.state:sum() })
+            args.state, args.errors = nil, ones(rows, 32)
+            core.recur_backward(args)
+            assert.equal(0, args.errors:norm())
+        end)
+    end
+
+    it("batch norm takes part in a spread batch with no rows of its own", function()
+        local args = { layout = layout_of({}, 0, 0), x = Float(0, 1), epsilon = 1, of_batch = true }
+        for _, name in ipairs({ "gain", "bias", "mean", "variance" }) do
+            args[name] = Float.from_table({ 7 })
+        end
+        args.sums = support.class(device, "double").from_table({ 7, 7, 7 })
+        core.batch_norm(args)
+        assert.same({ { 0, 0, 0 } }, args.sums:to_table())
+
+        args.sums:convert(Float.from_table({ 2, 1 + 5, 1 + 25 }))
+        core.batch_norm(with(args, { result = Float(0, 1) }))
+        assert.same({ 3, 4 }, { args.mean:sum(), args.variance:sum() })
+
+        args.dy, args.gain_gradient, args.bias_gradient = Float(0, 1), args.gain:clone(), args.bias:clone()
+        core.batch_norm(args)
+        assert.same({ 0, 0, 0 }, { args.gain_gradient:sum(), args.bias_gradient:sum(), args.sums:norm() })
     end)
 
     it("a sum by index passes over entries that name no row", function()

@@ -355,7 +355,14 @@ void run_passes(const attention_job &job) {
     launch_pass<TO_KEYS, Tiles<TO_KEYS>>(job, notes);
 }
 
+/* For a layout without slots, which has no blocks to do that. */
+void clear_results(const nerv_attention_args *args) {
+    for (const nerv_matrix *m : {args->dy ? args->dq : args->y, args->dk, args->dv})
+        if (m) m->device->kernels[ELEM_TYPE]->fill(m, 0);
+}
+
 void attend(const nerv_attention_args *args) {
+    if (args->layout->slots == 0) return clear_results(args);
     attention_job job = attention_job_of(args);
 #ifndef NERV_ELEMENT_double
     if ((ELEM_TYPE == NERV_BF16 || args->tf32) && suits_tensor_tiles(job))

@@ -15,8 +15,8 @@ __device__ __forceinline__ void await(Load load, Test is_complete, Work meanwhil
     __syncwarp();
 }
 
-/* ---- Elements of a matrix. Each pair is written once, and until then has all bits set: NaNs that no sum gives. ----
- */
+/* ---- Elements of a matrix ----
+ * Each pair is written once, and until then has all bits set: NaNs that no sum gives. */
 
 __device__ __forceinline__ void share(elem *place, Pair<elem> pair) {
     std::conditional_t<sizeof(elem) == 2, uint32_t, uint64_t> word;
@@ -45,9 +45,10 @@ __device__ __forceinline__ bool are_written(const uint4 (&packs)[N]) {
     return max(first, second) != UINT32_MAX;
 }
 
-/* ---- Parts of sums, as pairs of floats in one 64-bit word. Turns alternate between two buffers, which start with all
- * bits set, and a word's last bit says whether it is of this turn or of the one before last. That is safe as long as
- * every block takes parts from all blocks at every turn, and has a barrier before it gives its next. ---- */
+/* ---- Parts of sums ----
+ * They are pairs of floats in one 64-bit word. Turns alternate between two buffers, which start with all bits set, and
+ * a word's last bit says whether it is of this turn or of the one before last. That is safe as long as every block
+ * takes parts from all blocks at every turn, and has a barrier before it gives its next. */
 
 __device__ __forceinline__ uint32_t mark_of(uint32_t turn) { return turn >> 1 & 1; }
 

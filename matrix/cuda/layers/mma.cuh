@@ -9,6 +9,13 @@ __device__ __forceinline__ uint4 rounded(uint4 x) {
     return x;
 }
 
+/* Two bf16 in a word, with the first in its low half. */
+[[maybe_unused]] __device__ __forceinline__ uint32_t bf16_pair(float first, float second) {
+    uint32_t pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+
 /* Adds 16 rows times 8 columns, of 32 bytes of terms each. Lane l has words l % 4 and l % 4 + 4 of those: in `rows`, of
  * rows l / 4 and l / 4 + 8 in turn, and in `first` and `second`, of column l / 4. sums[2 i + j] is then that of row
  * l / 4 + 8 i and column l % 4 * 2 + j. */

@@ -4,7 +4,6 @@
 namespace {
 
 #include "matrix/cuda/launch.cuh"
-#include "matrix/generic/formulas.h"
 #include "matrix/generic/norm_steps.h"
 
 #include "matrix/cuda/rows.cuh"

@@ -16,9 +16,8 @@ __device__ __forceinline__ void store_pair(T *place, Pair<T> pair) {
 
 __device__ __forceinline__ Pair<elem> rounded_pair(real first, real second) {
 #ifdef NERV_ELEMENT_bf16
-    uint32_t word;
+    uint32_t word = bf16_pair(first, second);
     Pair<elem> pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
     memcpy(&pair, &word, sizeof pair);
     return pair;
 #else

@@ -3,6 +3,7 @@
 
 #if __CUDA_ARCH__ >= 800
 
+#include "matrix/cuda/layers/mma.cuh"
 #include "matrix/cuda/layers/pairs.cuh"
 
 #include "matrix/cuda/layers/exchange.cuh"
@@ -366,8 +367,9 @@ bool is_aligned(const nerv_matrix *m, int elements) {
 }
 
 bool suits_persistence(const nerv_recurrence *op) {
-    bool suits = !op->stepwise && (ELEM_TYPE != NERV_FLOAT || op->tf32) && op->cells % PAIR == 0 &&
-                 op->outputs % PAIR == 0 && is_aligned(&op->previous, PACK) && is_aligned(&op->projection_errors, PACK);
+    bool suits = gpu_of(op->gates.device)->has_mma && !op->stepwise && (ELEM_TYPE != NERV_FLOAT || op->tf32) &&
+                 op->layout.slots > 0 && op->cells % PAIR == 0 && op->outputs % PAIR == 0 &&
+                 is_aligned(&op->previous, PACK) && is_aligned(&op->projection_errors, PACK);
     for (const nerv_matrix *m :
          {&op->gates, &op->memory, &op->inner, &op->output, &op->errors, &op->recurrent_errors, &op->peephole_terms})
         suits &= is_aligned(m, PAIR);
@@ -391,12 +393,10 @@ bool run_persistently(const nerv_recurrence *op) {
     int shared_limit = gpu_of(device)->cooperative_shared_bytes;
     if (!suits_persistence(op)) return false;
     Teams teams = choose_teams(op, BACKWARD, gpu_of(device)->multiprocessors, shared_limit);
+    if (teams.blocks == 0) return false;
+
     auto kernel =
         teams.octets == 1 ? kernel_for<BACKWARD, 1>(form_of(op)) : kernel_for<BACKWARD, MAX_OCTETS>(form_of(op));
-    cudaFuncAttributes code;
-    if (teams.blocks == 0 || !nerv_cuda_ok(device, cudaFuncGetAttributes(&code, kernel)) || code.ptxVersion < 80)
-        return false;
-
     Shape shape = {dim3(teams.blocks, teams.count, op->directions), BLOCK, teams.shared_size * sizeof(uint4)};
     shape.cooperative = true;
     int64_t uint4s = int64_t(2) * teams.count * op->directions * teams.buffer_size, row_size = teams.blocks * WARP;

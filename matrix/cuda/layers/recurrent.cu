@@ -57,7 +57,8 @@ __global__ void save_states(const __grid_constant__ nerv_recurrence op, real *ca
 }
 
 void conclude(const nerv_recurrence *op, real *carry) {
-    if (op->state.nrow > 0) launch(op->gates.device, save_states, {dim3(op->layout.slots), BLOCK}, *op, carry);
+    unsigned states = nerv_min(op->state.nrow, op->layout.slots);
+    if (states > 0) launch(op->gates.device, save_states, {states, BLOCK}, *op, carry);
 }
 
 /* ---- The general path ---- */

@@ -6,7 +6,7 @@
 /* On Hopper the four warps multiply together, and so read those frames once. */
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #define WARPS_MULTIPLY_TOGETHER
-#include "matrix/cuda/hopper_ptx.cuh"
+#include "matrix/cuda/hopper_mma.cuh"
 #endif
 
 /* Whether the heads of these matrices are made of aligned pieces of so many bytes. */
@@ -17,7 +17,7 @@ __host__ __device__ bool has_grain(int bytes, const attention_job &job, const Ma
 }
 
 bool suits_tensor_tiles(const attention_job &job) {
-    return job.q.device->info.fast_bf16 && job.width <= 128 &&
+    return gpu_of(job.q.device)->has_mma && job.width <= 128 &&
            has_grain(8, job, job.q, job.k, job.v, job.y, job.dy, job.dq, job.dk, job.dv);
 }
 
@@ -72,12 +72,6 @@ __device__ __forceinline__ uint4 nudged(uint4 x) {
     return x;
 }
 
-__device__ __forceinline__ uint32_t bf16_pair(float first, float second) {
-    uint32_t pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
-    return pair;
-}
-
 /* Heads are filled up with zeros to WIDTH. */
 template <Pass PASS, int WIDTH>
 struct TensorTiles {
@@ -93,8 +87,7 @@ struct TensorTiles {
     using Scores = real[ROWS][COLS];
     using Sums = real[ROWS][WIDTH / LANES];
 
-    /* Shared memory has tiles of the own frames of one matrix or two, then two steps of both others, and their notes.
-     */
+    /* Shared memory has the own frames of one matrix or two, then two steps of both others, and their notes. */
     static constexpr int LINE = 128, ALIGNMENT = 8 * LINE, OWN_MATRICES = PASS == FORWARD ? 1 : 2;
     static constexpr int TILE_BYTES = (OWN_MATRICES * OWN + 4 * STEP) * ROW_BYTES;
     static constexpr int SHARED_BYTES = ALIGNMENT + TILE_BYTES + 2 * STEP * sizeof(Note);

@@ -4,8 +4,6 @@
  * pack l % 4 of utterance l / 4. That makes two products whose terms are out of order, and the fragments of weights are
  * made to match. Of each tile, the lane then has the pair of sums l / 4 for the pair of utterances l % 4. */
 
-#include "matrix/cuda/layers/mma.cuh"
-
 template <step_product PRODUCT, bool BACKWARD, int OCTETS>
 struct WarpProduct {
     static constexpr bool INWARD = (PRODUCT == RECURRENT) != BACKWARD, HOLDS = PRODUCT == RECURRENT;
