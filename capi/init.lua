@@ -28,12 +28,13 @@ return function(folder, load_module)
     local modules = folder:match("^(.*)/") .. "/share/lua/5.1/"
     package.path = modules .. "?.lua;" .. modules .. "?/init.lua;" .. package.path
     limit_c_modules(folder, load_module)
-    require("nerv.core") -- first, which tells the prelude to leave the environment alone
+    local core = require("nerv.core") -- first, which tells the prelude to leave the environment alone
     require("nerv")
     declare_structs(modules .. "nerv/capi/nerv.h")
     local recognizer = require("nerv.capi.recognizer")()
     local C = ffi.C --[[@as any]]
     return function(method, data, count, result)
+        core.make_current()
         recognizer.working = false
         local ok, value = pcall(recognizer[method], recognizer, data, count)
         if ok then

@@ -5,10 +5,6 @@
 #include "lua/state.h"
 #include "matrix/generic/positions.h"
 
-static int64_t opt_integer_field(lua_State *L, const char *name, int64_t fallback) {
-    return nerv_lua_opt_integer(L, nerv_lua_field(L, 1, name), name, fallback);
-}
-
 static int l_attend(lua_State *L) {
     nerv_lua_check_table(L, 1, "the argument");
     nerv_attention_args args;
@@ -18,15 +14,15 @@ static int l_attend(lua_State *L) {
     args.v = nerv_lua_matrix_field(L, 1, "v");
     args.y = nerv_lua_matrix_field(L, 1, "y");
     args.log_sums = nerv_lua_matrix_field(L, 1, "log_sums");
-    args.heads = nerv_lua_integer(L, nerv_lua_field(L, 1, "heads"), "heads");
-    args.chunk = opt_integer_field(L, "chunk", NERV_MAX_LAYOUT_ROWS);
-    args.left_chunks = opt_integer_field(L, "left_chunks", NERV_MAX_LAYOUT_ROWS);
-    args.skipped = opt_integer_field(L, "skipped", 0);
+    args.heads = nerv_lua_integer_field(L, 1, "heads");
+    args.chunk = nerv_lua_opt_integer_field(L, 1, "chunk", NERV_MAX_LAYOUT_ROWS);
+    args.left_chunks = nerv_lua_opt_integer_field(L, 1, "left_chunks", NERV_MAX_LAYOUT_ROWS);
+    args.skipped = nerv_lua_opt_integer_field(L, 1, "skipped", 0);
     args.tf32 = nerv_lua_flag_field(L, 1, "tf32");
     args.relative = nerv_lua_opt_matrix_field(L, 1, "relative");
-    args.reach = opt_integer_field(L, "reach", 0);
-    args.rate = nerv_lua_opt_number(L, nerv_lua_field(L, 1, "rate"), "rate", 0);
-    args.key = (uint64_t)opt_integer_field(L, "key", 0);
+    args.reach = nerv_lua_opt_integer_field(L, 1, "reach", 0);
+    args.rate = nerv_lua_opt_number_field(L, 1, "rate", 0);
+    args.key = (uint64_t)nerv_lua_opt_integer_field(L, 1, "key", 0);
     args.counter = nerv_lua_opt_matrix_field(L, 1, "counter");
     args.dy = nerv_lua_opt_matrix_field(L, 1, "dy");
     args.dq = nerv_lua_opt_matrix_field(L, 1, "dq");
@@ -45,9 +41,9 @@ static int l_mark_positions(lua_State *L) {
     args.y = nerv_lua_matrix_field(L, 1, "y");
     args.x = nerv_lua_matrix_field(L, 1, "x");
     args.code = (nerv_position_code)nerv_lua_choice(L, nerv_lua_field(L, 1, "code"), "code", codes, -1);
-    args.width = nerv_lua_integer(L, nerv_lua_field(L, 1, "width"), "width");
-    args.first_frame = opt_integer_field(L, "first_frame", 0);
-    args.scale = nerv_lua_opt_number(L, nerv_lua_field(L, 1, "scale"), "scale", 1);
+    args.width = nerv_lua_integer_field(L, 1, "width");
+    args.first_frame = nerv_lua_opt_integer_field(L, 1, "first_frame", 0);
+    args.scale = nerv_lua_opt_number_field(L, 1, "scale", 1);
     NERV_TRY(L, nerv_mark_positions(&args, &err));
     return 0;
 }

@@ -26,13 +26,38 @@ void nerv_lua_recover(lua_State *L, const nerv_error *err, int attempt);
         for (int attempt = 0; !(call); attempt++) nerv_lua_recover(L, &err, attempt);                                  \
     } while (0)
 
-/* Arguments by stack index; `name` is what a message calls them. Each has an `opt` form that allows nil. */
+/* Raises a message that names a file, and so needs no function's name before it. */
+__attribute__((noreturn)) void nerv_lua_raise_file_error(lua_State *L, const nerv_error *err);
+
+/* As NERV_TRY, for calls that read or write a file, and so cannot be made twice. */
+#define NERV_ONCE(L, call)                                                                                             \
+    do {                                                                                                               \
+        nerv_error err;                                                                                                \
+        if (!(call)) nerv_lua_raise_file_error(L, &err);                                                               \
+    } while (0)
+
+/* Arguments by stack index; `name` is what a message calls them. An `opt` form allows nil. */
 double nerv_lua_number(lua_State *L, int index, const char *name);
 double nerv_lua_opt_number(lua_State *L, int index, const char *name, double fallback);
 int64_t nerv_lua_integer(lua_State *L, int index, const char *name);
 int64_t nerv_lua_opt_integer(lua_State *L, int index, const char *name, int64_t fallback);
 const nerv_matrix *nerv_lua_matrix(lua_State *L, int index, const char *name);
 const nerv_matrix *nerv_lua_opt_matrix(lua_State *L, int index, const char *name);
+
+/* A string without zero bytes. */
+const char *nerv_lua_c_string(lua_State *L, int index, const char *name);
+
+/* The length of a table's list. */
+int nerv_lua_list_length(lua_State *L, int index, const char *name);
+
+/* False for nil. */
+bool nerv_lua_flag(lua_State *L, int index, const char *name);
+
+int64_t nerv_lua_integer_in(lua_State *L, int index, const char *name, int64_t least, int64_t most);
+double nerv_lua_number_in(lua_State *L, int index, const char *name, double least, double most);
+
+/* A matrix that must be on the host and of this type. */
+const nerv_matrix *nerv_lua_host_matrix(lua_State *L, int index, const char *name, nerv_type type);
 
 /* The position of a string argument in `choices`, which ends in NULL. Nil gives `fallback` unless that is -1. */
 int nerv_lua_choice(lua_State *L, int index, const char *name, const char *const *choices, int fallback);

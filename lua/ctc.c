@@ -16,7 +16,7 @@ static int l_ctc(lua_State *L) {
     args.gradient = nerv_lua_opt_matrix_field(L, 1, "gradient");
     args.tally = nerv_lua_opt_matrix_field(L, 1, "tally");
     args.guard = nerv_lua_opt_matrix_field(L, 1, "guard");
-    args.smoothing = nerv_lua_opt_number(L, nerv_lua_field(L, 1, "smoothing"), "smoothing", 0);
+    args.smoothing = nerv_lua_opt_number_field(L, 1, "smoothing", 0);
     args.site = lua_tostring(L, nerv_lua_field(L, 1, "site"));
     NERV_TRY(L, nerv_ctc(&args, &err));
     return 0;

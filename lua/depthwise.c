@@ -21,7 +21,7 @@ static int l_depthwise(lua_State *L) {
     args.x = nerv_lua_matrix_field(L, 1, "x");
     args.weight = nerv_lua_matrix_field(L, 1, "weight");
     args.bias = nerv_lua_opt_matrix_field(L, 1, "bias");
-    args.left = nerv_lua_integer(L, nerv_lua_field(L, 1, "left"), "left");
+    args.left = nerv_lua_integer_field(L, 1, "left");
     args.gated = nerv_lua_flag_field(L, 1, "gated");
     args.result = nerv_lua_opt_matrix_field(L, 1, "result");
     args.dy = nerv_lua_opt_matrix_field(L, 1, "dy");

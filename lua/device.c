@@ -1,7 +1,10 @@
 /* Devices, their lanes and recordings. A device is named by its place, "host" or "compute". */
+#include "lua/handle.h"
 #include "lua/state.h"
 
-static const char RECORDING[] = "nerv.recording";
+static void release_recording(void *recording) { nerv_recording_free(*(nerv_recording **)recording); }
+
+static const nerv_handle_type recording_type = {"nerv.recording", sizeof(nerv_recording *), release_recording};
 
 nerv_device *nerv_lua_host(lua_State *L) { return nerv_lua_state_of(L)->places[NERV_HOST].device; }
 
@@ -56,10 +59,16 @@ static int l_compute_is_open(lua_State *L) {
     return 1;
 }
 
+/* make_current(): see nerv_make_current; for a state that moves between threads, or shares one */
+static int l_make_current(lua_State *L) {
+    nerv_device *device = nerv_lua_state_of(L)->places[NERV_COMPUTE].device;
+    if (device) nerv_make_current(device);
+    return 0;
+}
+
 /* set_threads(n) */
 static int l_set_threads(lua_State *L) {
-    int64_t threads = nerv_lua_integer(L, 1, "the number of threads");
-    if (threads < 1 || threads > NERV_MAX_THREADS) nerv_lua_reject(L, 1, "the number of threads", "from 1 to 1024");
+    int64_t threads = nerv_lua_integer_in(L, 1, "the number of threads", 1, NERV_MAX_THREADS);
     nerv_lua_state *state = nerv_lua_state_of(L);
     for (int place = 0; place < NERV_PLACE_COUNT; place++)
         if (state->places[place].device) nerv_set_threads(state->places[place].device, (int)threads);
@@ -122,10 +131,7 @@ static int l_record(lua_State *L) {
     nerv_device *device = nerv_lua_device(L, 1);
     if (!lua_isfunction(L, 2)) nerv_lua_reject(L, 2, "the step", "a function");
     lua_settop(L, 2);
-    nerv_recording **recording = lua_newuserdata(L, sizeof(nerv_recording *));
-    *recording = NULL;
-    luaL_getmetatable(L, RECORDING);
-    lua_setmetatable(L, -2);
+    nerv_recording **recording = nerv_lua_push_handle(L, &recording_type);
     lua_pushvalue(L, 2);
     NERV_TRY(L, nerv_record_begin(device, &err));
     int status = lua_pcall(L, 0, 0, 0);
@@ -138,16 +144,8 @@ static int l_record(lua_State *L) {
 
 /* replay(recording) */
 static int l_replay(lua_State *L) {
-    nerv_recording **recording = luaL_testudata(L, 1, RECORDING);
-    if (!recording || !*recording) nerv_lua_reject(L, 1, "the argument", "a recording");
+    nerv_recording **recording = nerv_lua_handle(L, 1, &recording_type);
     NERV_TRY(L, nerv_replay(*recording, &err));
-    return 0;
-}
-
-static int free_recording(lua_State *L) {
-    nerv_recording **recording = luaL_checkudata(L, 1, RECORDING);
-    nerv_recording_free(*recording);
-    *recording = NULL;
     return 0;
 }
 
@@ -156,6 +154,7 @@ void nerv_lua_open_devices(lua_State *L) {
         {"on_first_compute", l_on_first_compute},
         {"open_compute", l_open_compute},
         {"compute_is_open", l_compute_is_open},
+        {"make_current", l_make_current},
         {"set_threads", l_set_threads},
         {"device_info", l_device_info},
         {"wait", l_wait},
@@ -169,8 +168,5 @@ void nerv_lua_open_devices(lua_State *L) {
     nerv_lua_set_functions(L, functions);
     lua_pushinteger(L, NERV_LANE_COUNT);
     lua_setfield(L, -2, "lane_count");
-    luaL_newmetatable(L, RECORDING);
-    lua_pushcfunction(L, free_recording);
-    lua_setfield(L, -2, "__gc");
-    lua_pop(L, 1);
+    nerv_lua_define_handle(L, &recording_type, NULL);
 }

@@ -27,10 +27,10 @@ static void read_step(lua_State *L, int table, nerv_expression *expression, int 
         step->op = (uint8_t)nerv_lua_map_op_field(L, table, "op");
     }
     for (int s = 0; s < NERV_SOURCE_COUNT; s++) step->sources[s] = source_field(L, table, sources[s]);
-    expression->scalars[i].alpha = nerv_lua_opt_number(L, nerv_lua_field(L, table, "alpha"), "alpha", 0);
-    expression->scalars[i].beta = nerv_lua_opt_number(L, nerv_lua_field(L, table, "beta"), "beta", 0);
-    expression->scalars[i].scale = nerv_lua_opt_number(L, nerv_lua_field(L, table, "scale"), "scale", 1);
-    expression->scalars[i].shift = nerv_lua_opt_number(L, nerv_lua_field(L, table, "shift"), "shift", -0.0);
+    expression->scalars[i].alpha = nerv_lua_opt_number_field(L, table, "alpha", 0);
+    expression->scalars[i].beta = nerv_lua_opt_number_field(L, table, "beta", 0);
+    expression->scalars[i].scale = nerv_lua_opt_number_field(L, table, "scale", 1);
+    expression->scalars[i].shift = nerv_lua_opt_number_field(L, table, "shift", -0.0);
 }
 
 /* link_expression(steps) -> handle */

@@ -1,3 +1,4 @@
+/* Arguments that come as the fields of a table. */
 #include "lua/fields.h"
 
 #include <string.h>
@@ -24,6 +25,22 @@ const nerv_matrix *nerv_lua_matrix_field(lua_State *L, int table, const char *na
 
 const nerv_matrix *nerv_lua_opt_matrix_field(lua_State *L, int table, const char *name) {
     return nerv_lua_opt_matrix(L, nerv_lua_field(L, table, name), name);
+}
+
+double nerv_lua_number_field(lua_State *L, int table, const char *name) {
+    return nerv_lua_number(L, nerv_lua_field(L, table, name), name);
+}
+
+double nerv_lua_opt_number_field(lua_State *L, int table, const char *name, double fallback) {
+    return nerv_lua_opt_number(L, nerv_lua_field(L, table, name), name, fallback);
+}
+
+int64_t nerv_lua_integer_field(lua_State *L, int table, const char *name) {
+    return nerv_lua_integer(L, nerv_lua_field(L, table, name), name);
+}
+
+int64_t nerv_lua_opt_integer_field(lua_State *L, int table, const char *name, int64_t fallback) {
+    return nerv_lua_opt_integer(L, nerv_lua_field(L, table, name), name, fallback);
 }
 
 bool nerv_lua_flag_field(lua_State *L, int table, const char *name) {

@@ -14,6 +14,10 @@ int nerv_lua_field(lua_State *L, int table, const char *name);
 
 const nerv_matrix *nerv_lua_matrix_field(lua_State *L, int table, const char *name);
 const nerv_matrix *nerv_lua_opt_matrix_field(lua_State *L, int table, const char *name);
+double nerv_lua_number_field(lua_State *L, int table, const char *name);
+double nerv_lua_opt_number_field(lua_State *L, int table, const char *name, double fallback);
+int64_t nerv_lua_integer_field(lua_State *L, int table, const char *name);
+int64_t nerv_lua_opt_integer_field(lua_State *L, int table, const char *name, int64_t fallback);
 bool nerv_lua_flag_field(lua_State *L, int table, const char *name);
 
 /* An op of map_ops.def, by its name; the identity by default. */

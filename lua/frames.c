@@ -11,7 +11,7 @@ static int l_stack(lua_State *L) {
     args.output_layout = nerv_lua_layout_field(L, 1, "output_layout");
     args.frames = nerv_lua_matrix_field(L, 1, "frames");
     args.stacked = nerv_lua_matrix_field(L, 1, "stacked");
-    args.stride = nerv_lua_integer(L, nerv_lua_field(L, 1, "stride"), "stride");
+    args.stride = nerv_lua_integer_field(L, 1, "stride");
     args.backward = nerv_lua_flag_field(L, 1, "backward");
     NERV_TRY(L, nerv_stack(&args, &err));
     return 0;
@@ -20,8 +20,8 @@ static int l_stack(lua_State *L) {
 static nerv_kernel_axis axis_field(lua_State *L, const char *name) {
     int axis = nerv_lua_field(L, 1, name);
     nerv_lua_check_table(L, axis, name);
-    int64_t size = nerv_lua_integer(L, nerv_lua_field(L, axis, "size"), "size");
-    return (nerv_kernel_axis){size, nerv_lua_integer(L, nerv_lua_field(L, axis, "stride"), "stride")};
+    int64_t size = nerv_lua_integer_field(L, axis, "size");
+    return (nerv_kernel_axis){size, nerv_lua_integer_field(L, axis, "stride")};
 }
 
 static int l_unfold(lua_State *L) {
@@ -31,7 +31,7 @@ static int l_unfold(lua_State *L) {
     args.output_layout = nerv_lua_layout_field(L, 1, "output_layout");
     args.frames = nerv_lua_matrix_field(L, 1, "frames");
     args.patches = nerv_lua_matrix_field(L, 1, "patches");
-    args.channels = nerv_lua_integer(L, nerv_lua_field(L, 1, "channels"), "channels");
+    args.channels = nerv_lua_integer_field(L, 1, "channels");
     args.time = axis_field(L, "time");
     args.frequency = axis_field(L, "frequency");
     args.backward = nerv_lua_flag_field(L, 1, "backward");
@@ -62,7 +62,7 @@ static int l_pool_frames(lua_State *L) {
     args.x = nerv_lua_matrix_field(L, 1, "x");
     args.pooled = nerv_lua_matrix_field(L, 1, "pooled");
     args.dx = nerv_lua_opt_matrix_field(L, 1, "dx");
-    args.epsilon = nerv_lua_number(L, nerv_lua_field(L, 1, "epsilon"), "epsilon");
+    args.epsilon = nerv_lua_number_field(L, 1, "epsilon");
     NERV_TRY(L, nerv_pool_frames(&args, &err));
     return 0;
 }

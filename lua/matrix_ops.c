@@ -1,4 +1,4 @@
-/* The ops that are methods of a matrix. Those that write to self return nothing; docs/matrices.md describes all. */
+/* The ops behind the methods of a matrix. Those that write to self return nothing; docs/matrices.md describes all. */
 #include "lua/state.h"
 
 #include <inttypes.h>
@@ -199,6 +199,24 @@ static int l_scatter_rows(lua_State *L) {
     return 0;
 }
 
+/* ---- f(dst, src), for callers that must not allocate ---- */
+
+static int run_into(lua_State *L, bool (*op)(const nerv_matrix *dst, const nerv_matrix *src, nerv_error *err)) {
+    const nerv_matrix *dst = nerv_lua_matrix(L, 1, "the output"), *src = nerv_lua_matrix(L, 2, "the matrix");
+    NERV_TRY(L, op(dst, src, &err));
+    return 0;
+}
+
+static bool row_max(const nerv_matrix *dst, const nerv_matrix *src, nerv_error *err) {
+    return nerv_row_max(dst, NULL, src, err);
+}
+
+static int l_row_max(lua_State *L) { return run_into(L, row_max); }
+static int l_row_sum(lua_State *L) { return run_into(L, nerv_row_sum); }
+static int l_column_sum(lua_State *L) { return run_into(L, nerv_column_sum); }
+static int l_one_hot(lua_State *L) { return run_into(L, nerv_one_hot); }
+static int l_transpose(lua_State *L) { return run_into(L, nerv_transpose); }
+
 /* ---- Random numbers; nerv.random supplies the keys ---- */
 
 static uint64_t key_argument(lua_State *L, int index) { return (uint64_t)nerv_lua_integer(L, index, "the seed"); }
@@ -237,8 +255,9 @@ static int l_perm_gen(lua_State *L) {
 
 void nerv_lua_open_ops(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"softmax", l_softmax},       {"random", l_random},     {"dropout", l_dropout},
-        {"derive_key", l_derive_key}, {"perm_gen", l_perm_gen}, {NULL, NULL},
+        {"softmax", l_softmax},       {"row_max", l_row_max},     {"row_sum", l_row_sum}, {"column_sum", l_column_sum},
+        {"one_hot", l_one_hot},       {"transpose", l_transpose}, {"random", l_random},   {"dropout", l_dropout},
+        {"derive_key", l_derive_key}, {"perm_gen", l_perm_gen},   {NULL, NULL},
     };
     nerv_lua_set_functions(L, functions);
     lua_newtable(L); /* map_ops[name] = {inputs, scalars, and the text of any gradients} */

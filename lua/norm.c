@@ -13,7 +13,7 @@ static int l_batch_norm(lua_State *L) {
     args.bias = nerv_lua_matrix_field(L, 1, "bias");
     args.mean = nerv_lua_matrix_field(L, 1, "mean");
     args.variance = nerv_lua_matrix_field(L, 1, "variance");
-    args.epsilon = nerv_lua_number(L, nerv_lua_field(L, 1, "epsilon"), "epsilon");
+    args.epsilon = nerv_lua_number_field(L, 1, "epsilon");
     args.of_batch = nerv_lua_flag_field(L, 1, "of_batch");
     args.result = nerv_lua_opt_matrix_field(L, 1, "result");
     args.dy = nerv_lua_opt_matrix_field(L, 1, "dy");
@@ -33,7 +33,7 @@ static int l_track_moments(lua_State *L) {
     args.running_variance = nerv_lua_matrix_field(L, 1, "running_variance");
     args.mean = nerv_lua_matrix_field(L, 1, "mean");
     args.variance = nerv_lua_matrix_field(L, 1, "variance");
-    args.momentum = nerv_lua_number(L, nerv_lua_field(L, 1, "momentum"), "momentum");
+    args.momentum = nerv_lua_number_field(L, 1, "momentum");
     args.guard = nerv_lua_opt_matrix_field(L, 1, "guard");
     args.sums = nerv_lua_opt_matrix_field(L, 1, "sums");
     NERV_TRY(L, nerv_track_moments(&args, &err));

@@ -1,7 +1,6 @@
 /* The C half of nerv.parallel; see matrix/generic/ranks.h. */
 #include "matrix/generic/ranks.h"
 
-#include "lua/handle.h"
 #include "lua/state.h"
 
 #include <stdio.h>

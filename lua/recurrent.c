@@ -2,7 +2,6 @@
 #include "matrix/generic/recurrent.h"
 
 #include "lua/fields.h"
-#include "lua/handle.h"
 #include "lua/state.h"
 
 #include <math.h>
@@ -36,7 +35,7 @@ static nerv_recurrence read_recurrence(lua_State *L) {
     op.directions = read_count(L, "directions", NERV_MAX_DIRECTIONS);
     op.cells = read_count(L, "cells", NERV_MAX_CELLS);
     op.outputs = read_count(L, "outputs", NERV_MAX_CELLS);
-    op.clip = nerv_lua_opt_number(L, nerv_lua_field(L, 1, "clip"), "clip", INFINITY);
+    op.clip = nerv_lua_opt_number_field(L, 1, "clip", INFINITY);
     op.tf32 = nerv_lua_flag_field(L, 1, "tf32");
     op.stepwise = nerv_lua_flag_field(L, 1, "stepwise");
     op.layout = *nerv_lua_layout_field(L, 1, "layout");

@@ -13,8 +13,8 @@ static nerv_update read_update(lua_State *L, int table) {
     update.settings = nerv_lua_matrix_field(L, table, "settings");
     update.guard = nerv_lua_opt_matrix_field(L, table, "guard");
     update.factor = nerv_lua_opt_matrix_field(L, table, "factor");
-    update.scale = nerv_lua_number(L, nerv_lua_field(L, table, "scale"), "scale");
-    update.steps = nerv_lua_opt_integer(L, nerv_lua_field(L, table, "steps"), "steps", 0);
+    update.scale = nerv_lua_number_field(L, table, "scale");
+    update.steps = nerv_lua_opt_integer_field(L, table, "steps", 0);
     update.decays = nerv_lua_flag_field(L, table, "decays");
     return update;
 }
@@ -48,7 +48,7 @@ static int l_product(lua_State *L) {
     args.transpose_b = nerv_lua_flag_field(L, 1, "transpose_b");
     args.taps = taps_field(L, 1);
     args.alpha = 1;
-    args.beta = nerv_lua_opt_number(L, nerv_lua_field(L, 1, "beta"), "beta", 0);
+    args.beta = nerv_lua_opt_number_field(L, 1, "beta", 0);
     args.bias = nerv_lua_opt_matrix_field(L, 1, "bias");
     args.activation = nerv_lua_map_op_field(L, 1, "activation");
     args.aux = nerv_lua_opt_matrix_field(L, 1, "aux");
@@ -125,8 +125,8 @@ static int l_clip_gradients(lua_State *L) {
     args.clipped = nerv_lua_matrix_field(L, 1, "clipped");
     args.factor = nerv_lua_opt_matrix_field(L, 1, "factor");
     args.guard = nerv_lua_matrix_field(L, 1, "guard");
-    args.scale = nerv_lua_number(L, nerv_lua_field(L, 1, "scale"), "scale");
-    args.limit = nerv_lua_number(L, nerv_lua_field(L, 1, "limit"), "limit");
+    args.scale = nerv_lua_number_field(L, 1, "scale");
+    args.limit = nerv_lua_number_field(L, 1, "limit");
     NERV_TRY(L, nerv_clip_gradients(&args, &err));
     return 0;
 }
@@ -150,8 +150,8 @@ static int l_cross_entropy(lua_State *L) {
     args.gradient = nerv_lua_opt_matrix_field(L, 1, "gradient");
     args.tally = nerv_lua_opt_matrix_field(L, 1, "tally");
     args.guard = nerv_lua_opt_matrix_field(L, 1, "guard");
-    args.smoothing = nerv_lua_opt_number(L, nerv_lua_field(L, 1, "smoothing"), "smoothing", 0);
-    args.weighs_tally = lua_toboolean(L, nerv_lua_field(L, 1, "weighs_tally"));
+    args.smoothing = nerv_lua_opt_number_field(L, 1, "smoothing", 0);
+    args.weighs_tally = nerv_lua_flag_field(L, 1, "weighs_tally");
     args.site = lua_tostring(L, nerv_lua_field(L, 1, "site"));
     NERV_TRY(L, nerv_cross_entropy(&args, &err));
     return 0;
@@ -162,33 +162,6 @@ static int l_tally(lua_State *L) {
     const nerv_matrix *tally = nerv_lua_matrix(L, 1, "the tally"), *losses = nerv_lua_matrix(L, 2, "the losses");
     const nerv_matrix *guard = nerv_lua_opt_matrix(L, 3, "the guard");
     NERV_TRY(L, nerv_tally(tally, guard, losses, nerv_lua_opt_matrix(L, 4, "the weights"), &err));
-    return 0;
-}
-
-/* row_sum(dst, src) and column_sum(dst, src), for callers that must not allocate */
-static int l_row_sum(lua_State *L) {
-    NERV_TRY(L, nerv_row_sum(nerv_lua_matrix(L, 1, "the output"), nerv_lua_matrix(L, 2, "the matrix"), &err));
-    return 0;
-}
-
-static int l_column_sum(lua_State *L) {
-    NERV_TRY(L, nerv_column_sum(nerv_lua_matrix(L, 1, "the output"), nerv_lua_matrix(L, 2, "the matrix"), &err));
-    return 0;
-}
-
-/* one_hot(dst, labels), transpose(dst, src) and row_max(dst, src), likewise */
-static int l_one_hot(lua_State *L) {
-    NERV_TRY(L, nerv_one_hot(nerv_lua_matrix(L, 1, "the output"), nerv_lua_matrix(L, 2, "the labels"), &err));
-    return 0;
-}
-
-static int l_transpose(lua_State *L) {
-    NERV_TRY(L, nerv_transpose(nerv_lua_matrix(L, 1, "the output"), nerv_lua_matrix(L, 2, "the matrix"), &err));
-    return 0;
-}
-
-static int l_row_max(lua_State *L) {
-    NERV_TRY(L, nerv_row_max(nerv_lua_matrix(L, 1, "the output"), NULL, nerv_lua_matrix(L, 2, "the matrix"), &err));
     return 0;
 }
 
@@ -206,12 +179,7 @@ void nerv_lua_open_training(lua_State *L) {
         {"spread_labels", l_spread_labels},
         {"cross_entropy", l_cross_entropy},
         {"tally", l_tally},
-        {"row_sum", l_row_sum},
-        {"column_sum", l_column_sum},
         {"sum_gradients", l_sum_gradients},
-        {"one_hot", l_one_hot},
-        {"transpose", l_transpose},
-        {"row_max", l_row_max},
         {"guard_advance", l_guard_advance},
         {NULL, NULL},
     };

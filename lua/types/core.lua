@@ -180,6 +180,7 @@
 ---device.c
 ---@field lane_count integer
 ---@field on_first_compute fun(open: fun())
+---@field make_current fun()
 ---@field open_compute fun(gpu?: integer, wraps?: boolean): boolean, string?
 ---@field compute_is_open fun(): boolean
 ---@field set_threads fun(threads: integer)
