@@ -38,7 +38,10 @@ local parallel = require("nerv.parallel")
 ---@field set nerv.Reviewed
 ---@field begin fun(self: any, frames: integer) with those of the set, or 0 if they are not known yet
 ---@field see fun(self: any, step: nerv.Step, size: nerv.BatchSize, info: nerv.BatchInfo) a batch that has been run
----@field conclude fun(self: any): nerv.Case[]? this rank's, the worst first; only where the weights are kept
+---@field conclude fun(self: any): nerv.Findings
+
+---Gives this rank's cases, the worst first. That takes most of a review's time, and can wait through later passes.
+---@alias nerv.Findings fun(): nerv.Case[]?
 
 local cases = {}
 

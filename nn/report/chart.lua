@@ -133,9 +133,9 @@ local function marks(chart, series, axes)
                 found[#found + 1] = html.format(circle, class, axes.x(epoch), axes.y(value), radius, tip)
             else
                 local sign = value ~= value and "×" or value > 0 and "▲" or "▼"
-                local text = '<text class="off" x="%.2f%%" y="%s" dy="%d">%s<title>%s %s</title></text>'
-                local edge, row = value < 0 and "100%" or "0", is_last and 4 or 16
-                found[#found + 1] = html.format(text, axes.x(epoch), edge, row, sign, series.name, tip)
+                local text = '<text class="off %s" x="%.2f%%" y="%s" dx="%d" dy="2">%s<title>%s %s</title></text>'
+                local edge, aside = value < 0 and "100%" or "0", not chart.series[2] and 0 or is_last and 5 or -5
+                found[#found + 1] = html.format(text, series.class, axes.x(epoch), edge, aside, sign, series.name, tip)
             end
             previous = epoch
         end

@@ -86,17 +86,21 @@ local function charts(facts)
         list[#list + 1] = of_key(facts, key, key)
     end
     list = { unpack(list, 1, math.min(#list, MOST_CHARTS - 2)) }
-    for _, own in ipairs({
-        of_key(facts, "Learning rate", "lrate"),
-        of_key(facts, "Frames per second", "frames_per_second"),
-    }) do
-        own.from_zero, own.linear = true, own.title ~= "Learning rate" or facts.settings.schedule == "cosine"
-        list[#list + 1] = own
+    local rate, speed = of_key(facts, "Learning rate", "lrate"), of_key(facts, "Frames per second", "frames_per_second")
+    if rate then
+        rate.from_zero, rate.linear = true, facts.settings.schedule == "cosine"
+        rate.series[1].values[count + 1] = facts.failed_rate
+        list[#list + 1] = rate
     end
-    local figures = {}
+    if speed then
+        speed.from_zero, speed.linear = true, true
+        list[#list + 1] = speed
+    end
+    -- The value before training would flatten the curves of a run that has got far.
+    local before, after = facts.epochs[0].cv_loss or 0, facts.epochs[1].cv_loss or 0
+    local first, figures = (count < 3 or not facts.best or facts.failed or before < 1.5 * after) and 0 or 1, {}
     for i, own in ipairs(list) do
-        -- The value before training would flatten the curve of a run that has got anywhere.
-        own.first, own.last = (count < 3 or not facts.best or facts.failed) and 0 or 1, facts.failed or count
+        own.first, own.last = first, facts.failed or count
         own.failed = facts.failed
         figures[i] = chart(own)
     end
@@ -159,8 +163,9 @@ return function(facts)
         next(facts.undone) and '<span class="key undone">worse, so undone</span>' or "",
     }
     local figures = html.render(charts(facts))
-    legend[#legend + 1] = figures:find('class="off"', 1, true)
-            and "<span class=off><b>▲</b> off the scale <b>×</b> not finite</span>"
-        or nil
+    for _, sign in ipairs({ { "▲", "above the scale" }, { "▼", "below it" }, { "×", "not finite" } }) do
+        local is_used = figures:find(sign[1] .. "<title>", 1, true)
+        legend[#legend + 1] = is_used and html.format("<span class=sign>%s %s</span>", unpack(sign))
+    end
     return html.section("curves", "Curves", legend, { figures, epoch_table(facts) })
 end

@@ -25,8 +25,10 @@ local utterances = require("nerv.report.utterances")
 ---@field epochs table<integer, table<string, number>> as in nerv.ReportFacts, as are the next two
 ---@field undone table<integer, true>
 ---@field mean? table<string, number> the validation of averaged weights
----@field origin? string of the weights that were last kept ...
----@field worst? nerv.Case[] ... and their worst utterances
+---@field origin? string of the weights that were last kept
+---@field findings? nerv.Findings of their validation, until those have become ...
+---@field worst? {origin: string, cases: nerv.Case[]}
+---@field saved_worst? string that as JSON
 ---@field times number[] of day: when the run began, and when each epoch ended
 ---@field started number on core.now()'s clock, as if it had never stopped
 ---@field idle_until number likewise
@@ -109,6 +111,17 @@ function Report:write_events(results)
     end
 end
 
+---Works out the worst utterances of the weights that were last kept.
+function Report:settle()
+    local findings = self.findings
+    if findings then
+        local own = self:attempt("the report", findings)
+        local all = cases.gather(own or {})
+        self.worst = own and { origin = self.origin, cases = all }
+        self.findings, self.saved_worst, self.sections.utterances = nil, nil, nil
+    end
+end
+
 ---@param facts table its `state`, and what only that has
 function Report:write_page(facts)
     local stage, sections = self.stage or {}, self.sections
@@ -118,10 +131,12 @@ function Report:write_page(facts)
     facts.best, facts.kept = stage.best and stage.best.epoch, (stage.kept_epoch or 0) > 0 and stage.kept_epoch or nil
     facts.position = stage.position and math.min(1, stage.position.frames / (stage.frames or math.huge))
     facts.failed = facts.state == "diverged" and stage.position and stage.epoch + 1 or nil
+    facts.failed_rate = facts.failed and not stage.trained and self.job.gconf.lrate or nil
     facts.origin, facts.valid =
         self.origin or facts.kept and "epoch " .. facts.kept, self.mean or self.epochs[facts.kept]
+    self:settle()
     if not sections.utterances then
-        sections.utterances, self.images = utterances.section(self.job.review, self.worst, self.origin, self.images)
+        sections.utterances, self.images = utterances.section(self.job.review, self.worst, self.images)
     end
     sections.layers = sections.layers or { html.render(tables.layers(self.job.model)) }
     sections.settings = sections.settings or { html.render(tables.settings(self.settings, self.chosen)) }
@@ -150,10 +165,10 @@ end
 function Report:review(origin, mean)
     local review = self.job.review
     self.origin, self.mean = origin, mean and numbers_of(metrics.add_set({}, "cv", mean), false)
-    local own = review and self:attempt("the report", review.conclude, review)
-    local all = review and cases.gather(own or {})
-    self.worst = own and all
-    self.sections.utterances = nil
+    self.findings = review and review:conclude()
+    if parallel.size > 1 then -- only rank 0 knows when the page is due
+        self:settle()
+    end
 end
 
 function Report:refresh()
@@ -172,16 +187,22 @@ function Report:fail(failure)
     self:update({ state = state, message = tostring(failure) })
 end
 
+---Its lists are saved as strings, which cost far less to encode again after every epoch.
+---@param stage nerv.RunStage
 ---@return table
-function Report:save()
-    return { origin = self.origin, worst = self.worst, times = self.times, seconds = core.now() - self.started }
+function Report:save(_, stage)
+    if stage.position or stage.ended then -- no later epoch may come to replace older cases
+        self:settle()
+    end
+    self.saved_worst = self.saved_worst or self.worst and json.encode(self.worst)
+    return { worst = self.saved_worst, times = table.concat(self.times, ","), seconds = core.now() - self.started }
 end
 
 ---@param saved? table absent in a checkpoint from before there were reports
 function Report:restore(_, saved)
     if saved then
-        self.origin, self.worst, self.times = saved.origin, saved.worst, saved.times
-        self.started = self.started - saved.seconds
+        self.worst, self.started = saved.worst and json.decode(saved.worst), self.started - saved.seconds
+        self.times = json.decode("[" .. saved.times .. "]")
     end
 end
 

@@ -119,24 +119,27 @@ function Review:rank(rows, numbers, lengths)
     return worst
 end
 
----@return nerv.Case[]?
+---@return nerv.Findings
 function Review:conclude()
     local rows, numbers, lengths = self.rows:rows(0, self.filled):to("cpu"), self.numbers, self.lengths
-    if self.source.in_order then
+    local in_order = self.source.in_order
+    if in_order then
         parallel.sum(rows)
-        numbers, lengths = self.source.in_order()
-        if parallel.rank > 0 or Shape.measure(lengths, 1) ~= self.filled then
+        numbers, lengths = in_order()
+    end
+    return function()
+        if in_order and (parallel.rank > 0 or Shape.measure(lengths, 1) ~= rows:nrow()) then
             return nil
         end
+        local worst = self:rank(rows, numbers, lengths)
+        for _, case in ipairs(worst) do
+            local own = rows:rows(case.row, case.row + case.total)
+            case.key, case.row = self.set.key(case.number), nil
+            case.said, case.heard = self:spans(own, SAID, case.frames), self:spans(own, HEARD, case.frames)
+            cases.crop(case)
+        end
+        return worst
     end
-    local worst = self:rank(rows, numbers, lengths)
-    for _, case in ipairs(worst) do
-        local own = rows:rows(case.row, case.row + case.total)
-        case.key = self.set.key(case.number)
-        case.said, case.heard, case.row = self:spans(own, SAID, case.frames), self:spans(own, HEARD, case.frames), nil
-        cases.crop(case)
-    end
-    return worst
 end
 
 return Review

@@ -19,6 +19,7 @@ local verdict = require("nerv.report.verdict")
 ---@field best? integer
 ---@field kept? integer the last epoch that was
 ---@field failed? integer the epoch in which it has diverged
+---@field failed_rate? number the rate of its last update
 ---@field position? number the share of the next epoch that is done, if that has begun
 ---@field origin? string of the weights that are kept ...
 ---@field valid? table<string, number> ... and their validation, as in `epochs`

@@ -20,7 +20,7 @@ code, pre { font: 12.5px/1.55 ui-monospace, Menlo, Consolas, monospace; backgrou
 code { padding: 1px 5px; }
 pre { padding: 10px 12px; white-space: pre-wrap; }
 small, footer, header p, .dim, .legend { color: var(--dim); }
-.bad, .off b { color: var(--bad); }
+.bad { color: var(--bad); }
 header, nav, figcaption { display: flex; flex-wrap: wrap; align-items: baseline; gap: 2px 14px; }
 #top { justify-content: space-between; align-items: end; gap: 8px 24px; margin-bottom: 18px; }
 section { display: grid; grid-template-columns: minmax(0, 1fr); gap: 12px; margin-top: 34px; }
@@ -46,7 +46,7 @@ details[open] summary { margin-bottom: 8px; }
 
 .charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 400px), 1fr)); gap: 12px; }
 .charts figcaption .key:first-of-type { margin-left: auto; }
-header .key, header .off { margin-left: 14px; white-space: nowrap; }
+header .key, header .sign { margin-left: 14px; white-space: nowrap; font-size: 13px; }
 .key { color: var(--dim); font-size: 13px; }
 .key::before { content: ""; display: inline-block; width: 14px; height: 3px; margin-right: 6px; border-radius: 9px;
   vertical-align: middle; background: var(--train); }
@@ -67,7 +67,9 @@ circle.own { fill: var(--dim); }
 circle.valid { fill: var(--valid); }
 circle.best { fill: var(--good); stroke: var(--card); stroke-width: 4; paint-order: stroke; }
 circle.undone { fill: var(--card); stroke: var(--bad); stroke-width: 2; }
-.plot .off { fill: var(--bad); font-size: 13px; font-weight: 700; cursor: default; }
+.plot .off { font-size: 14px; font-weight: 700; cursor: default; }
+.plot .off.train { fill: var(--train); }
+.plot .off.valid { fill: var(--valid); }
 .plot line.failed { stroke: var(--bad); stroke-dasharray: 4 3; }
 .plot text.failed { fill: var(--bad); text-anchor: end; }
 
@@ -86,9 +88,11 @@ td { border-top: 1px solid var(--rule); }
 .settings dt { color: var(--dim); flex: none; max-width: 75%; }
 .settings dd { text-align: right; }
 
-.cases { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 320px), 1fr)); gap: 12px; }
-.cases:empty { display: none; }
-.wide { grid-column: 1 / -1; }
+.cases { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, var(--least, 100%)), 1fr));
+  gap: 12px; }
+.by-2 { --least: 480px; }
+.by-3 { --least: 320px; }
+.by-3 figcaption { flex-direction: column; }
 .cases figcaption { justify-content: space-between; margin-bottom: 10px; }
 .cases figcaption > bdi { font-weight: 600; }
 .cases figcaption span { color: var(--dim); font-size: 13px; }
@@ -104,12 +108,13 @@ td { border-top: 1px solid var(--rule); }
 .lost { padding: 10px; overflow: hidden; background: var(--code); color: var(--dim); }
 .track, .times { position: relative; height: 22px; margin-bottom: 4px; white-space: nowrap; overflow: hidden; }
 .track span, .times span { position: absolute; height: 100%; }
-.track span { text-indent: 3px; overflow: hidden; font-size: 12px; line-height: 22px; --fill: var(--shade);
-  container-type: inline-size; box-shadow: inset 1px 0 var(--edge, var(--valid));
+.track span { display: flex; flex-wrap: wrap; overflow: hidden; font-size: 12px; line-height: 22px;
+  --fill: var(--shade); box-shadow: inset 1px 0 var(--edge, var(--valid));
   background: linear-gradient(90deg, var(--fill) var(--lasts, 100%), transparent 0); }
-@container (max-width: 13px) { .track span:not(:hover) bdi { visibility: hidden; } }
-.track span:hover { overflow: visible; z-index: 1; }
-.track span:hover bdi { padding: 3px 3px 3px 0; background: var(--fill); }
+/* A label that does not fit beside this wraps out of sight, since part of a number would pass for another. */
+.track span::before { content: ""; flex: none; width: 3px; height: 100%; }
+.track span:hover { flex-wrap: nowrap; overflow: visible; z-index: 1; }
+.track span:hover bdi { padding-right: 3px; background: var(--fill); }
 .track .wrong { --fill: var(--bad-shade); --edge: var(--bad); }
 .times { height: 18px; margin: 0; }
 .times span { padding-left: 4px; border-left: 1px solid var(--rule); color: var(--dim); font-size: 11px; }

@@ -11,8 +11,10 @@ local NOTES = {
     utterance = "The surest errors in validation, and then the least sure answers",
 }
 
----A timeline is no narrower than its seconds and its spans need, and scrolls instead. Up to SHORT, it shares a row.
-local PIXELS_PER_SECOND, PIXELS_PER_SPAN, SHORT = 80, 26, 460
+---In pixels: the least and the most that a second gets, what a span and a character need, and the widest timelines of
+---which three, two and one fill a row.
+local LEAST_SECOND, MOST_SECOND, SPAN, CHARACTER = 80, 170, 26, 8
+local THIRD, HALF, WHOLE = 280, 460, 1000
 
 ---@param case nerv.Case
 ---@param unit string
@@ -40,19 +42,47 @@ local function comparison(pairs)
     return { "<div class=pairs><span class=legend><i>said</i><i>heard</i></span>", columns, "</div>" }
 end
 
----Each span is shaded for as long as it lasts, and its text has room until the next one.
+---A span's text has room until the next one starts.
+---@param case nerv.Case
+---@param spans nerv.Span[]
+---@param i integer
+---@return number start this and the others are shares of the timeline
+---@return number length
+---@return number room
+local function place_of(case, spans, i)
+    local start, stop = math.max(spans[i].start, case.first), math.min(spans[i].stop, case.last)
+    local limit, frames = math.max(spans[i + 1] and spans[i + 1].start or case.last, stop), case.last - case.first
+    return (start - case.first) / frames, (stop - start) / frames, (limit - start) / frames
+end
+
+---@param case nerv.Case
+---@param period number
+---@return number pixels in which its timeline shows most words, or half of its labels; in fewer, it scrolls
+local function width_of(case, period)
+    local needs = { 0 }
+    for _, spans in ipairs({ case.said, case.heard }) do
+        for i, span in ipairs(spans) do
+            local characters = select(2, span.text:gsub("[^\128-\191]", ""))
+            needs[#needs + 1] = CHARACTER * (characters + 0.5) / select(3, place_of(case, spans, i))
+        end
+    end
+    table.sort(needs)
+    local seconds, wanted = (case.last - case.first) * period, needs[math.ceil(#needs * (case.pairs and 0.95 or 0.5))]
+    local for_texts = math.min(wanted, math.max(WHOLE, seconds * MOST_SECOND))
+    return math.max(for_texts, seconds * LEAST_SECOND, math.max(#case.said, #case.heard) * SPAN)
+end
+
 ---@param case nerv.Case
 ---@param spans nerv.Span[]
 ---@return nerv.Markup
 local function track(case, spans)
-    local parts, scale = {}, 100 / (case.last - case.first)
+    local parts = {}
     for i, span in ipairs(spans) do
-        local start, stop = math.max(span.start, case.first), math.min(span.stop, case.last)
-        local room = math.max(spans[i + 1] and spans[i + 1].start or case.last, stop) - start
-        local format = '<span%s style="left:%.2f%%;width:%.2f%%%s">%s</span>'
-        local shade = stop - start < room and (";--lasts:%.0f%%"):format(100 * (stop - start) / room) or ""
-        local class = { span.wrong and " class=wrong" or "" }
-        parts[i] = html.format(format, class, (start - case.first) * scale, room * scale, shade, html.name(span.text))
+        local start, length, room = place_of(case, spans, i)
+        local format, class =
+            '<span%s style="left:%.2f%%;width:%.2f%%%s">%s</span>', span.wrong and " class=wrong" or ""
+        local shade = length < room and (";--lasts:%.0f%%"):format(100 * length / room) or ""
+        parts[i] = html.format(format, class, 100 * start, 100 * room, shade, html.name(span.text))
     end
     return { "<div class=track>", parts, "</div>" }
 end
@@ -88,48 +118,51 @@ end
 ---@param review nerv.Review
 ---@param case nerv.Case
 ---@param shown nerv.Markup its image
+---@param in_a_row integer cards
 ---@return nerv.Markup
-local function card(review, case, shown)
+local function card(review, case, shown, in_a_row)
     local period = review.set.period
     local from, to = case.first * period, case.last * period
-    local pixels = math.max((to - from) * PIXELS_PER_SECOND, math.max(#case.said, #case.heard) * PIXELS_PER_SPAN)
-    local is_short = pixels <= SHORT and to - from < 2.5 and not case.pairs
     local extent = case.last - case.first < case.frames and ("%.1f to %.1f s of "):format(from, to) or ""
-    local format = '<figure class="card%s"><figcaption>%s<span>%s · %s%.2f s</span></figcaption>'
+    local format = "<figure class=card><figcaption>%s<span>%s · %s%.2f s</span></figcaption>"
     local key = html.name(case.key, 80)
     return {
-        html.format(format, is_short and "" or " wide", key, score(case, review.unit), extent, case.frames * period),
+        html.format(format, key, score(case, review.unit), extent, case.frames * period),
         case.pairs and comparison(case.pairs) or "",
         "<div class=timeline><div class=legend><i>said</i><i>heard</i></div>",
-        html.format('<div class=scroll><div style="min-width:%.0fpx">', pixels),
-        { shown, track(case, case.said), track(case, case.heard), time_axis(from, to, is_short and 4 or 10) },
+        html.format('<div class=scroll><div style="min-width:%.0fpx">', width_of(case, period)),
+        { shown, track(case, case.said), track(case, case.heard), time_axis(from, to, 12 / in_a_row) },
         "</div></div></div></figure>\n",
     }
 end
 
 ---@param review? nerv.Review
----@param worst? nerv.Case[] nil until an epoch has been kept
----@param origin? string of the weights that they are with
+---@param worst? {origin: string, cases: nerv.Case[]} with the weights of that origin
 ---@param images table<string, nerv.Markup> those of the last call, since most cases stay
 ---@return nerv.Markup
 ---@return table<string, nerv.Markup> images for the next
-function utterances.section(review, worst, origin, images)
-    local note, cards, used = nil, {}, {}
-    if not review then
-        note = "None can be shown: validation has no labels, or does not keep to its utterances."
-    elseif not worst then
-        note = "They appear with the next epoch that is kept."
-    elseif not worst[1] then
-        note = ("Validation has no errors with %s."):format(origin)
+function utterances.section(review, worst, images)
+    local function section(note, body)
+        return { html.render(html.section("utterances", "Worst utterances", note, body or {})) }
     end
-    for i, case in ipairs(not note and worst or {}) do
-        ---@cast review -nil
+    if not review then
+        return section("None can be shown: validation has no labels, or does not keep to its utterances."), {}
+    elseif not (worst and worst.cases[1]) then
+        local flawless = worst and ("Validation has no errors with %s."):format(worst.origin)
+        return section(flawless or "They appear with the next epoch that is kept."), {}
+    end
+    local widest, cards, used = 0, {}, {}
+    for _, case in ipairs(worst.cases) do
+        widest = math.max(widest, width_of(case, review.set.period))
+    end
+    local in_a_row = widest <= THIRD and 3 or widest <= HALF and 2 or 1
+    for i, case in ipairs(worst.cases) do
         local id = ("%d %d %d"):format(case.number, case.first, case.last)
         used[id] = images[id] or image(review.set, case)
-        cards[i] = card(review, case, used[id])
+        cards[i] = card(review, case, used[id], in_a_row)
     end
-    note = note or ("%s, with %s"):format(NOTES[assert(review).unit], origin)
-    return html.section("utterances", "Worst utterances", note, { "<div class=cases>", cards, "</div>\n" }), used
+    local grid = { html.format('<div class="cases by-%d">', in_a_row), cards, "</div>\n" }
+    return section(("%s, with %s"):format(NOTES[review.unit], worst.origin), grid), used
 end
 
 return utterances

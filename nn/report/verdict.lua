@@ -85,7 +85,7 @@ local function cures(facts)
     if facts.best then
         add("Keep what has been learnt: %s.", "init=" .. facts.directory .. "/checkpoints/best.safetensors")
     end
-    add("Look for faults in the data: %s.", "nerv check " .. settings.config)
+    add("Look for faults in the data: %s takes the same arguments.", "nerv check")
     return list
 end
 
@@ -153,7 +153,8 @@ end
 local function result_tiles(results)
     local tiles = {}
     for _, result in ipairs(RESULTS) do
-        tiles[#tiles + 1] = results[result.key] and tile(result.name, result.format(results[result.key]), "final model")
+        tiles[#tiles + 1] = results[result.key]
+            and tile(result.name, result.format(results[result.key]), "of the final model")
     end
     if results.threshold then
         local prefix, set = results.test_misses and "test_" or "cv_", results.test_misses and "Test" or "Validation"
@@ -171,10 +172,10 @@ local function tiles_of(facts)
     local tiles, valid, initial = result_tiles(facts.results or {}), facts.valid, facts.epochs[0]
     for _, measure in ipairs(MEASURES) do
         local before, now = initial[measure.key], valid and valid[measure.key]
-        local name = measure.name == "accuracy" and facts.unit == "frame" and "frame accuracy" or measure.name
         local note = now and before and measure.format(before) .. " at first" or "before training"
         note = now and facts.state ~= "finished" and ("%s; %s"):format(facts.origin, note) or note
-        tiles[#tiles + 1] = (now or before) and tile("Validation " .. name, measure.format(now or before), note)
+        note = measure.name == "accuracy" and facts.unit == "frame" and "of frames; " .. note or note
+        tiles[#tiles + 1] = (now or before) and tile("Validation " .. measure.name, measure.format(now or before), note)
     end
     local speeds = {}
     for _, line in ipairs(facts.epochs) do

@@ -135,14 +135,16 @@ function Review:case_of(entry)
     return case
 end
 
----@return nerv.Case[]
+---@return nerv.Findings
 function Review:conclude()
-    local worst = {}
-    for i, entry in ipairs(self.worst) do
-        worst[i] = self:case_of(entry)
+    local entries = self.worst
+    return function()
+        local worst = {}
+        for i, entry in ipairs(entries) do
+            worst[i] = self:case_of(entry)
+        end
+        return worst
     end
-    self.worst = {}
-    return worst
 end
 
 return Review

@@ -52,7 +52,7 @@ return function(htk)
         end
         local feed = buffer.feeds[1]
         local reader, id = feed.reader, next(feed.widths)
-        keys, numbers, lengths, feed.reader = {}, {}, {}, {}
+        numbers, lengths, feed.reader = {}, {}, {}
         function feed.reader.get_data()
             local data, key = reader:get_data()
             if type(data) == "table" and class.is_type(data[id], "nerv.Matrix") then -- the buffer refuses all else

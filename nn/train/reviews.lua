@@ -90,9 +90,12 @@ return function(parts)
         return WordReview(source)
     end
     source.stride = survey.targets == "utterance" and math.huge or set.stride
-    source.in_order = not survey.targets and function()
-        return in_order(set)
-    end or nil
+    if not survey.targets then
+        local numbers, lengths = in_order(set)
+        function source.in_order()
+            return numbers, lengths
+        end
+    end
     function source.name(label)
         return survey.tokens and survey.tokens[label + 1]
     end

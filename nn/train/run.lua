@@ -163,14 +163,17 @@ function Run:record(metrics)
     self:write_metrics()
 end
 
----@return {metrics: string[]}
+---@return {metrics: string[]} lines in one piece, which is far quicker to encode than many
 function Run:save()
-    return { metrics = self.metrics }
+    return { metrics = { table.concat(self.metrics) } }
 end
 
 ---@param saved {metrics: string[]}
 function Run:restore(_, saved)
-    self.metrics = saved.metrics
+    self.metrics = {}
+    for line in table.concat(saved.metrics):gmatch("[^\n]*\n") do
+        table.insert(self.metrics, line)
+    end
     self:write_metrics()
 end
 

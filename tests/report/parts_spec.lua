@@ -177,7 +177,7 @@ describe("the worst utterances", function()
             local review, counts = WordReview(source), { 0, 0, 0 }
             review:begin()
             review:see(nil, nil, { frames = 1 })
-            local case = review:conclude()[1]
+            local case = review:conclude()()[1]
             for _, pair in ipairs(case.pairs) do
                 local kind = ({ inserted = 1, deleted = 2, replaced = 3 })[pair.error or ""]
                 assert.equal(pair.said == pair.heard, kind == nil)

@@ -176,6 +176,11 @@ describe("report.html", function()
         assert.equal(worst(unbroken), worst(run))
     end)
 
+    it("ends up to date after epochs that are too short for a page each", function()
+        local page = helpers.page(train.trained("cpu", mislabelled("epochs = 40, batch_size = 240")))
+        assert_says(helpers.text(page), "Finished after 40 epochs", "in validation, with epoch 40")
+    end)
+
     it("says that a run has diverged, where, and what to try", function()
         local run = train.train(
             "cpu",
