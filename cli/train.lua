@@ -2,6 +2,7 @@
 local check = require("nerv.check")
 local log = require("nerv.log")
 local parallel = require("nerv.parallel")
+local stop = require("nerv.train.stop")
 local train = require("nerv.train")
 
 ---@param arguments string[]
@@ -22,10 +23,10 @@ return function(arguments)
         io.output("/dev/null")
     end
     local ok, results = pcall(train, options.config, options.settings)
-    if not ok and type(results) == "table" and results.status then -- a signal has stopped it
+    if not ok and stop.is_cause(results) then
         log.muted = parallel.rank > 0
         log.info("nerv: %s", results)
-        return results.status
+        return assert(results).status
     elseif not ok then
         error(results, 0)
     end

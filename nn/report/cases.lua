@@ -52,9 +52,8 @@ cases.MOST_SPANS = 80
 cases.WORD_CHARACTERS = 40
 
 ---Gives an utterance its place among the worst, if it has one. Of equals, the first in the set is the worse.
----@generic T: {number: integer, badness: number}
----@param worst T[]
----@param case T
+---@param worst {number: integer, badness: number}[]
+---@param case {number: integer, badness: number}
 function cases.offer(worst, case)
     local place = #worst + 1
     for i = #worst, 1, -1 do

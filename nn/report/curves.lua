@@ -58,9 +58,11 @@ local function of_measure(facts, measure)
     found.undone, found.best = facts.undone, facts.best
     found.format, found.linear = kind == "loss" and html.number or html.percent, kind ~= "loss"
     local start = facts.epochs[0]["cv_" .. measure] or (facts.epochs[1] or {})["train_" .. measure]
-    found.limit = kind == "wer" and WER_LIMIT
-        or kind == "loss" and start and start > 0 and LOSS_LIMIT * math.max(start, 1)
-        or nil
+    if kind == "wer" then
+        found.limit = WER_LIMIT
+    elseif kind == "loss" and start and start > 0 then
+        found.limit = LOSS_LIMIT * math.max(start, 1)
+    end
     return series[1] and found
 end
 
@@ -117,6 +119,19 @@ local COLUMNS = {
 }
 
 ---@param facts nerv.ReportFacts
+---@param epoch integer
+---@return string
+local function verdict_on(facts, epoch)
+    local notes, skipped = {}, facts.epochs[epoch].skipped_batches or 0
+    notes[1] = epoch == 0 and "before training"
+        or facts.undone[epoch] and "undone"
+        or epoch == facts.best and "best"
+        or nil
+    notes[#notes + 1] = skipped > 0 and html.counted(skipped, "update") .. " skipped" or nil
+    return table.concat(notes, "; ")
+end
+
+---@param facts nerv.ReportFacts
 ---@return nerv.Markup
 local function epoch_table(facts)
     local shown, headings, rows, count = {}, { ">Epoch" }, {}, #facts.epochs
@@ -132,16 +147,7 @@ local function epoch_table(facts)
         for i, own in ipairs(shown) do
             cells[i] = "<td class=n>" .. (line[own.key] and own.format(line[own.key]) or "")
         end
-        local notes = {
-            epoch == 0 and "before training"
-                or facts.undone[epoch] and "undone"
-                or epoch == facts.best and "best"
-                or nil,
-        }
-        notes[#notes + 1] = (line.skipped_batches or 0) > 0
-                and html.counted(line.skipped_batches, "update") .. " skipped"
-            or nil
-        rows[#rows + 1] = html.format("<tr><td class=n>%d%s<td>%s\n", epoch, cells, table.concat(notes, "; "))
+        rows[#rows + 1] = html.format("<tr><td class=n>%d%s<td>%s\n", epoch, cells, verdict_on(facts, epoch))
     end
     local summary = first > 0 and ("The numbers from epoch %d on"):format(first) or "The numbers of each epoch"
     return {
@@ -157,7 +163,7 @@ return function(facts)
     if not facts.epochs[1] then
         return html.section("curves", "Curves", "No epoch has ended.", {})
     end
-    local legend = {
+    local legend = { ---@type nerv.Markup
         "By epoch",
         facts.best and '<span class="key best">best</span>' or "",
         next(facts.undone) and '<span class="key undone">worse, so undone</span>' or "",

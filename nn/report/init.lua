@@ -12,6 +12,7 @@ local log = require("nerv.log")
 local metrics = require("nerv.train.metrics")
 local page = require("nerv.report.page")
 local parallel = require("nerv.parallel")
+local stop = require("nerv.train.stop")
 local tables = require("nerv.report.tables")
 local utterances = require("nerv.report.utterances")
 
@@ -81,9 +82,11 @@ end
 local function numbers_of(line, has_loss)
     local numbers = {}
     for key, value in pairs(line) do
-        numbers[key] = type(value) == "number" and value
-            or has_loss and value == json.null and key:find("_loss") and 0 / 0
-            or nil
+        if type(value) == "number" then
+            numbers[key] = value
+        elseif value == json.null and has_loss and key:find("_loss") then
+            numbers[key] = 0 / 0
+        end
     end
     return numbers
 end
@@ -132,8 +135,8 @@ function Report:write_page(facts)
     facts.position = stage.position and math.min(1, stage.position.frames / (stage.frames or math.huge))
     facts.failed = facts.state == "diverged" and stage.position and stage.epoch + 1 or nil
     facts.failed_rate = facts.failed and not stage.trained and self.job.gconf.lrate or nil
-    facts.origin, facts.valid =
-        self.origin or facts.kept and "epoch " .. facts.kept, self.mean or self.epochs[facts.kept]
+    facts.origin, facts.ended = self.origin or facts.kept and "epoch " .. facts.kept, stage.ended
+    facts.valid = self.mean or self.epochs[facts.kept]
     self:settle()
     if not sections.utterances then
         sections.utterances, self.images = utterances.section(self.job.review, self.worst, self.images)
@@ -182,8 +185,7 @@ end
 
 ---@param failure any the error that has ended the run
 function Report:fail(failure)
-    local stopped = type(failure) == "table" and failure.status
-    local state = stopped and "stopped" or divergence.is_cause(failure) and "diverged" or "failed"
+    local state = stop.is_cause(failure) and "stopped" or divergence.is_cause(failure) and "diverged" or "failed"
     self:update({ state = state, message = tostring(failure) })
 end
 
@@ -200,10 +202,12 @@ end
 
 ---@param saved? table absent in a checkpoint from before there were reports
 function Report:restore(_, saved)
-    if saved then
-        self.worst, self.started = saved.worst and json.decode(saved.worst), self.started - saved.seconds
-        self.times = json.decode("[" .. saved.times .. "]")
-    end
+    self:attempt("the report", function()
+        if saved then
+            self.worst, self.started = saved.worst and json.decode(saved.worst), self.started - saved.seconds
+            self.times = json.decode("[" .. saved.times .. "]")
+        end
+    end)
 end
 
 return Report

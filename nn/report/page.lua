@@ -18,6 +18,7 @@ local verdict = require("nerv.report.verdict")
 ---@field undone table<integer, true>
 ---@field best? integer
 ---@field kept? integer the last epoch that was
+---@field ended? boolean no more epochs are to come
 ---@field failed? integer the epoch in which it has diverged
 ---@field failed_rate? number the rate of its last update
 ---@field position? number the share of the next epoch that is done, if that has begun

@@ -1,10 +1,7 @@
 ---The top of the report: how the run stands, its results, and what to do about it.
 local html = require("nerv.report.html")
 
-local STATES =
-    { running = "Running", finished = "Finished", stopped = "Stopped", diverged = "Diverged", failed = "Failed" }
-
----What validation measures; the first that a run has leads.
+---What validation measures.
 local MEASURES = {
     { key = "cv_wer", name = "WER", format = html.percent },
     { key = "cv_accuracy", name = "accuracy", format = html.percent },
@@ -61,11 +58,11 @@ local function headline(facts)
         local _, worse = setback(facts)
         return ("Finished after %s%s%s"):format(html.counted(done, "epoch"), early, worse and ", but " .. worse or "")
     elseif facts.state == "running" then
-        return done == planned and "Completing the model" or ("Training epoch %d of %d"):format(done + 1, planned)
+        return facts.ended and "Completing the model" or ("Training epoch %d of %d"):format(done + 1, planned)
     elseif facts.state == "diverged" and not facts.failed then
         return "Diverged: no epoch was kept"
     end
-    return STATES[facts.state] .. " " .. place
+    return facts.state:gsub("^.", string.upper) .. " " .. place
 end
 
 ---@param facts nerv.ReportFacts
@@ -101,15 +98,12 @@ local function doubts(facts)
         list[#list + 1] = html.format(format, html.counted(skipped, "update"))
     end
     for _, found in ipairs(facts.surveyed) do
-        local format, flaws = '%s of %s in %s cannot be used: see <a href="#data">the data</a>.', found.flaws
-        list[#list + 1] = flaws.count > 0
-                and html.format(
-                    format,
-                    html.count(flaws.count),
-                    html.counted(flaws.total, "utterance"),
-                    html.name(flaws.name)
-                )
-            or nil
+        local flaws = found.flaws
+        if flaws.count > 0 then
+            local share = ("%s of %s"):format(html.count(flaws.count), html.counted(flaws.total, "utterance"))
+            local format = '%s in %s cannot be used: see <a href="#data">the data</a>.'
+            list[#list + 1] = html.format(format, share, html.name(flaws.name))
+        end
     end
     return list
 end

@@ -193,7 +193,7 @@ end
 ---@param place nerv.CheckpointPlace
 ---@param model nerv.Model
 ---@param tensors table<string, nerv.Matrix> beyond the model's
----@param training table all else
+---@param training table all else; it gains the version
 function Checkpoints:save(place, model, tensors, training)
     local name = ("epoch-%d%s.safetensors"):format(place.epoch, place.batches and "-batch-" .. place.batches or "")
     local paths, obsolete = { self:path(name) }, {}
@@ -208,9 +208,8 @@ function Checkpoints:save(place, model, tensors, training)
         for key, tensor in pairs(tensors) do
             all[key] = tensor
         end
-        training = spell_numbers(training)
         training.version = VERSION
-        metadata.training = json.encode(training)
+        metadata.training = Checkpoints.encode(training)
         self:wait()
         check.context(paths[1], safetensors.save_in_background, self.writer, paths, obsolete, all, metadata)
     end

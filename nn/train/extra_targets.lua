@@ -154,21 +154,14 @@ function Targets:__init(name, given, sets, settings)
     by_set = type(by_set) == "table" and by_set or { train = by_set, valid = by_set, test = by_set }
     check.known_keys(by_set, SETS, where .. "." .. kind)
     check.that(by_set.train, nil, ("%s.%s.train"):format(where, kind), "given")
+    local pipes = settings.allow_pipes
     self.name, self.per, self.sources = name, KINDS[kind].per, {}
     for _, set in ipairs(sets) do
         local is_held_out = set.name == "valid" and settings.valid.held_out
         local own, context = by_set[set.name] or is_held_out and by_set.train, set.name .. ": " .. where
-        self.sources[set.name] = own
-                and check.context(
-                    context,
-                    Source --[[@as function]],
-                    set,
-                    kind,
-                    own,
-                    where,
-                    settings.allow_pipes
-                )
-            or nil
+        if own then
+            self.sources[set.name] = check.context(context, Source --[[@as function]], set, kind, own, where, pipes)
+        end
     end
     self:settle()
 end

@@ -44,15 +44,13 @@ return function(train, valid, percent)
     for i = 1, count do
         is_held[speakers[math.floor((i - 0.5) * #speakers / count) + 1]] = true
     end
-    train.keys, valid.keys = List(), List()
-    valid.corpus, valid.words = train.corpus, train.words -- a list of recordings has keys that carry its set's name
+    local kept, held = List(), List()
     for number = 1, keys:count() do
         local key = keys:key(number)
-        local set = is_held[speaker(key)] and valid or train
-        set
-            .keys --[[@as nerv.List]]
-            :add(key, "")
+        local list = is_held[speaker(key)] and held or kept
+        list:add(key, "")
     end
+    train.keys, valid.keys = kept, held
     log.info(
         "valid: %d of the %d %s of train",
         count,

@@ -137,11 +137,10 @@ function nerv_config.check(gconf, report)
         local readers = make_readers(set, gconf, layers, network, order)
         for _, entry in ipairs(readers) do
             if is_htk_entry(entry) then
-                entry
-                    .reader --[[@as nerv.TNetReader]]
-                    :survey(function(flaw)
-                        report(set, flaw)
-                    end)
+                local reader = entry.reader --[[@as nerv.TNetReader]]
+                reader:survey(function(flaw)
+                    report(set, flaw)
+                end)
             else
                 repeat
                 until not entry.reader:get_data()
@@ -183,7 +182,7 @@ function nerv_config.job(gconf)
     -- A saved model can repeat the work of a single reader of HTK files.
     local readers = class.find("nerv.TNetReader") and make_readers("valid", gconf, layers, network, order) or {}
     local reader = #readers == 1 and is_htk_entry(readers[1]) and readers[1].reader --[[@as nerv.TNetReader]]
-    local labels, opened = reader and reader.label_files or {}, nil
+    local labels, opened = reader and reader.label_files or {}, {}
 
     local job = { gconf = gconf, network = network, surveyed = {}, buffer_advice = memory.lower(gconf, "buffer_size") }
     job.model = Model({

@@ -31,7 +31,7 @@ return function(htk)
     end
     local source = { set = { period = Frontend.USUAL_PERIOD }, stride = 1 }
     function source.set.key(number)
-        return keys[number] or "utterance " .. number
+        return keys[number] or ("utterance %d"):format(number)
     end
     source.set.features = htk and function(_, key)
         return (htk.files:get(key)), false

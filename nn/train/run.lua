@@ -6,6 +6,7 @@ local fs = require("nerv.fs")
 local json = require("nerv.json")
 local log = require("nerv.log")
 local parallel = require("nerv.parallel")
+local stop = require("nerv.train.stop")
 
 ---@class nerv.Run: nerv.Part
 ---@field directory string
@@ -44,8 +45,12 @@ local function plain(value, depth)
     elseif kind ~= "table" or depth == 0 or getmetatable(value) then
         return nil
     elseif #value > 0 then
-        local is_flat = type(value[1]) == "string" or type(value[1]) == "number"
-        return is_flat and table.concat(value, ",") or nil -- as the command line spells it
+        for i = 1, #value do
+            if type(value[i]) ~= "string" and type(value[i]) ~= "number" then
+                return nil
+            end
+        end
+        return table.concat(value, ",") -- as the command line spells it
     end
     local copy = {}
     for key, item in pairs(value) do
@@ -136,7 +141,7 @@ end
 ---@param failure? any the error that has ended the run
 function Run:close(failure)
     if self.log then
-        local format = type(failure) == "table" and failure.status and "%s\n" or "failed: %s\n"
+        local format = stop.is_cause(failure) and "%s\n" or "failed: %s\n"
         self.log:write(self.started and failure and format:format(failure) or "")
         self.log:close()
         self.log = nil

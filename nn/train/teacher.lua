@@ -4,7 +4,7 @@ local Model = require("nerv.model")
 local Step = require("nerv.step")
 local check = require("nerv.check")
 local class = require("nerv.class")
-local config = require("nerv.train.config")
+local frontend_difference = require("nerv.train.frontend_difference")
 local graphs = require("nerv.plan.graph")
 local matrix = require("nerv.matrix")
 
@@ -16,26 +16,6 @@ local matrix = require("nerv.matrix")
 ---@field renormal? false|table<"scale"|"shift"|"work", nerv.Matrix> from the student's input to its own, unless equal
 ---@overload fun(path: string, student: nerv.Model): nerv.Teacher
 local Teacher = class("nerv.train.Teacher")
-
----These say which audio is taken and how, and not what the frames mean.
-local MAY_DIFFER = {}
-for name in ("dither channel allow_downsample allow_upsample"):gmatch("%S+") do
-    MAY_DIFFER["features." .. name] = true
-end
-
----@param name string
----@param own any
----@param needed any
-local function check_same(name, own, needed)
-    if type(own) == "table" and type(needed) == "table" then
-        for _, key in ipairs(check.sorted_keys(config.merge(own, needed, name))) do
-            check_same(name == "" and key or name .. "." .. key, own[key], needed[key])
-        end
-    elseif own ~= needed and not MAY_DIFFER[name] then
-        local format = "its %s is %s and the config's is %s; they need to be equal, since both get the same frames"
-        check.fail(format, name, check.describe(own), check.describe(needed))
-    end
-end
 
 ---@param body nerv.Layer
 ---@return string
@@ -61,7 +41,10 @@ end
 ---@param model nerv.Model
 ---@param student nerv.Model
 function Teacher:check_fit(model, student)
-    check_same("", self.frontend:describe(), self.student:describe())
+    local difference = frontend_difference(self.frontend, self.student)
+    if difference then
+        check.fail("%s; they need to be equal, since both get the same frames", difference)
+    end
     local rate, needed = rate_of(self.body), rate_of(student.network)
     if rate ~= needed then
         check.fail("it gives a row for %s and the network one for %s; they need the same rate", rate, needed)

@@ -16,6 +16,7 @@ local parallel = require("nerv.parallel")
 local pass = require("nerv.train.pass")
 local random = require("nerv.random")
 local ranks = require("nerv.train.ranks")
+local stop = require("nerv.train.stop")
 
 ---How far a run has come.
 ---@class nerv.RunStage
@@ -54,29 +55,6 @@ local ranks = require("nerv.train.ranks")
 ---@field resume_layers? fun() until the pass that was stopped has been opened again
 ---@overload fun(job: nerv.Job, claim: nerv.Claim, report: nerv.Report): nerv.Trainer
 local Trainer = class("nerv.train.Trainer")
-
----What is raised when a signal has stopped training. Its `status` is that which the signal would have given.
-local Stop = {
-    __tostring = function(self)
-        return self.message
-    end,
-}
-
----@param signal integer
----@param path? string of the newest checkpoint
-local function stop(signal, path)
-    local sequel = path and "the same command goes on from " .. path or "there is no checkpoint yet"
-    local message = ("stopped by %s; %s"):format(core.signal_names[signal], sequel)
-    error(setmetatable({ message = message, status = 128 + signal }, Stop))
-end
-
----@param due? boolean a checkpoint is, by this rank's clock
----@return integer? signal that any rank has caught
----@return boolean due on any rank
-local function agree_on_pause(due)
-    local any = parallel.max({ core.caught_signal() or 0, due and 1 or 0 })
-    return any[1] > 0 and any[1] or nil, any[2] > 0
-end
 
 ---A NERV config's functions may change any of these.
 ---@param gconf table
@@ -221,7 +199,7 @@ function Trainer:pause(failed)
         return self.checkpoints:wait()
     end
     local stage = self.stage
-    local signal, due = agree_on_pause(self.run.writes and self.checkpoints:is_due() and not stage.trained)
+    local signal, due = stop.agree(self.run.writes and self.checkpoints:is_due() and not stage.trained)
     if (signal or failed or due) and stage.position.batches > 0 then
         self:save()
         self.report:refresh()
@@ -230,7 +208,7 @@ function Trainer:pause(failed)
         self.checkpoints:wait()
     end
     if signal then
-        stop(signal, self.checkpoints:last())
+        stop.raise(signal, self.checkpoints:last())
     end
 end
 
@@ -360,10 +338,10 @@ function Trainer:train()
         self:next_epoch()
     end
     self.checkpoints:wait()
-    local signal = agree_on_pause()
+    local signal = stop.agree()
     core.catch_signals(false) -- all that is left follows from the last checkpoint
     if signal then
-        stop(signal, self.checkpoints:last())
+        stop.raise(signal, self.checkpoints:last())
     end
     random.branch(self.key_of_epoch(self.stage.epoch + 1), -1)
     local origin = self:choose_weights()

@@ -1,8 +1,8 @@
 ---Starting from another model's weights, and freezing some.
 local Model = require("nerv.model")
 local check = require("nerv.check")
+local frontend_difference = require("nerv.train.frontend_difference")
 local graphs = require("nerv.plan.graph")
-local json = require("nerv.json")
 local log = require("nerv.log")
 
 local transfer = {}
@@ -31,8 +31,9 @@ end
 ---@param source nerv.Frontend
 ---@param path string
 local function adopt_normalization(frontend, source, path)
-    if json.encode(frontend:describe()) ~= json.encode(source:describe()) then
-        return log.warning("%s was trained on other features, cmvn, deltas or context than the config has", path)
+    local difference = frontend_difference(source, frontend)
+    if difference then
+        return log.warning("%s was trained on other features, so its normalisation is not taken: %s", path, difference)
     end
     for name, tensor in pairs(frontend:tensors()) do
         tensor:convert(source:tensors()[name])

@@ -15,9 +15,7 @@ local function assert_says(text, ...)
     end
 end
 
-local function final(run)
-    return fs.read(run.out .. "/final.safetensors")
-end
+local final = train.final
 
 local function worst(run)
     return helpers.section(helpers.page(run), "utterances")
@@ -246,7 +244,7 @@ describe("tensorboard=true", function()
     it("writes what TensorBoard reads as metrics.jsonl, once each, across a kill", function()
         local python = os.getenv("NERV_TEST_READERS") or support.skip("needs NERV_TEST_READERS")
         local config = train.config("config.newbob, config.tensorboard = false, true")
-        local run = train.train("cpu", config, resuming.signal_after(25, resuming.SIGKILL))
+        local run = train.train("cpu", config, resuming.after(25, "os.exit(9)"))
         os.remove(run.out .. "/checkpoints/epoch-2.safetensors") -- as if it had not been written in time
         run = train.trained("cpu", config, "out=" .. run.out)
         assert.equal(1, #fs.list(run.out .. "/tensorboard"))

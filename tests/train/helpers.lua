@@ -137,6 +137,11 @@ function helpers.assert_refused(run, ...)
     end
 end
 
+-- The bytes of a run's model.
+function helpers.final(run)
+    return fs.read(run.out .. "/final.safetensors")
+end
+
 -- One key of each line of metrics.
 function helpers.column(run, key)
     local values = {}

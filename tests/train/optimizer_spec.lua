@@ -83,7 +83,12 @@ describe("nerv train", function()
         local run = helpers.trained("cpu", config(renamed), init)
         assert.matches("new: affine2.bias (other labels), affine2.weight (other labels)", run.stderr, 1, true)
         run = helpers.trained("cpu", config(), init, "context=2")
-        assert.matches("new: affine1.weight %(another shape%)\n.*was trained on other features", run.stderr)
+        assert.matches(
+            "new: affine1.weight %(another shape%)\n.*was trained on other features.*its context is 1",
+            run.stderr
+        )
+        run = helpers.trained("cpu", config(), init, "features.allow_downsample=true", "epochs=1")
+        assert.not_matches("warning", run.stderr)
     end)
 
     it("says what is wrong with those keys", function()

@@ -1,6 +1,5 @@
 -- Stopping and resuming runs, for specs.
 local assert = require("luassert")
-local fs = require("nerv.fs")
 local helpers = require("tests.train.helpers")
 local support = require("tests.support")
 
@@ -44,8 +43,7 @@ function resuming.assert_same_outcome(expected, actual)
         end
     end
     assert.same(expected.metrics, actual.metrics)
-    local name = "/final.safetensors"
-    assert.is_true(fs.read(expected.out .. name) == fs.read(actual.out .. name), "the models differ")
+    assert.is_true(helpers.final(expected) == helpers.final(actual), "the models differ")
 end
 
 -- Every file under a folder, with its contents' checksum.

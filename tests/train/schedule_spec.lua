@@ -115,6 +115,11 @@ describe("nerv train with a NERV config", function()
         assert.same({ 0.8, 0.8 }, helpers.column(run, "lrate"))
     end)
 
+    it("lets gconf hold lists of anything, which settings.json leaves out", function()
+        local run = helpers.trained("cpu", helpers.nerv_config("gconf.mixed = { 1, { 2 }, true }"), "epochs=1")
+        assert.not_matches("mixed", fs.read(run.out .. "/settings.json"))
+    end)
+
     it("says what is missing or wrong", function()
         local faults = {
             ["the config's make_buffer is missing; it needs to be a function"] = "make_buffer = nil",

@@ -4,9 +4,7 @@ local helpers = require("tests.train.helpers")
 local json = require("nerv.json")
 local support = require("tests.support")
 
-local function final(run)
-    return fs.read(run.out .. "/final.safetensors")
-end
+local final = helpers.final
 
 describe("nerv train", function()
     support.each_device(function(device)

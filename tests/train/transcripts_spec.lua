@@ -38,9 +38,7 @@ end
 
 local AUGMENTED = "config.speeds, config.spec_augment, config.accumulate, config.epochs = { 0.9, 1.1 }, true, 2, 2"
 
-local function final(run)
-    return fs.read(run.out .. "/final.safetensors")
-end
+local final = helpers.final
 
 describe("nerv train with transcripts", function()
     local train, test, lexicon, lm
