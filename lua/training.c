@@ -55,7 +55,7 @@ static int l_product(lua_State *L) {
     args.sums = nerv_lua_opt_matrix_field(L, 1, "sums");
     args.tf32 = nerv_lua_flag_field(L, 1, "tf32");
     args.steady = nerv_lua_flag_field(L, 1, "steady");
-    args.margin = nerv_lua_opt_integer(L, nerv_lua_field(L, 1, "margin"), "margin", 0);
+    args.margin = nerv_lua_opt_integer_field(L, 1, "margin", 0);
     NERV_TRY(L, nerv_product(&args, &err));
     return 0;
 }

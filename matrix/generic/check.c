@@ -44,8 +44,7 @@ static bool reject_shape(const nerv_operand *operand, nerv_error *err) {
 static bool clashes(const nerv_operand *output, const nerv_operand *other) {
     const nerv_matrix *a = output->m, *b = other->m;
     if (!b || a->storage != b->storage || other == output) return false;
-    bool same = a->data == b->data && a->nrow == b->nrow && a->ncol == b->ncol && a->stride == b->stride;
-    return !(same && other->role == NERV_READ_IN_PLACE) && nerv_overlap(a, b);
+    return !(other->role == NERV_READ_IN_PLACE && nerv_is_same_window(a, b)) && nerv_overlap(a, b);
 }
 
 bool nerv_admit_list(const nerv_operand *operands, int count, nerv_error *err) {

@@ -48,6 +48,10 @@ bool nerv_admit_list(const nerv_operand *operands, int count, nerv_error *err);
 
 bool nerv_overlap(const nerv_matrix *a, const nerv_matrix *b);
 
+NERV_INLINE bool nerv_is_same_window(const nerv_matrix *a, const nerv_matrix *b) {
+    return a->data == b->data && a->nrow == b->nrow && a->ncol == b->ncol && a->stride == b->stride;
+}
+
 NERV_INLINE bool nerv_check_rate(double rate, nerv_error *err) {
     return (rate >= 0 && rate < 1) || nerv_fail(err, "the rate is %g; it needs to be at least 0 and below 1", rate);
 }

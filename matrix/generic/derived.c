@@ -1,4 +1,5 @@
 /* Copies of matrices in a back end's own forms, which hang on their source's storage. */
+#include "matrix/generic/check.h"
 #include "matrix/generic/pool.h"
 
 #include <stdlib.h>
@@ -10,17 +11,13 @@ struct nerv_derivation {
     nerv_derivation *next;
 };
 
-static bool is_same_window(const nerv_matrix *a, const nerv_matrix *b) {
-    return a->data == b->data && a->nrow == b->nrow && a->ncol == b->ncol && a->stride == b->stride;
-}
-
 void *nerv_derived(const nerv_matrix *m, int64_t form, int64_t bytes, bool *is_filled) {
     if (!m->storage) {
         nerv_device_fail(m->device, "the weights lie in the caller's memory; they need storage of their own");
         return NULL;
     }
     nerv_derivation *found = m->storage->derivations;
-    while (found && !(found->form == form && is_same_window(&found->source, m))) found = found->next;
+    while (found && !(found->form == form && nerv_is_same_window(&found->source, m))) found = found->next;
     *is_filled = found && !m->storage->exposed; /* through its address, it may have been written at any time */
     if (found) return found->copy.data;
 

@@ -44,7 +44,7 @@ static bool copy_across(const nerv_matrix *dst, const nerv_matrix *src, nerv_err
 }
 
 static bool copy_overlapping(const nerv_matrix *dst, const nerv_matrix *src, nerv_error *err) {
-    if (dst->data == src->data && dst->stride == src->stride && dst->type == src->type) return true;
+    if (nerv_is_same_window(dst, src) && dst->type == src->type) return true;
     nerv_matrix snapshot;
     if (!nerv_alloc(&snapshot, src->device, src->type, src->nrow, src->ncol, err)) return false;
     bool ok = nerv_copy(&snapshot, src, err) && nerv_copy(dst, &snapshot, err);
