@@ -25,6 +25,7 @@ end
 ---@param load_module function
 ---@return fun(method: string, data: lightuserdata, count: integer, result: lightuserdata): integer, string?
 return function(folder, load_module)
+    jit.opt.start("hotloop=2000") -- compiling the loops that run only at the start would delay the first words
     local modules = folder:match("^(.*)/") .. "/share/lua/5.1/"
     package.path = modules .. "?.lua;" .. modules .. "?/init.lua;" .. package.path
     limit_c_modules(folder, load_module)

@@ -162,6 +162,7 @@ end
 
 ---@param arguments string[]
 return function(arguments)
+    jit.opt.start("hotloop=2000") -- compiling the loops that only open a model would delay the first words
     local options = parse(arguments)
     if options.live or is_brief(Model.file_of(options.model), options.input) then
         device.prefer_cpu()

@@ -5,7 +5,11 @@ list(FILTER sources EXCLUDE REGEX "host/(kernels|onednn).c")
 target_sources(nerv PRIVATE ${sources})
 
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
-target_link_libraries(nerv PRIVATE PkgConfig::OPENBLAS)
+target_include_directories(nerv SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIRS})
+add_library(nerv-blas MODULE host/blas/blas.c)
+target_link_libraries(nerv-blas PRIVATE PkgConfig::OPENBLAS)
+add_dependencies(nerv nerv-blas)
+ship_module(nerv-blas)
 
 find_path(ONEDNN_INCLUDE_DIR dnnl.h)
 find_library(ONEDNN_LIBRARY dnnl)

@@ -1,4 +1,6 @@
 /* Finds our plug-ins at run time, so that one build runs with and without a GPU's driver and MPI. */
+#include "matrix/generic/plugin.h"
+
 #include "matrix/generic/backend.h"
 
 #include <dlfcn.h>
@@ -14,6 +16,13 @@ static bool find_plugin(char path[PATH_MAX], const char *file) {
     const char *name = strrchr(self.dli_fname, '/');
     snprintf(path, PATH_MAX, "%.*s%s", name ? (int)(name + 1 - self.dli_fname) : 0, self.dli_fname, file);
     return access(path, F_OK) == 0;
+}
+
+void *nerv_plugin_symbol(const char *file, const char *symbol) {
+    char path[PATH_MAX];
+    find_plugin(path, file);
+    void *plugin = dlopen(path, RTLD_LAZY);
+    return plugin ? dlsym(plugin, symbol) : NULL;
 }
 
 bool nerv_open_cuda(nerv_device **device, int index, bool wraps, nerv_error *err) {

@@ -26,9 +26,10 @@ run(gzip -9n ${doc}/changelog ${usr}/share/man/man1/nerv.1)
 file(COPY_FILE ${CMAKE_CURRENT_LIST_DIR}/lintian-overrides ${usr}/share/lintian/overrides/nerv)
 run(chmod -R u=rwX,go=rX ${usr})
 
-# Libraries are hard dependencies unless only a plug-in needs them. No Debian package need provide CUDA's, so the CUDA
-# plug-in is left out here; deb.cmake names those.
-file(GLOB hard ${usr}/bin/* ${usr}/lib/libnerv.so.*.* ${modules}/core.so ${modules}/libnerv-core.so)
+# Libraries are hard dependencies unless only an optional plug-in needs them. No Debian package need provide CUDA's, so
+# the CUDA plug-in is left out here; deb.cmake names those.
+file(GLOB hard ${usr}/bin/* ${usr}/lib/libnerv.so.*.* ${modules}/core.so ${modules}/libnerv-core.so
+  ${modules}/libnerv-blas.so)
 file(GLOB recommended ${modules}/sentencepiece.so)
 file(GLOB suggested ${modules}/libnerv-mpi.so)
 set(scratch ${CPACK_TOPLEVEL_DIRECTORY}/shlibdeps)

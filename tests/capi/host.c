@@ -107,6 +107,7 @@ int main(int argc, char **argv) {
     }
     fesetenv(FE_DFL_ENV);
     describe_process(after);
+    REQUIRE(!dlopen("libopenblas.so.0", RTLD_LAZY | RTLD_NOLOAD)); /* which would have started threads */
     REQUIRE(strcmp(before, after) == 0);
     printf("%.1f %s\n", 0.5, jobs[0].text);
     return EXIT_SUCCESS;

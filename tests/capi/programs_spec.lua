@@ -58,7 +58,7 @@ describe("libnerv", function()
         model.decoder = nerv.Decoder({ tokens = tokens, word_bonus = 3 })
         model:save(folder .. "/pieces.safetensors")
         local words = speech.output(folder, "nerv decode --lm arpa pieces.safetensors a.wav"):match("^a (%a.*\n)")
-        local command = ("LC_ALL=C %s/host 1 1 pieces.safetensors a.raw lm=arpa"):format(PROGRAMS)
+        local command = ("%sLC_ALL=C %s/host 1 1 pieces.safetensors a.raw lm=arpa"):format(PLAIN, PROGRAMS)
         assert.equal("0.5 " .. words, speech.output(folder, command))
     end)
 
