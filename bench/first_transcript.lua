@@ -37,10 +37,14 @@ local function save_family(family, path)
     }):save(path)
 end
 
--- This includes the start of a shell.
+-- This includes the start of a shell, which drops the variables that this process has set.
 local function median_ms(command, path)
     local times = {}
-    command = ("exec %s %s %s"):format(command, fs.quote(path), fs.quote(options.audio))
+    command = ("unset OPENBLAS_NUM_THREADS GOMP_SPINCOUNT; exec %s %s %s"):format(
+        command,
+        fs.quote(path),
+        fs.quote(options.audio)
+    )
     for i = 1, options.runs do
         local started = nerv.now()
         local output = assert(io.popen(command))
