@@ -1,5 +1,5 @@
 -- Times every command and every Lua entry point on a small input and on one 20 times as large, worst gap first.
---   nerv bench/entry_points.lua [--device cuda] [--kaldi DIR] [--only PATTERN] [--help]
+--   nerv bench/entry_points.lua [--device cuda] [--kaldi DIR] [--only PATTERN...] [--help]
 --
 -- entry_points/cases.lua has the cases, and inputs.lua makes what they read. A time is the least of up to three runs:
 -- processor time, user plus system, or wall time on a GPU. Files are in the page cache.
@@ -23,7 +23,7 @@ local KALDI_PREFIX = "env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE "
 local parser = require("argparse")("bench/entry_points.lua")
 parser:option("--device", "that of the cases", "cpu")
 parser:option("--threads", "theirs likewise", "1")
-parser:option("--only", "a Lua pattern for the names of the cases to time", "")
+parser:option("--only", "Lua patterns for the names of the cases to time"):args("+")
 parser:option("--kaldi", "the folder of Kaldi's programs")
 parser:option("--keep", "a folder in which the inputs stay from run to run")
 parser:option("--job", "what this script hands to the processes that it starts"):hidden(true)
@@ -162,14 +162,16 @@ end
 
 local chosen, sources = {}, {}
 for _, case in ipairs(cases) do
-    if case.name:find(options.only) then
-        chosen[#chosen + 1], sources[#sources + 1], sources[#sources + 2] = case, case.source, case.floor
+    for _, pattern in ipairs(options.only or { "" }) do
+        if case.name:find(pattern) and chosen[#chosen] ~= case then
+            chosen[#chosen + 1], sources[#sources + 1], sources[#sources + 2] = case, case.source, case.floor
+        end
     end
 end
 assert(chosen[1], "no case has such a name")
 fs.make_dirs(folder)
 local all_ran = report(chosen, time_all(chosen, run_job("prepare", folder, sources)))
-if options.only == "" then
+if not options.only then
     coverage.report(run_job("follow", folder, sources), cases)
 end
 if not options.keep then

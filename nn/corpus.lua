@@ -92,6 +92,9 @@ local function read_manifest(path, root)
     end
     root = root or path:match("^(.*)/") or "."
     for line, number in List.lines(path) do
+        if line == "[" or line:find("^%[%s*{") then
+            check.fail("%s is a JSON array; a manifest needs an object on each line, as from jq -c '.[]'", path)
+        end
         local ok, record = pcall(json.decode, line, "the line")
         if ok then
             ok, record = pcall(add_record, lists, record, root)

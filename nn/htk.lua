@@ -83,7 +83,7 @@ function htk.read_config(path)
     local config = {}
     for line, number in List.lines(path) do
         local setting = List.trim(line:match("^[^#]*"))
-        local name, value = setting:match("%f[%w_]([%w_]+)%s*=%s*(.+)$")
+        local name, value = setting:gsub("^%w+%s*:%s*", ""):match("^([%w_]+)%s*=%s*(.+)$")
         if name then
             config[name:upper()] = value:match("^[\"'](.*)[\"']$") or value
         elseif setting ~= "" then

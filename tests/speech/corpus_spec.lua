@@ -223,5 +223,10 @@ describe("Corpus", function()
                 nerv.Corpus(support.temp_file("m.jsonl", '{"audio_filepath": "a.wav"}\n\n' .. line))
             end, "m.jsonl:3", message)
         end
+        for _, array in ipairs({ '[\n{"audio_filepath": "a.wav"}\n]', '[{"audio_filepath": "a.wav"}]' }) do
+            support.assert_error(function()
+                nerv.Corpus(support.temp_file("m.json", array))
+            end, "m.json is a JSON array")
+        end
     end)
 end)

@@ -104,6 +104,7 @@ describe("TARGETKIND", function()
             ["columns of FBANK"] = "TARGETKIND = MFCC_D",
             ["FBANK_E"] = "TARGETKIND = FBANK_E",
             ["FBANK_Q"] = "TARGETKIND = FBANK_Q",
+            ['found "TARGET KIND = FBANK_D"'] = "TARGET KIND = FBANK_D",
             ["config:2"] = "\nTARGETKIND FBANK",
         }) do
             support.assert_error(function()
