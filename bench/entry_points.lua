@@ -1,12 +1,13 @@
 -- Times every command and every Lua entry point on a small input and on one 20 times as large, worst gap first.
 --   nerv bench/entry_points.lua [--device cuda] [--kaldi DIR] [--only PATTERN...] [--help]
 --
--- entry_points/cases.lua has the cases, and inputs.lua makes what they read. A time is the least of up to three runs:
--- processor time, user plus system, or wall time on a GPU. Files are in the page cache.
+-- entry_points/cases.lua has the cases, and the files beside it make what they read. A time is the least of up to three
+-- runs: processor time, user plus system, or wall time on a GPU. Files are in the page cache. Waits for the disk are
+-- not in processor time.
 --   growth  the large time over the small one: 20 is linear, less is a fixed cost, and 400 is quadratic
 --   MB      resident memory at its peak: all of a command's, or what a Lua call adds, in a process of its own
 --   gap     the large time over that of the case's floor: Kaldi's program, or the least that must be done to the same
---           data, such as reading it. Without --kaldi, the cases that have a program for a floor get no gap
+--           data, such as reading it. Without --kaldi, a case with one of Kaldi's programs gets no gap
 -- An entry point is a function of `nerv`, of its tables or of one of its classes. It counts as timed if a case, or one
 -- of ops.lua, calls it at any depth. The last lines name those that none does, and the commands without a case.
 local fs = require("nerv.fs")

@@ -102,6 +102,7 @@ static int l_open_sink(lua_State *L) {
     writer *w = nerv_lua_push_handle(L, &writer_handle);
     w->encoding = encoding;
     NERV_ONCE(L, nerv_sink_open(&w->sink, name, &err));
+    w->sink.file.unsynced = encoding.content == NERV_CONTENT_HTK; /* a file for each utterance would mostly wait */
     return 1;
 }
 

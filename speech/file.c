@@ -88,7 +88,7 @@ static void sync_directory_of(const char *path) {
 static bool close_and_rename(nerv_output *out) {
     errno = EIO; /* stands for an earlier failure, whose reason is lost */
     if (fflush(out->stream) != 0 || ferror(out->stream)) return false;
-    if (out->temporary && fsync(fileno(out->stream)) != 0) return false;
+    if (out->temporary && !out->unsynced && fsync(fileno(out->stream)) != 0) return false;
     FILE *stream = out->stream;
     out->stream = NULL;
     if (fclose(stream) != 0) return false;
@@ -96,7 +96,7 @@ static bool close_and_rename(nerv_output *out) {
     if (rename(out->temporary, out->target) != 0) return false;
     free(out->temporary);
     out->temporary = NULL;
-    sync_directory_of(out->target);
+    if (!out->unsynced) sync_directory_of(out->target);
     return true;
 }
 

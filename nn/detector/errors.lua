@@ -56,8 +56,9 @@ end
 function DetectionErrors:select(words, time, name)
     local kept = {}
     for i, word in ipairs(check.that(type(words) == "table", words, name, "a list of words")) do
-        check.that(type(word) == "table", word, ("word %d of %s"):format(i, name), "a table")
-        if self.words[word.word] then
+        if type(word) ~= "table" then
+            check.that(false, word, ("word %d of %s"):format(i, name), "a table")
+        elseif self.words[word.word] then
             kept[#kept + 1] = {
                 word = word.word,
                 start = word.start and check.number(word.start, "a start") or -math.huge,
