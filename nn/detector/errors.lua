@@ -22,11 +22,11 @@ local class = require("nerv.class")
 ---@field private words table<string, true>
 ---@field private tolerance number
 ---@field private refractory number
----@field private runs nerv.Candidate[][] the detections by time, cut wherever none has an effect on a later one
+---@field private runs nerv.ScoredDetection[][] the detections by time, cut wherever none has an effect on a later one
 ---@overload fun(words: string[], options?: {tolerance?: number, refractory?: number}): nerv.DetectionErrors
 local DetectionErrors = class("nerv.DetectionErrors")
 
----@class nerv.Candidate
+---@class nerv.ScoredDetection
 ---@field stop number
 ---@field confidence number
 ---@field targets nerv.Spoken[] the words that it may stand for, in order
@@ -87,7 +87,7 @@ local function count_started(spoken, time)
 end
 
 ---@private
----@param candidates nerv.Candidate[] of a recording
+---@param candidates nerv.ScoredDetection[] of a recording
 function DetectionErrors:add_runs(candidates)
     local last, reach = #candidates, math.huge
     for first = #candidates, 1, -1 do
@@ -128,7 +128,7 @@ function DetectionErrors:add(reference, detections, seconds)
 end
 
 ---@private
----@param run nerv.Candidate[]
+---@param run nerv.ScoredDetection[]
 ---@param threshold number
 ---@return integer accepted
 ---@return integer hits
