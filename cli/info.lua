@@ -5,13 +5,19 @@ local core = require("nerv.core")
 local device = require("nerv.device")
 local graphs = require("nerv.plan.graph")
 
+---@param info nerv.DeviceInfo
+local function describe_device(info)
+    local precisions = "fp32" .. (info.fast_tf32 and " tf32" or "") .. (info.fast_bf16 and " bf16" or "")
+    local threads = info.is_gpu and "" or (", %d threads"):format(info.threads)
+    print(("%-7s %s%s; %s; %s"):format(info.name, info.hardware, threads, info.libraries, precisions))
+end
+
 local function describe_devices()
     print(("nerv %s, %s"):format(core.version, jit.version))
-    local host, compute = device.info("host"), device.info("compute")
-    for _, info in ipairs({ host, compute.is_gpu and compute or nil }) do
-        local precisions = "fp32" .. (info.fast_tf32 and " tf32" or "") .. (info.fast_bf16 and " bf16" or "")
-        local threads = info.is_gpu and "" or (", %d threads"):format(info.threads)
-        print(("%-7s %s%s; %s; %s"):format(info.name, info.hardware, threads, info.libraries, precisions))
+    describe_device(device.info("host")) -- first, since a GPU may fail to open
+    local compute = device.info("compute")
+    if compute.is_gpu then
+        describe_device(compute)
     end
 end
 
