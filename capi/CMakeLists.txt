@@ -1,5 +1,3 @@
-find_package(Threads REQUIRED)
-
 # libnerv, the public library. It opens the others at run time, for the reasons in runtime.c.
 add_library(capi SHARED recognizer.c runtime.c)
 set_target_properties(capi PROPERTIES OUTPUT_NAME nerv VERSION ${PROJECT_VERSION} SOVERSION 0 C_VISIBILITY_PRESET hidden)
@@ -9,10 +7,10 @@ target_link_options(capi PRIVATE LINKER:-z,nodelete)
 add_dependencies(capi core)
 
 # The Lua half reads its structs from the header.
-ship_files(stage_capi runtime ${CMAKE_CURRENT_SOURCE_DIR} share/lua/5.1/nerv/capi *.lua nerv.h)
+ship_files(stage_capi runtime ${CMAKE_CURRENT_SOURCE_DIR} share/lua/5.1/nerv/capi GLOB *.lua nerv.h)
 
 install(TARGETS capi DESTINATION lib)
-ship_files(stage_header extras ${CMAKE_CURRENT_SOURCE_DIR} include nerv.h)
+ship_files(stage_header extras ${CMAKE_CURRENT_SOURCE_DIR} include GLOB nerv.h)
 
 # What pkg-config and find_package read. Both files find the prefix from their own place.
 include(CMakePackageConfigHelpers)

@@ -3,7 +3,7 @@ local core = require("nerv.core")
 
 local grammar = {}
 
----A command is the module nerv.cli.NAME, a function of the arguments that follow its name and of the executable's path.
+---A command is the module nerv.cli.NAME, a function of the arguments after its name and of the executable's path.
 ---It returns an exit status, or nothing for success.
 grammar.COMMANDS = {
     { "init", "[RECIPE [DIR]]", "copy a recipe to start from, or list them" },

@@ -17,7 +17,7 @@ local LUARC = [[
 
 ---@class nerv.Recipe
 ---@field folder string
----@field files string[] relative to the folder
+---@field files string[] the names of those in the folder
 ---@field title string
 ---@field steps string shell commands that use it
 
@@ -28,28 +28,13 @@ local function shared_folder()
     return fs.is_directory(in_rock) and in_rock or MODULES:gsub("lua/5%.1$", "nerv")
 end
 
----@param files string[] receives the paths, relative to `root`
----@param root string
----@param folder string empty, or relative to `root` with a final slash
----@return string[] files
-local function add_files(files, root, folder)
-    for _, name in ipairs(fs.list(root .. "/" .. folder)) do
-        if fs.is_directory(root .. "/" .. folder .. name) then
-            add_files(files, root, folder .. name .. "/")
-        else
-            files[#files + 1] = folder .. name
-        end
-    end
-    return files
-end
-
 ---Its README's heading is the title, and the first block of shell there gives the steps.
 ---@param folder string
 ---@return nerv.Recipe
 local function folder_recipe(folder)
     local readme = fs.read(folder .. "/README.md")
     local title, steps = readme:match("^# ([^\n]*)"), readme:match("\n```sh[^\n]*\n(.-)```")
-    return { folder = folder, files = add_files({}, folder, ""), title = title, steps = steps or "" }
+    return { folder = folder, files = fs.list(folder), title = title, steps = steps or "" }
 end
 
 ---Its first sentence is the title, and the commands in its opening comment are the steps.
@@ -88,6 +73,7 @@ local function copy(recipe, destination)
             check.fail("%s/%s is there already, and init replaces nothing; name another folder", destination, name)
         end
     end
+    fs.make_dirs(destination)
     for _, name in ipairs(recipe.files) do
         local path, text = destination .. "/" .. name, fs.read(recipe.folder .. "/" .. name)
         if name == "README.md" then -- keep its links to the manual
@@ -95,7 +81,6 @@ local function copy(recipe, destination)
                 return ("](<%s/examples/%s>)"):format(shared_folder(), link)
             end)
         end
-        fs.make_dirs(path:match("^(.*)/"))
         fs.write(path, text)
         if text:find("^#!") then
             core.make_executable(path)

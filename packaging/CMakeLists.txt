@@ -1,5 +1,6 @@
 # What is installed besides the code.
-ship_files(stage_examples runtime ${PROJECT_SOURCE_DIR}/examples share/nerv/examples *)
+# The folders inside a recipe's are data and runs, from trying it in place.
+ship_files(stage_examples runtime ${PROJECT_SOURCE_DIR}/examples share/nerv/examples GLOB * */*)
 install(FILES ../README.md ../CHANGELOG.md ../LICENSE DESTINATION share/nerv COMPONENT runtime)
 install(DIRECTORY ../docs DESTINATION share/nerv COMPONENT runtime)
 

@@ -15,11 +15,11 @@ function(ship_module target)
   install(TARGETS ${target} DESTINATION ${folder} COMPONENT runtime)
 endfunction()
 
-# ship_files(TARGET COMPONENT FROM TO PATTERN...): the files of the folder FROM that match, at any depth, go to the
-# folder TO of the build tree and of an install. Those without an extension are programs.
-function(ship_files target component from to)
+# ship_files(TARGET COMPONENT FROM TO GLOB|GLOB_RECURSE PATTERN...): the files of the folder FROM that match go to
+# the folder TO of the build tree and of an install. Those without an extension are programs.
+function(ship_files target component from to glob)
   list(TRANSFORM ARGN PREPEND ${from}/ OUTPUT_VARIABLE patterns)
-  file(GLOB_RECURSE names CONFIGURE_DEPENDS RELATIVE ${from} ${patterns})
+  file(${glob} names LIST_DIRECTORIES false CONFIGURE_DEPENDS RELATIVE ${from} ${patterns})
   set(copies)
   foreach(name ${names})
     set(copy ${PROJECT_BINARY_DIR}/${to}/${name})
@@ -34,10 +34,22 @@ function(ship_files target component from to)
     endif()
   endforeach()
   add_custom_target(${target} ALL DEPENDS ${copies})
+  set_property(GLOBAL APPEND PROPERTY shipped_copies ${copies})
 endfunction()
 
 # stage_lua(PACKAGE): the current folder's Lua files go to where `require "PACKAGE.name"` finds them.
 function(stage_lua package)
   get_filename_component(folder ${CMAKE_CURRENT_SOURCE_DIR} NAME)
-  ship_files(stage_${folder} runtime ${CMAKE_CURRENT_SOURCE_DIR} share/lua/5.1/${package} *.lua)
+  ship_files(stage_${folder} runtime ${CMAKE_CURRENT_SOURCE_DIR} share/lua/5.1/${package} GLOB_RECURSE *.lua)
 endfunction()
+
+# A copy whose source has gone could still be required from the build tree.
+function(remove_stale_copies)
+  file(GLOB_RECURSE stale ${PROJECT_BINARY_DIR}/share/*)
+  get_property(copies GLOBAL PROPERTY shipped_copies)
+  list(REMOVE_ITEM stale ${copies})
+  if(stale)
+    file(REMOVE ${stale})
+  endif()
+endfunction()
+cmake_language(DEFER CALL remove_stale_copies)

@@ -1,5 +1,4 @@
 pkg_check_modules(SPEECH_LIBRARIES REQUIRED IMPORTED_TARGET sndfile soxr zlib)
-find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 target_sources(nerv PRIVATE ${sources})

@@ -3,7 +3,6 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 include_directories(${PROJECT_SOURCE_DIR}/capi)
 pkg_check_modules(SNDFILE REQUIRED IMPORTED_TARGET sndfile)
-find_package(Threads REQUIRED)
 
 add_executable(transcribe ${PROJECT_SOURCE_DIR}/examples/embedding/transcribe.c)
 set_target_properties(transcribe PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF COMPILE_OPTIONS "${c_flags};-pedantic")
