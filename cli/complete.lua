@@ -2,11 +2,11 @@
 local grammar = require("nerv.cli.grammar")
 local help = require("nerv.cli.help")
 
----@alias nerv.Candidate {name: string, description: string?}
+---@alias nerv.Completion {name: string, description: string?}
 
 ---@param words string[]
 ---@param prefix string for each of them
----@return nerv.Candidate[]
+---@return nerv.Completion[]
 local function plain(words, prefix)
     local candidates = {}
     for i, word in ipairs(words) do
@@ -37,7 +37,7 @@ end
 ---@param before string[] the whole words
 ---@param word string the one that is being typed
 ---@param executable string
----@return nerv.Candidate[] candidates not only those that match; none where a file's name is wanted
+---@return nerv.Completion[] candidates not only those that match; none where a file's name is wanted
 local function candidates_after(before, word, executable)
     local _, rest = grammar.split(before)
     if rest[1] and not grammar.commands[rest[1]] then

@@ -91,10 +91,10 @@ end
 ---@param destination string
 local function configure_editor(destination)
     local path = destination .. "/.luarc.json"
-    if fs.exists(path) then
-        log.info("%s is kept; for editors to complete nerv's names, add %s to its workspace.library", path, MODULES)
-    else
+    if not fs.exists(path) then
         fs.write(path, LUARC:format(MODULES))
+    elseif not fs.read(path):find(MODULES, 1, true) then
+        log.info("%s is kept; for editors to complete nerv's names, add %s to its workspace.library", path, MODULES)
     end
 end
 

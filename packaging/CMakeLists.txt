@@ -4,9 +4,10 @@ ship_files(stage_examples runtime ${PROJECT_SOURCE_DIR}/examples share/nerv/exam
 install(FILES ../README.md ../CHANGELOG.md ../LICENSE DESTINATION share/nerv COMPONENT runtime)
 install(DIRECTORY ../docs DESTINATION share/nerv COMPONENT runtime)
 
-install(FILES completion/nerv.bash DESTINATION share/bash-completion/completions RENAME nerv)
-install(FILES completion/_nerv DESTINATION share/zsh/site-functions)
-install(FILES completion/nerv.fish DESTINATION share/fish/vendor_completions.d)
+set(completion ${CMAKE_CURRENT_SOURCE_DIR}/completion)
+ship_files(stage_bash extras ${completion} share/bash-completion/completions GLOB nerv.bash)
+ship_files(stage_zsh extras ${completion} share/zsh/site-functions GLOB _nerv)
+ship_files(stage_fish extras ${completion} share/fish/vendor_completions.d GLOB nerv.fish)
 
 if(NOT CMAKE_CROSSCOMPILING)
   set(man_page ${CMAKE_CURRENT_BINARY_DIR}/nerv.1)

@@ -16,7 +16,7 @@ function(ship_module target)
 endfunction()
 
 # ship_files(TARGET COMPONENT FROM TO GLOB|GLOB_RECURSE PATTERN...): the files of the folder FROM that match go to
-# the folder TO of the build tree and of an install. Those without an extension are programs.
+# the folder TO of the build tree and of an install. Those that begin with #! are programs.
 function(ship_files target component from to glob)
   list(TRANSFORM ARGN PREPEND ${from}/ OUTPUT_VARIABLE patterns)
   file(${glob} names LIST_DIRECTORIES false CONFIGURE_DEPENDS RELATIVE ${from} ${patterns})
@@ -27,10 +27,11 @@ function(ship_files target component from to glob)
       COMMAND ${CMAKE_COMMAND} -E copy ${from}/${name} ${copy})
     list(APPEND copies ${copy})
     get_filename_component(folder ${to}/${name} DIRECTORY)
-    if(name MATCHES "\\.[^/]*$")
-      install(FILES ${from}/${name} DESTINATION ${folder} COMPONENT ${component})
-    else()
+    file(READ ${from}/${name} start LIMIT 2)
+    if(start MATCHES "^#!")
       install(PROGRAMS ${from}/${name} DESTINATION ${folder} COMPONENT ${component})
+    else()
+      install(FILES ${from}/${name} DESTINATION ${folder} COMPONENT ${component})
     endif()
   endforeach()
   add_custom_target(${target} ALL DEPENDS ${copies})

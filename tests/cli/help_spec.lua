@@ -74,10 +74,10 @@ describe("nerv complete", function()
     it("serves bash, which breaks words at =", function()
         local script = support.temp_file(
             "try.bash",
-            [[source packaging/completion/nerv.bash
-            COMP_LINE="nerv decode --format=j" COMP_POINT=22 _nerv "$1" j
+            [[source "$1/share/bash-completion/completions/nerv.bash"
+            COMP_LINE="nerv decode --format=j" COMP_POINT=22 _nerv "$1/bin/nerv" j
             echo "${COMPREPLY[@]}"]]
         )
-        assert.equal("json\n", support.shell(("bash %s %s"):format(script, support.executable)).stdout)
+        assert.equal("json\n", support.shell(("bash %s %s"):format(script, support.prefix)).stdout)
     end)
 end)

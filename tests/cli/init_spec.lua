@@ -3,10 +3,10 @@ local json = require("nerv.json")
 local support = require("tests.support")
 
 describe("nerv init", function()
-    it("lists each script and each folder with a README, with a title", function()
+    it("lists every example, with a title", function()
         local listed = "\n" .. support.nerv("init").stdout
         for _, name in ipairs(fs.list("examples")) do
-            if name:find("%.lua$") or fs.exists("examples/" .. name .. "/README.md") then
+            if name ~= "README.md" then
                 assert.matches("\n" .. name:gsub("%.lua$", ""):gsub("%p", "%%%0") .. " +%u%S* ?[^\n]*\n", listed)
             end
         end
@@ -24,6 +24,7 @@ describe("nerv init", function()
 
         local library = json.decode(fs.read(folder .. "/.luarc.json"))["workspace.library"]
         assert.is_true(fs.exists(library[1] .. "/nerv/types/matrix.lua"))
+        assert.not_matches("luarc", support.nerv("init", "matrices", folder).stderr)
     end)
 
     it("copies a single file, and keeps an editor's settings", function()
