@@ -1,9 +1,9 @@
----TensorBoard's event file of a run. Each process writes a new one with all epochs so far, and removes the older ones,
----so an epoch that a kill has undone is never there twice. The messages are those of TensorFlow's event.proto.
+---TensorBoard's event file of a run; its messages are those of TensorFlow's event.proto. Each process writes all epochs
+---again, so one that a kill has undone is never there twice. It does so in place and with records of the same sizes, so
+---a TensorBoard that is watching reads on from where it was.
 local bit = require("bit")
 local check = require("nerv.check")
 local class = require("nerv.class")
-local core = require("nerv.core")
 local fs = require("nerv.fs")
 local html = require("nerv.report.html")
 local pack = require("nerv.pack")
@@ -16,9 +16,8 @@ local protobuf = require("nerv.protobuf")
 local Events = class("nerv.report.Events")
 
 ---The numbers of the fields.
-local WALL_TIME, STEP, FILE_VERSION, SUMMARY, SESSION_LOG = 1, 2, 3, 5, 7
+local WALL_TIME, STEP, FILE_VERSION, SUMMARY = 1, 2, 3, 5
 local VALUE, TAG, SIMPLE_VALUE = 1, 1, 2
-local STATUS, STARTED = 1, 1
 
 local CASTAGNOLI, MASK = bit.tobit(0x82f63b78), 0xa282ead8
 
@@ -49,23 +48,28 @@ local function event_at(time)
     return protobuf.message():double(WALL_TIME, time)
 end
 
+---@param mode "wb"|"ab"
+---@param event nerv.protobuf.Message
+function Events:write(mode, event)
+    local file, message = io.open(self.path, mode)
+    if not file then
+        return check.fail("cannot write %s", message)
+    end
+    file:write(record(event))
+    local closed, reason = file:close()
+    if not closed then
+        check.fail("cannot write %s: %s", self.path, reason)
+    end
+end
+
 ---@param folder string
 ---@param time number at which the run began
 function Events:__init(folder, time)
     fs.make_dirs(folder)
-    local older = fs.list(folder)
-    -- A TensorBoard that is watching goes on to the file whose name sorts next, and there drops the steps that it has.
-    self.path, self.count = ("%s/events.out.tfevents.%d.nerv.%015.0f"):format(folder, os.time(), 1e6 * core.now()), 0
-    local restart = event_at(time):message(SESSION_LOG, protobuf.message():integer(STATUS, STARTED))
-    fs.write(self.path, record(event_at(time):string(FILE_VERSION, "brain.Event:2")) .. record(restart))
-    for _, name in ipairs(older) do
-        if name:find("^events%.out%.tfevents%.%d+%.nerv%.%d+$") then
-            os.remove(folder .. "/" .. name)
-        end
-    end
+    self.path, self.count = folder .. "/events.out.tfevents.nerv", 0
+    self:write("wb", event_at(time):string(FILE_VERSION, "brain.Event:2"))
 end
 
----Appends, since TensorBoard keeps the file open.
 ---@param step integer
 ---@param time number
 ---@param scalars table<string, number>
@@ -79,15 +83,7 @@ function Events:add(step, time, scalars)
             )
         end
     end
-    local file, message = io.open(self.path, "ab")
-    if not file then
-        return check.fail("cannot write %s", message)
-    end
-    file:write(record(event_at(time):integer(STEP, step):message(SUMMARY, summary)))
-    local closed, reason = file:close()
-    if not closed then
-        check.fail("cannot write %s: %s", self.path, reason)
-    end
+    self:write("ab", event_at(time):integer(STEP, step):message(SUMMARY, summary))
     self.count = step + 1
 end
 

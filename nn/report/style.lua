@@ -84,7 +84,8 @@ td { border-top: 1px solid var(--rule); }
 .flaws dd, .flaws + p { color: var(--dim); }
 .flaws + p { margin-top: 8px; }
 .settings { columns: 300px; column-gap: 36px; }
-.settings div { display: flex; justify-content: space-between; gap: 16px; padding: 3px 0; break-inside: avoid; }
+.settings div { display: flex; justify-content: space-between; gap: 16px; padding: 3px 0; break-inside: avoid;
+  border-bottom: 1px solid var(--rule); }
 .settings dt { color: var(--dim); flex: none; max-width: 75%; }
 .settings dd { text-align: right; }
 

@@ -15,6 +15,7 @@ local NOTES = {
 ---which three, two and one fill a row.
 local LEAST_SECOND, MOST_SECOND, SPAN, CHARACTER = 80, 170, 26, 8
 local THIRD, HALF, WHOLE = 280, 460, 1000
+local TICK, TICKS_IN_A_ROW = 50, 12
 
 ---@param case nerv.Case
 ---@param unit string
@@ -121,7 +122,7 @@ end
 ---@param in_a_row integer cards
 ---@return nerv.Markup
 local function card(review, case, shown, in_a_row)
-    local period = review.set.period
+    local period, ticks = review.set.period, TICKS_IN_A_ROW / in_a_row
     local from, to = case.first * period, case.last * period
     local extent = case.last - case.first < case.frames and ("%.1f to %.1f s of "):format(from, to) or ""
     local format = "<figure class=card><figcaption>%s<span>%s · %s%.2f s</span></figcaption>"
@@ -130,8 +131,8 @@ local function card(review, case, shown, in_a_row)
         html.format(format, key, score(case, review.unit), extent, case.frames * period),
         case.pairs and comparison(case.pairs) or "",
         "<div class=timeline><div class=legend><i>said</i><i>heard</i></div>",
-        html.format('<div class=scroll><div style="min-width:%.0fpx">', width_of(case, period)),
-        { shown, track(case, case.said), track(case, case.heard), time_axis(from, to, 12 / in_a_row) },
+        html.format('<div class=scroll><div style="min-width:%.0fpx">', math.max(width_of(case, period), ticks * TICK)),
+        { shown, track(case, case.said), track(case, case.heard), time_axis(from, to, ticks) },
         "</div></div></div></figure>\n",
     }
 end
@@ -149,7 +150,7 @@ function utterances.section(review, worst, images)
         return section("None can be shown: validation has no labels, or does not keep to its utterances."), {}
     elseif not (worst and worst.cases[1]) then
         local flawless = worst and ("Validation has no errors with %s."):format(worst.origin)
-        return section(flawless or "They appear with the next epoch that is kept."), {}
+        return section(flawless or "They are shown once an epoch has been kept."), {}
     end
     local widest, cards, used = 0, {}, {}
     for _, case in ipairs(worst.cases) do

@@ -17,6 +17,7 @@ local RESULTS = {
 
 ---The weights that are kept are past their best if their validation loss is this many times the least.
 local PAST_BEST = 1.25
+local DEAF_WER = 95
 
 ---@param facts nerv.ReportFacts
 ---@return nerv.Markup setting
@@ -93,6 +94,9 @@ local function doubts(facts)
     for _, line in ipairs(facts.epochs) do
         skipped = skipped + (line.skipped_batches or 0)
     end
+    if facts.state == "finished" and (facts.valid.cv_wer or 0) >= DEAF_WER then
+        list[#list + 1] = { "It recognises next to nothing. CTC's loss stalls before it falls, so try more epochs." }
+    end
     if skipped > 0 then
         local format = "%s had a loss or gradient that was not finite, and changed nothing."
         list[#list + 1] = html.format(format, html.counted(skipped, "update"))
@@ -126,6 +130,10 @@ local function explanation(facts, advice)
         local format = '<div class=bar role="img" aria-label="%.0f%% of the epochs"><i style="width:%.1f%%"></i></div>'
         local percent = 100 * (#facts.epochs + (facts.position or 0)) / facts.settings.epochs
         parts[1] = html.format(format, percent, percent)
+        if facts.epochs[1] and not facts.ended then
+            local left = html.duration(facts.seconds * (100 - percent) / percent)
+            parts[2] = html.format("<p>At this pace, the last epoch ends in %s.</p>", left)
+        end
     end
     if advice[1] then
         local title = facts.state == "diverged" and "<h3>What to try</h3>" or ""
