@@ -9,23 +9,7 @@ local json = {}
 ---What `null` decodes to.
 json.null = core.json_null
 
----With its slashes escaped, a string cannot close the HTML element that holds it.
-local ESCAPES = { ['"'] = '\\"', ["\\"] = "\\\\", ["/"] = "\\/" }
-for character, letter in pairs({ ["\b"] = "b", ["\f"] = "f", ["\n"] = "n", ["\r"] = "r", ["\t"] = "t" }) do
-    ESCAPES[character] = "\\" .. letter
-end
-
----@param character string
----@return string
-local function escape(character)
-    return ESCAPES[character] or ("\\u%04x"):format(character:byte())
-end
-
----@param text string
----@return string
-local function quote(text)
-    return '"' .. text:gsub('[%c"\\/]', escape) .. '"'
-end
+local codec = core.json_codec(limits.JSON_DEPTH)
 
 ---@param where string
 ---@param found string
@@ -45,7 +29,7 @@ local function encode(value, where, enclosing)
         end
         return literal.number(value)
     elseif kind == "string" then
-        return quote(value)
+        return codec:quote(value)
     elseif kind == "boolean" then
         return tostring(value)
     elseif value == nil or value == json.null then
@@ -64,7 +48,7 @@ local function encode(value, where, enclosing)
         if is_list and key == i then
             items[i] = encode(value[key], ("%s[%d]"):format(where, i), enclosing)
         elseif not is_list and type(key) == "string" then
-            items[i] = quote(key) .. ":" .. encode(value[key], where .. "." .. key, enclosing)
+            items[i] = codec:quote(key) .. ":" .. encode(value[key], where .. "." .. key, enclosing)
         else
             refuse(where, ("a table that is neither a list nor keyed by strings (see key %s)"):format(tostring(key)))
         end
@@ -84,9 +68,13 @@ end
 ---@param source? string what a message calls the text
 ---@return any
 function json.decode(text, source)
-    local ok, value = pcall(core.parse_json, text, limits.JSON_DEPTH)
+    source = source or "the text"
+    if #text > limits.JSON_OBJECTS then -- each takes json-c nearly a kilobyte
+        limits.check(select(2, text:gsub("{", "{")), source .. ": the number of objects", limits.JSON_OBJECTS)
+    end
+    local ok, value = pcall(codec.decode, codec, text)
     if not ok then
-        error(("%s is not JSON: %s"):format(source or "the text", value), 0)
+        error(("%s is not JSON: %s"):format(source, value), 0)
     end
     return value
 end

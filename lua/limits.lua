@@ -6,6 +6,7 @@ local limits = {
     ONNX_BYTES = 2 ^ 31 - 1, -- likewise
     CHUNK_METADATA_BYTES = 2 ^ 24,
     JSON_DEPTH = 1000,
+    JSON_OBJECTS = 1000000,
     LITERAL_DEPTH = 64,
     WIDTH = 2 ^ 22, -- of a layer's port, and either side of a matrix that has no elements to vouch for it
     OFFSET = 1000, -- in frames, of a context, a splice, a TDNN or a shift

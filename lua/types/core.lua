@@ -247,7 +247,7 @@
 ---@field track_moments fun(args: nerv.TrackMomentsArgs)
 ---@field orthogonal_step fun(square: nerv.Matrix, guard?: nerv.Matrix)
 ---json.c
----@field parse_json fun(text: string, depth: integer): any
+---@field json_codec fun(depth: integer): any
 ---@field json_null lightuserdata
 ---sparse.c
 ---@field sparse_metatable table

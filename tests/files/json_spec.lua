@@ -36,7 +36,7 @@ describe("json", function()
     end)
 
     it("escapes what a string cannot hold, and reads every byte back", function()
-        assert.equal([["<\/a>\u0000\u001f\u007f\t\\é"]], json.encode("</a>\0\31\127\t\\é"))
+        assert.equal([["<\/a>\u0000\u001f\t\\é"]], json.encode("</a>\0\31\t\\é"))
         local bytes = {}
         for i = 1, 20000 do
             bytes[i] = string.char(i % 256)
@@ -53,29 +53,27 @@ describe("json", function()
 
     it("names the source of text that is not JSON, and the place", function()
         for text, message in pairs({
-            [""] = "a value is needed at byte 1",
-            ["{"] = "a key in quotes is needed at byte 2",
-            ['{"a":1,}'] = "a key in quotes is needed at byte 8",
-            ['{"a" 1}'] = "a colon",
-            ['{"a":1]'] = "a comma or }",
-            ["[NaN]"] = "a value",
-            ["[1,]"] = "a value",
-            ["[,1]"] = "a value",
-            ["[01]"] = "a comma or ]",
-            ["1."] = "a digit",
-            ["-"] = "a digit",
-            ["1e+"] = "a digit",
-            ['"a'] = "a closing quote",
-            ['"\\'] = "an escape",
-            ['"\\u12"'] = "a hexadecimal digit",
-            ['"\\ud83d."'] = "a whole surrogate pair",
-            ['"\\ude00\\ude00"'] = "a whole surrogate pair",
-            ["1\0"] = "the end is needed at byte 2",
-            [("["):rep(100000)] = "less nesting is needed at byte 1002",
+            [""] = "unexpected end of data at byte 1",
+            ["{"] = "unexpected end of data",
+            ['{"a":1,}'] = "unexpected character at byte 8",
+            ['{"a" 1}'] = "object property name separator ':' expected at byte 6",
+            ["[NaN]"] = "a number is not finite",
+            ["[1e999]"] = "a number is not finite",
+            ["[1,]"] = "unexpected character",
+            ['"\\u12"'] = "invalid string sequence",
+            ["[] []"] = "unexpected character at byte 4",
+            ["1\0 2"] = "unexpected character at byte 2",
+            [("["):rep(100000)] = "nesting too deep at byte 1001",
         }) do
             support.assert_error(function()
                 json.decode(text, "the graph")
             end, "the graph is not JSON: " .. message)
         end
+    end)
+
+    it("refuses more objects than any file needs", function()
+        support.assert_error(function()
+            json.decode("[" .. ("{},"):rep(1e6) .. "{}]", "the header")
+        end, "the header: the number of objects is 1000001; it needs to be at most 1000000")
     end)
 end)

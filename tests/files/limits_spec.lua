@@ -205,13 +205,13 @@ describe("a file is refused that claims", function()
             ("--a b "):rep(1e5) .. "x |",
             "a command needs a key",
         },
-        ["an endlessly nested manifest"] = { "nerv.Corpus(path)", "a", ("["):rep(1e6), "less nesting is needed" },
+        ["an endlessly nested manifest"] = { "nerv.Corpus(path)", "a", ("["):rep(1e6), "nesting too deep" },
         ["a huge header"] = { MODEL, "a.safetensors", ("\255"):rep(7) .. "\0{}", "not a whole safetensors file" },
         ["an endlessly nested header"] = {
             MODEL,
             "a.safetensors",
             safetensors(('{"a":'):rep(1e5)),
-            "less nesting is needed",
+            "nesting too deep",
         },
         ["a huge tensor"] = {
             MODEL,
