@@ -51,6 +51,7 @@ return function(train, valid, percent)
         list:add(key, "")
     end
     train.keys, valid.keys = kept, held
+    valid.corpus, valid.words = train.corpus, train.words -- a list of recordings has keys that carry its set's name
     log.info(
         "valid: %d of the %d %s of train",
         count,

@@ -112,6 +112,7 @@ function keys.settle(given, path, overrides, options)
     for _, name in ipairs({ "train", "valid", "test" }) do -- a path replaces a set of any form
         settings[name] = overrides[name] or settings[name]
     end
+    settings.valid = overrides["valid.held_out"] and not overrides.valid and { held_out = 0 } or settings.valid
     acoustics.settle(settings, overrides)
     Objective.settle(settings)
     config.override(settings, overrides, options, { deltas = DELTAS, spec_augment = UtteranceLoader.MASKING })

@@ -102,6 +102,11 @@ describe("nerv train", function()
         helpers.assert_refused(misspelt, 'did you mean "time_masks"?')
     end)
 
+    it("holds part of train out in place of any valid, if the command line says so", function()
+        local run = helpers.trained("cpu", helpers.config(), "valid.held_out=20", "epochs=1", "newbob=false")
+        assert.matches("valid: 3 of the 15 utterances of train", run.stderr)
+    end)
+
     it("never overwrites an earlier run", function()
         local config = helpers.config()
         local first = helpers.trained("cpu", config)
@@ -140,6 +145,7 @@ describe("nerv train", function()
             },
             ["an unknown feature option"] = { "config.features.num_mel_bin = 9", 'did you mean "num_mel_bins"?' },
             ["an unknown argument"] = { "", 'unknown key "widht"; did you mean "width"?', "widht=3" },
+            ["a key of a list"] = { "", 'the key "train.root", but train is a list', "train.root=." },
             ["an argument without a value"] = { "", 'an argument is "epochs"; it needs to be key=value', "epochs" },
             ["an argument of the wrong type"] = { "", 'lrate is "fast"; it needs to be a number', "lrate=fast" },
             ["a value out of range"] = { "", "batch_size is 0; it needs to be a whole number from 1", "batch_size=0" },
