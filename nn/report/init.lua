@@ -23,6 +23,7 @@ local utterances = require("nerv.report.utterances")
 ---@field chosen table<string, true>
 ---@field hardware string
 ---@field stage? nerv.RunStage once validation before training has ended
+---@field schedule nerv.Schedule likewise
 ---@field epochs table<integer, table<string, number>> as in nerv.ReportFacts, as are the next two
 ---@field undone table<integer, true>
 ---@field mean? table<string, number> the validation of averaged weights
@@ -134,7 +135,7 @@ function Report:write_page(facts)
     facts.best, facts.kept = stage.best and stage.best.epoch, (stage.kept_epoch or 0) > 0 and stage.kept_epoch or nil
     facts.position = stage.position and math.min(1, stage.position.frames / (stage.frames or math.huge))
     facts.failed = facts.state == "diverged" and stage.position and stage.epoch + 1 or nil
-    facts.failed_rate = facts.failed and not stage.trained and self.job.gconf.lrate or nil
+    facts.failed_rate = facts.failed and self.schedule.last_rate
     facts.origin, facts.ended = self.origin or facts.kept and "epoch " .. facts.kept, stage.ended
     facts.valid = self.mean or self.epochs[facts.kept]
     self:settle()

@@ -119,5 +119,7 @@ td { border-top: 1px solid var(--rule); }
 .track .wrong { --fill: var(--bad-shade); --edge: var(--bad); }
 .times { height: 18px; margin: 0; }
 .times span { padding-left: 4px; border-left: 1px solid var(--rule); color: var(--dim); font-size: 11px; }
+@media (max-width: 560px) { th, td { padding: 5px 4px; } td { font-size: 13px; }
+  #model :is(th, td):is(:nth-child(5), :last-child) { display: none; } }
 @media print { .scroll { max-height: none; } .card { break-inside: avoid; } nav { display: none; } }
 ]]

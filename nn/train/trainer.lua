@@ -103,7 +103,8 @@ function Trainer:enter(stage)
     self.stage, self.schedule = stage, Schedule(self.job.gconf, stage.initial)
     self.average = Average(self.training.plan.params)
     self.parts = { state = self.state, schedule = self.schedule, average = self.average, run = self.run }
-    self.parts.hooks, self.parts.report, self.report.stage = self.hooks, self.report, stage
+    self.parts.hooks, self.parts.report = self.hooks, self.report
+    self.report.stage, self.report.schedule = stage, self.schedule
     for name, part in pairs(self.job.parts or {}) do
         self.parts[name] = part
     end

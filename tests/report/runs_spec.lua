@@ -187,7 +187,7 @@ describe("report.html", function()
         local advice =
             { "What to try", "lrate=0.08", "clip_norm=5", "init=" .. run.out .. "/checkpoints/best.safetensors" }
         assert_says(helpers.verdict(helpers.page(run)), "Diverged in epoch 2 of 20", "no longer finite", unpack(advice))
-        assert_says(helpers.section(helpers.page(run), "curves"), ">diverged<")
+        assert_says(helpers.section(helpers.page(run), "curves"), ">diverged<", "epoch 2: 1e38")
         run = train.train("cpu", mislabelled("newbob = {}, epochs = 1"))
         assert_says(helpers.verdict(helpers.page(run)), "Diverged: no epoch was kept", "no epoch improved")
         assert_says(helpers.section(helpers.page(run), "curves"), 'class="undone"')
