@@ -41,8 +41,9 @@ local utterances = require("nerv.report.utterances")
 ---@overload fun(job: nerv.Job, run: nerv.Run, record: table, chosen: table<string, true>): nerv.Report
 local Report = class("nerv.Report")
 
----After so many epochs, the page is passed over wherever writing it would take more than that share of the time.
-local EAGER_EPOCHS, MOST_SHARE = 10, 0.02
+---After so many epochs, one is passed over if its page would take more than that share of the time, and the last is
+---younger than those seconds.
+local EAGER_EPOCHS, MOST_SHARE, MOST_IDLE_SECONDS = 3, 0.02, 2
 
 ---@return string
 local function describe_hardware()
@@ -159,7 +160,7 @@ function Report:update(facts)
     end
     if settings.report and (facts.state ~= "running" or #self.epochs <= EAGER_EPOCHS or begun >= self.idle_until) then
         self:attempt("the report", self.write_page, self, facts)
-        self.idle_until = begun + (core.now() - begun) / MOST_SHARE
+        self.idle_until = begun + math.min((core.now() - begun) / MOST_SHARE, MOST_IDLE_SECONDS)
     end
 end
 
