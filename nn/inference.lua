@@ -82,14 +82,12 @@ function Inference:run_together(parts, finish)
     local step, lengths = self:step_for(frames.count), frames.lengths
     local outputs = matrix.blank(Float, Shape.measure(lengths, self.stride), self.outputs)
     for size in frames:batches(step, self.packed) do
-        local target = self.packed and outputs or outputs:rows(done, done + size)
-        local y = step:run_into(size, target)
+        step:run(size)
+        local y = step:outputs(size)[1]
         if finish then
             finish(y)
         end
-        if not rawequal(y, target) then
-            target:convert(y)
-        end
+        outputs:rows(done, done + y:nrow()):convert(y)
         done = done + y:nrow()
     end
     for i = #parts, 1, -1 do

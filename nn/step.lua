@@ -256,23 +256,6 @@ function Step:run(size)
     return frames
 end
 
----Evaluates a network with one output, and saves a copy by writing that straight to `target` where it can.
----@param size nerv.BatchSize
----@param target nerv.Matrix of the output's shape
----@return nerv.Matrix output `target`, or the step's own
-function Step:run_into(size, target)
-    local wire, values = self.plan.graph.outputs[1], assert(self:bind(size).values)
-    local own = values[wire]
-    local lends = not self.captures and wire.from.traits and getmetatable(own) == getmetatable(target)
-    values[wire] = lends and own:nrow() == target:nrow() and target or own
-    local ok, message = pcall(self.run, self, size)
-    target, values[wire] = values[wire], own
-    if not ok then
-        error(message, 0)
-    end
-    return rawequal(target, own) and self:outputs(size)[1] or target
-end
-
 ---Runs a training step that is then cancelled, to meet any lack of memory at once. No update may be in progress.
 ---@param size nerv.BatchSize
 function Step:rehearse(size)
