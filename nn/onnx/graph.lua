@@ -68,6 +68,16 @@ function Graph:has(name)
     return self.names[name] == true
 end
 
+---@param shape any
+---@param elements integer
+local function check_shape(shape, elements)
+    local product = 1
+    for _, size in ipairs(check.that(type(shape) == "table", shape, "an operand's shape", "a list of sizes")) do
+        product = product * check.integer(size, "a size in an operand's shape", 0)
+    end
+    check.that(product == elements, product, "the product of an operand's shape", elements .. ", like its elements")
+end
+
 ---@private
 ---@param operand any
 ---@return string
@@ -86,9 +96,12 @@ function Graph:name_of(operand)
     local held = class.is_type(operand[1], "nerv.Matrix") and operand[1] or nil
     local kind, shape = held and "float" or operand.type or "int64", operand.shape
     shape = shape or held and { held:nrow(), held:ncol() } or { #operand }
+    check_shape(shape, held and held:nrow() * held:ncol() or #operand)
     local key = { kind, table.concat(shape, "x"), held and ("%p"):format(held) }
     for _, number in ipairs(held and {} or operand) do
-        key[#key + 1] = ("%a"):format(check.that(type(number) == "number", number, "an operand's element", "a number"))
+        local fits = type(number) == "number" and (kind ~= "int64" or number % 1 == 0)
+        check.that(fits, number, "an operand's element", "a whole number; floats go in a matrix")
+        key[#key + 1] = ("%a"):format(number)
     end
     local text = table.concat(key, " ")
     if not self.constants[text] then -- `held` is kept, so that no other matrix gets its address

@@ -58,7 +58,8 @@ local function export_of(layer)
     while cls and not network.EXPORTS[cls.__typename] do
         cls = rawget(cls, "__parent")
     end
-    if not (cls and (traits and traits.methods.propagate == layer.propagate or UNDECLARED[layer.propagate])) then
+    local is_ours = traits and traits.methods.propagate == layer.propagate or UNDECLARED[layer.propagate]
+    if not (cls and is_ours and layer.forward == cls.forward) then
         check.fail("it is a %s, which needs a method export_onnx to be written as ONNX", layer.__typename)
     end
     return network.EXPORTS[cls.__typename]

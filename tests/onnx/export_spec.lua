@@ -80,6 +80,12 @@ describe("the ONNX export", function()
             ["Add: an operand is true"] = function(_, op, inputs)
                 return { op.Add({ inputs[1], true }) }
             end,
+            ["Mul: an operand's element is 0.5; it needs to be a whole number"] = function(_, op, inputs)
+                return { op.Mul({ inputs[1], { 0.5 } }) }
+            end,
+            ["Mul: the product of an operand's shape is 5; it needs to be 6"] = function(_, op, inputs)
+                return { op.Mul({ inputs[1], { nerv.MMatrixFloat(1, 6), shape = { 5 } } }) }
+            end,
             ["Clip: operand 2 is missing"] = function(_, op, inputs)
                 return { op.Clip({ inputs[1], nil, 1 }) }
             end,
@@ -87,6 +93,12 @@ describe("the ONNX export", function()
             Plain.export_onnx = export
             assert_refused(model, nil, 'layer "plaintanh1"', message)
         end
+    end)
+
+    it("refuses an affine layer whose product a script has replaced", function()
+        local model = helpers.model({ { nn.affine(2) } })
+        require("nerv.model.chain").layers(model.network)[1].forward = function() end
+        assert_refused(model, nil, 'layer "affine1"', "export_onnx")
     end)
 
     it("does not take a script's class for ours of that name", function()
