@@ -132,6 +132,19 @@ end
 ---What has a name of its own: a layer that PyTorch has a module for, or else a parameter.
 ---@alias nerv.TorchPart {id: string, tensors: nerv.TorchTensor[], pattern: string}
 
+---A layer that shares only some of its parameters is a whole module, as in a state dict with tied weights.
+---@param params nerv.Param[] a layer's
+---@param taken table<nerv.Param, true>
+---@return boolean
+local function has_own_param(params, taken)
+    for _, param in ipairs(params) do
+        if not taken[param] then
+            return true
+        end
+    end
+    return false
+end
+
 ---@param network nerv.Layer
 ---@param parts nerv.TorchPart[] is added to
 ---@param taken table<nerv.Param, true> the parameters of those
@@ -139,14 +152,14 @@ end
 local function gather_parts(network, parts, taken)
     for _, layer in ipairs(chain.layers(network)) do
         ---@cast layer any
-        local is_cell, tensors = class.is_type(layer, "nerv.RecurrentLayer"), tensors_of(layer)
-        if is_cell then
+        local params, tensors = layer:get_params():sorted(), tensors_of(layer)
+        if class.is_type(layer, "nerv.RecurrentLayer") then
             gather_parts(layer.cell, parts, taken)
-        elseif tensors and not taken[layer.ltp or layer.gain] then
+        elseif tensors and has_own_param(params, taken) then
             local pattern = layer.gate_count and "%s.*_l0" or "%s.*"
             parts[#parts + 1] = { id = layer.id, tensors = tensors, pattern = pattern }
         end
-        for _, param in ipairs(layer:get_params():sorted()) do
+        for _, param in ipairs(params) do
             local is_extra = param == layer.peepholes or param == layer.peepholes_reverse
             if not taken[param] and (is_extra or not tensors) then
                 parts[#parts + 1] = { id = param.id, tensors = { unchanged("", param.trans) }, pattern = "%s" }

@@ -84,6 +84,21 @@ describe("nerv.pytorch", function()
         assert.same(values_of(source), values_of(target))
     end)
 
+    it("keeps the bias of a layer whose weight is tied to another's", function()
+        local function tied(network)
+            local first, second = unpack(require("nerv.model.chain").layers(network))
+            second.ltp = first.ltp
+            return network
+        end
+        local source = tied(onnx_helpers.model({ { nn.affine(6), nn.affine(6) } }).network)
+        local target = tied(nerv.network({}, 6, { nn.affine(6), nn.affine(6) }))
+        nerv.pytorch.save(source, path)
+        local tensors = safetensors.load(path)
+        assert.same(tensors["affine1.weight"]:to_table(), tensors["affine2.weight"]:to_table())
+        assert.same({}, nerv.pytorch.load(target, path))
+        assert.same(values_of(source), values_of(target))
+    end)
+
     it("takes a pointwise convolution without a bias, leaves a layer out, and tells of unused tensors", function()
         local warning = stub(log, "warning")
         finally(function()
