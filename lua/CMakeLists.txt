@@ -5,7 +5,7 @@ set_target_properties(core PROPERTIES PREFIX "" C_VISIBILITY_PRESET hidden)
 # Lua's functions come from the program that loads a module, if it has them. One that embeds us does not.
 target_link_libraries(core PRIVATE nerv PkgConfig::LUAJIT PkgConfig::JSON m resolv)
 # json-c loads with the core, and so keeps to the program's malloc where capi/runtime.c binds this module deeply.
-target_link_libraries(nerv PRIVATE -Wl,--push-state,--no-as-needed PkgConfig::JSON -Wl,--pop-state)
+target_link_libraries(nerv PRIVATE -Wl,--push-state,--no-as-needed ${JSON_LINK_LIBRARIES} -Wl,--pop-state)
 # What a finalizer makes while its state closes is finalized after Lua has unloaded its modules.
 target_link_options(core PRIVATE LINKER:-z,nodelete)
 ship_module(core)
