@@ -54,7 +54,7 @@ local function own_side(model)
                 left = left - 1
                 return left >= 0 and "key" or nil, features:rows(0, length)
             end
-            for _, posteriors in inference:each(model:prepare(utterances), softmax) do
+            for _, posteriors in inference:each(model:prepare(utterances), softmax, true) do
                 assert(posteriors:nrow() > 0)
             end
         end

@@ -110,7 +110,7 @@ return function(arguments)
     local inference, count, frames = Inference(model), 0, 0
     local finish = finisher(model, inference, options)
     kaldi.write_with(to, nil, function(writer)
-        for key, output in inference:each(input, finish) do
+        for key, output in inference:each(input, finish, true) do
             local total = output:sum()
             if total - total ~= 0 then
                 check.fail('utterance "%s": the output is not finite; check its features and the weights', key)

@@ -14,13 +14,14 @@ local streaming = require("nerv.stream.network")
 ---Keys, each with an MMatrixFloat or a nerv.LongUtterance.
 ---@alias nerv.Utterances fun(): string?, any
 
----Changes each batch of outputs in place, on the device.
+---Changes some rows of outputs in place, on the device.
 ---@alias nerv.Finisher fun(y: nerv.Matrix)
 
 ---The frames in a batch: of separate frames, and of whole utterances, for which there is room for `first` at first.
+---Outputs are `finished` so many elements at a time, which a host then copies from its cache.
 local BATCH = {
-    host = { frames = 512, packed = 4096, first = 512 },
-    gpu = { frames = 4096, packed = 16384, first = 16384 },
+    host = { frames = 512, packed = 4096, first = 512, finished = 2 ^ 16 },
+    gpu = { frames = 4096, packed = 16384, first = 16384, finished = 2 ^ 40 },
 }
 
 ---Utterances are gathered until they fill this many batches, or their outputs this many elements.
@@ -39,7 +40,9 @@ local Float = matrix.class("host", "float")
 ---@field private packed boolean whether batches hold whole utterances
 ---@field private batch_size integer
 ---@field private network nerv.Layer
+---@field private sizes table<string, integer> of BATCH
 ---@field private step nerv.Step
+---@field private spare? nerv.Matrix in which outputs have been lent
 ---@overload fun(model: nerv.Model): nerv.Inference
 local Inference = class("nerv.Inference")
 
@@ -54,7 +57,7 @@ function Inference:__init(model)
     local reach = self.reach
     self.packed = not reach or reach.carries or reach.left + reach.right > 0 or reach.stride > 1
     local sizes = core.device_info("compute").is_gpu and BATCH.gpu or BATCH.host
-    self.batch_size = self.packed and sizes.packed or sizes.frames
+    self.sizes, self.batch_size = sizes, self.packed and sizes.packed or sizes.frames
     self.step = Step(self.network, "evaluate", self.packed and sizes.first or self.batch_size)
 end
 
@@ -75,55 +78,56 @@ end
 
 ---@private
 ---@param parts nerv.Matrix[] none of them empty
+---@param outputs nerv.Matrix on the host, which receives theirs end to end
 ---@param finish? nerv.Finisher
----@return nerv.Matrix[] outputs on the host
-function Inference:run_together(parts, finish)
-    local frames, results, done = Frames(parts, self.context), {}, 0
-    local step, lengths = self:step_for(frames.count), frames.lengths
-    local outputs = matrix.blank(Float, Shape.measure(lengths, self.stride), self.outputs)
+function Inference:run_together(parts, outputs, finish)
+    local frames, done = Frames(parts, self.context), 0
+    local step, span = self:step_for(frames.count), math.ceil(self.sizes.finished / self.outputs)
     for size in frames:batches(step, self.packed) do
         step:run(size)
-        local y = step:outputs(size)[1]
-        if finish then
-            finish(y)
+        for y in pieces.of(step:outputs(size)[1], span) do
+            if finish then
+                finish(y)
+            end
+            outputs:rows(done, done + y:nrow()):convert(y)
+            done = done + y:nrow()
         end
-        outputs:rows(done, done + y:nrow()):convert(y)
-        done = done + y:nrow()
     end
-    for i = #parts, 1, -1 do
-        local first = done - Shape.length_at(lengths[i], self.stride)
-        results[i], done = outputs:rows(first, done), first
-    end
-    return results
 end
 
 ---Packed batches take utterances of like length, since the longest sets a recurrent layer's pace.
 ---@private
 ---@param group {frames: nerv.Matrix, place: integer, output?: nerv.Matrix}[] each of them gets its output
 ---@param finish? nerv.Finisher
-function Inference:run_group(group, finish)
-    local order = {}
+---@param spare? nerv.Matrix to hold the outputs, if it is large enough
+---@return nerv.Matrix holder of the outputs
+function Inference:run_group(group, finish, spare)
+    local order, rows = {}, 0
     for _, entry in ipairs(group) do
-        entry.output = entry.frames:nrow() == 0 and Float(0, self.outputs) or nil
-        order[#order + 1] = not entry.output and entry or nil
+        if entry.frames:nrow() == 0 then
+            entry.output = Float(0, self.outputs)
+        else
+            order[#order + 1], rows = entry, rows + Shape.length_at(entry.frames:nrow(), self.stride)
+        end
     end
     table.sort(order, function(a, b)
         local longer = self.packed and a.frames:nrow() - b.frames:nrow() or 0
         return longer > 0 or longer == 0 and a.place < b.place
     end)
-    local room, first = self.packed and self.batch_size or math.huge, 1
+    local holder = spare and spare:nrow() >= rows and spare
+        or matrix.blank(Float, math.ceil((spare and 1.25 or 1) * rows), self.outputs)
+    local room, first, done = self.packed and self.batch_size or math.huge, 1, 0
     while order[first] do
-        local parts, total = {}, 0
+        local parts, total, start = {}, 0, done
         repeat
-            parts[#parts + 1] = order[first + #parts].frames
-            total = total + parts[#parts]:nrow()
-            local following = order[first + #parts]
-        until not following or total + following.frames:nrow() > room
-        for i, output in ipairs(self:run_together(parts, finish)) do
-            order[first + i - 1].output = output
-        end
-        first = first + #parts
+            local entry = order[first]
+            parts[#parts + 1], total, first = entry.frames, total + entry.frames:nrow(), first + 1
+            entry.output = holder:rows(done, done + Shape.length_at(entry.frames:nrow(), self.stride))
+            done = done + entry.output:nrow()
+        until not order[first] or total + order[first].frames:nrow() > room
+        self:run_together(parts, holder:rows(start, done), finish)
     end
+    return holder
 end
 
 -- ---- Pieces ----
@@ -163,7 +167,9 @@ function Inference:stage(finish)
     local spliced = { left = reach.left + self.context, right = reach.right + self.context, stride = reach.stride }
     local stage = reach.carries and self:carrying_stage(finish)
         or Window(spliced, self.outputs, function(frames)
-            return self:run_together({ frames }, finish)[1]
+            local outputs = matrix.blank(Float, Shape.length_at(frames:nrow(), self.stride), self.outputs)
+            self:run_together({ frames }, outputs, finish)
+            return outputs
         end)
     return function(piece, last)
         local results = {}
@@ -192,12 +198,16 @@ end
 ---As `each`, but a long utterance's outputs are not held whole. They have to be read before the next key.
 ---@param utterances nerv.Utterances
 ---@param finish? nerv.Finisher
+---@param lends? boolean
 ---@return fun(): string?, any # with nerv.Pieces
-function Inference:each_in_pieces(utterances, finish)
+function Inference:each_in_pieces(utterances, finish, lends)
     check.that(type(utterances) == "function", utterances, "the input", "an iterator over keys and frames")
     local size = self.batch_size
     local enough = math.max(size, math.min(size * BATCHES_PER_GROUP, ELEMENTS_PER_GROUP / self.outputs))
-    local group, given, long, ended = {}, 0, nil, false
+    local group, given, long, ended, holder = {}, 0, nil, false, nil
+    if lends then -- no other iterator may write to it meanwhile
+        holder, self.spare = self.spare, nil
+    end
     local function refill()
         local total = 0
         group, given = {}, 0
@@ -209,7 +219,7 @@ function Inference:each_in_pieces(utterances, finish)
             end
             ended, long = not key, key and not frames and { key = key, utterance = utterance } or nil
         end
-        self:run_group(group, finish)
+        holder = self:run_group(group, finish, lends and holder or nil)
     end
     return function()
         if given == #group and not long then
@@ -221,15 +231,19 @@ function Inference:each_in_pieces(utterances, finish)
         end
         local entry = long
         long = nil
+        if lends and not entry then
+            holder, self.spare = nil, holder
+        end
         return entry and entry.key, entry and pieces.through(pieces.of(entry.utterance, size), self:stage(finish))
     end
 end
 
 ---@param utterances nerv.Utterances as `Model:prepare` leaves them
 ---@param finish? nerv.Finisher
+---@param lends? boolean lets an output's memory serve again once the next key is asked for, which spares the collector
 ---@return nerv.Utterances outputs each an MMatrixFloat
-function Inference:each(utterances, finish)
-    local source = self:each_in_pieces(utterances, finish)
+function Inference:each(utterances, finish, lends)
+    local source = self:each_in_pieces(utterances, finish, lends)
     return function()
         local key, outputs = source()
         return key, key and pieces.join(outputs)

@@ -275,7 +275,7 @@ function Model:transcribe(prepared, take)
     if not self.tokens then
         check.fail("the model has no tokens, so it cannot give words; nerv forward writes its outputs for a decoder")
     end
-    local outputs = self:inference():each_in_pieces(prepared)
+    local outputs = self:inference():each_in_pieces(prepared, nil, true)
     return function()
         local key, source = outputs()
         if not key then
