@@ -32,7 +32,8 @@ void nerv_parallel(const nerv_device *device, nerv_task *task, const void *job, 
 }
 
 static void drop_spare(host_device *self, size_t bytes) {
-    if (bytes > 0) munmap(self->spare, bytes);
+    if (bytes == 0) return;
+    munmap(self->spare, bytes);
     self->spare += bytes;
     self->spare_bytes -= bytes;
 }
