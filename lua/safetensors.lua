@@ -92,9 +92,27 @@ end
 local function recoded(metadata, recode)
     local result = {}
     for key, text in pairs(metadata) do
-        result[key] = metadata.format == "nerv" and recode(text) or text
+        result[key] = (metadata.format or ""):find("^nerv") and recode(text) or text
     end
     return result
+end
+
+---A tensor's name that is not UTF-8 is stored as "$" and a JSON string of it; so is one that could pass for that.
+local QUOTED_NAME = '^%$(".*")$'
+
+---@param name string
+---@return string
+local function stored_name(name)
+    local is_plain = stray_bytes.escape(name) == name and not name:find(QUOTED_NAME)
+    return is_plain and name or "$" .. stray_bytes.escape(json.encode(name))
+end
+
+---@param stored string
+---@param path string
+---@return string
+local function true_name(stored, path)
+    local quoted = stored:match(QUOTED_NAME)
+    return quoted and json.decode(stray_bytes.restore(quoted), path .. ": a tensor's quoted name") or stored
 end
 
 ---@param path string
@@ -135,7 +153,7 @@ local function lay_out(path, tensors, metadata, shapes)
             if tensor.element_type == dtype.type then
                 local shape = shapes and shapes[name] or { tensor:nrow(), tensor:ncol() }
                 local stop = offset + product(shape, 1) * dtype.size
-                header[name] = { dtype = dtype.name, shape = shape, data_offsets = { offset, stop } }
+                header[stored_name(name)] = { dtype = dtype.name, shape = shape, data_offsets = { offset, stop } }
                 stored[#stored + 1], offset = tensor, stop
             end
         end
@@ -251,7 +269,7 @@ local function parse_entries(path, header, data_size)
     local entries = {}
     for _, name in ipairs(check.sorted_keys(header)) do
         if name ~= METADATA then
-            entries[#entries + 1] = parse_entry(path, name, header[name])
+            entries[#entries + 1] = parse_entry(path, true_name(name, path), header[name])
         end
     end
     table.sort(entries, function(a, b)

@@ -6,6 +6,7 @@ local class = require("nerv.class")
 local fs = require("nerv.fs")
 local identity = require("nerv.train.identity")
 local json = require("nerv.json")
+local stray_bytes = require("nerv.stray_bytes")
 
 ---What a command asks for.
 ---@class nerv.Request
@@ -72,7 +73,7 @@ end
 ---@param text string that of a settings.json
 ---@return string
 local function fixed_part(text)
-    local settings = json.decode(text)
+    local settings = json.decode(stray_bytes.restore(text))
     for key in pairs(identity.FREE) do
         settings[key] = nil
     end

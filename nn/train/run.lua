@@ -7,6 +7,7 @@ local json = require("nerv.json")
 local log = require("nerv.log")
 local parallel = require("nerv.parallel")
 local stop = require("nerv.train.stop")
+local stray_bytes = require("nerv.stray_bytes")
 
 ---@class nerv.Run: nerv.Part
 ---@field directory string
@@ -24,7 +25,7 @@ local RECORDS = { "train.log", "settings.json", "metrics.jsonl", "report.html", 
 ---Nothing is written until `start`, so that a faulty config leaves nothing behind.
 ---@param directory string
 function Run:__init(directory)
-    self.directory, self.metrics, self.writes = directory, {}, parallel.rank == 0
+    self.directory, self.metrics, self.writes = directory:match("^(.-[^/])/*$") or directory, {}, parallel.rank == 0
     check.that(not fs.exists(directory) or fs.is_directory(directory), directory, "out", "a directory, not a file")
 end
 
@@ -134,7 +135,7 @@ function Run:start(settings, early)
         log.mirror(line)
     end
     Run.make_folder(self.directory)
-    fs.write(self:path("settings.json"), Run.spell_settings(settings))
+    fs.write(self:path("settings.json"), stray_bytes.escape(Run.spell_settings(settings)))
 end
 
 ---Ends the log.
@@ -150,7 +151,7 @@ end
 
 function Run:write_metrics()
     if self.writes then
-        fs.write(self:path("metrics.jsonl"), table.concat(self.metrics))
+        fs.write(self:path("metrics.jsonl"), stray_bytes.escape(table.concat(self.metrics)))
     end
 end
 

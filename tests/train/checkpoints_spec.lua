@@ -52,9 +52,9 @@ describe("checkpoints", function()
     end)
 
     it("let a command without out= go on with the run that it has left", function()
-        local folder = support.temp_dir()
+        local folder = speech.folder({ ["config.lua"] = "nerv.option('note', 'caf\233') " .. fs.read(config) })
         local function train(...)
-            return speech.run(folder, table.concat({ "nerv --device cpu train", config, ... }, " "))
+            return speech.run(folder, table.concat({ "nerv --device cpu train config.lua", ... }, " "))
         end
         assert.equal(143, train(resuming.signal_after(15, resuming.SIGTERM)).status)
         local earlier = folder .. "/runs/config-20200101-000000"
