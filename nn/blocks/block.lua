@@ -15,6 +15,7 @@ local params = require("nerv.param")
 ---@field counts table<string, integer> layers so far, by stem
 ---@field weights table<nerv.Block, table> each block's parameters
 ---@field initializers fun()[] that have not run yet
+---@field open_lists table<table, true> those of blocks that are being applied
 ---@field taps table<string, nerv.Value>
 ---@field losses nerv.LossLayer[]
 

@@ -112,6 +112,7 @@ function builders.network(gconf, dim_in, definition, options)
         counts = {},
         weights = {},
         initializers = {},
+        open_lists = {},
         taps = {},
         losses = {},
     }

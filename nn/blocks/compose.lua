@@ -28,10 +28,15 @@ function nn.chain(parts)
         "a block such as nerv.nn.affine(512), a function, or a list of them"
     )
     return function(...)
-        local values = { ... }
+        local values, open = { ... }, Block.builder and Block.builder.open_lists or {}
+        if open[parts] then
+            check.fail("a list of the network's parts contains itself; to repeat or wrap it, put it in a new list")
+        end
+        open[parts] = true
         for _, part in ipairs(parts) do
             values = { nn.chain(part)(unpack(values)) }
         end
+        open[parts] = nil
         return unpack(values)
     end
 end

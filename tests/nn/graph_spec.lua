@@ -242,8 +242,10 @@ describe("the short form", function()
     end)
 
     it("says what is wrong with a definition", function()
-        local shared = nn.affine(3)
+        local shared, endless = nn.affine(3), { nn.relu() }
+        table.insert(endless, nn.residual(endless))
         local faults = {
+            ["a list of the network's parts contains itself"] = endless,
             ["affine1: the width is missing"] = { nn.affine() },
             ["a part of the network is 512"] = { 512 },
             ['layer "affine2": ltp ("affine1.weight") is 2x3; it needs to be 3x3'] = { shared, shared },
