@@ -25,7 +25,14 @@ local function lower_rate(facts)
     return html.code(("lrate=%.3g"):format(facts.settings.lrate / 10))
 end
 
----Compares the weights that are kept with the initial ones, and with those of the best epoch.
+---@param loss number
+---@param least number
+---@return boolean
+local function is_well_above(loss, least)
+    return loss - least > (PAST_BEST - 1) * math.abs(least)
+end
+
+---Compares the weights that are kept with the initial ones, and with those of the last and the best epoch.
 ---@param facts nerv.ReportFacts
 ---@return nerv.Markup? advice
 ---@return string? how they are worse, if that is by much
@@ -33,10 +40,15 @@ local function setback(facts)
     local loss, before, best = facts.valid and facts.valid.cv_loss, facts.epochs[0].cv_loss, facts.epochs[facts.best]
     if not (loss and before and best and best.cv_loss) then
         return nil
+    end
+    local last = facts.epochs[facts.kept].cv_loss -- which is `loss` too, unless epochs have been averaged
+    if last <= before and is_well_above(loss, last) then
+        local format = "Averaging has raised the validation loss from the last epoch's %s to %s. Try a lower %s."
+        return html.format(format, html.number(last), html.number(loss), html.code("average"))
     elseif loss > before then
         local format = "The validation loss is higher than before training, %s against %s. Try %s."
         return html.format(format, html.number(loss), html.number(before), lower_rate(facts)), "worse than it began"
-    elseif facts.best == facts.kept or loss - best.cv_loss <= (PAST_BEST - 1) * math.abs(best.cv_loss) then
+    elseif not is_well_above(math.min(loss, last), best.cv_loss) then
         return nil
     end
     local cause = (facts.epochs[facts.kept].train_loss or 0) > (best.train_loss or 0)

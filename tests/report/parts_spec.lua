@@ -6,6 +6,7 @@ local core = require("nerv.core")
 local html = require("nerv.report.html")
 local picture = require("nerv.report.picture")
 local support = require("tests.support")
+local verdict = require("nerv.report.verdict")
 
 local UNKNOWN = "\239\191\189"
 
@@ -48,6 +49,27 @@ describe("the report's text", function()
             { "2.5 s", "1 min 5 s", "27 h 46 min" },
             { html.duration(2.5), html.duration(65), html.duration(1e5) }
         )
+    end)
+end)
+
+describe("the verdict on a finished run", function()
+    -- Validation losses: that of the final weights, and those from before training on. Training's always falls.
+    local function advice(final, best, ...)
+        local facts =
+            { state = "finished", directory = "run", origin = "them", seconds = 1, surveyed = {}, epochs = {} }
+        for i, loss in ipairs({ ... }) do
+            facts.epochs[i - 1] = { cv_loss = loss, train_loss = 1 / i }
+        end
+        facts.best, facts.kept, facts.valid = best, #facts.epochs, { cv_loss = final }
+        facts.settings = { epochs = #facts.epochs, lrate = 1 }
+        return html.render(verdict(facts)):match("<li>(.-)</ul>")
+    end
+
+    it("tells an average that has done harm from overfitting", function()
+        assert.matches("^Averaging has raised .* 1.1 to 2%.", advice(2, 2, 9, 4, 1, 1.1))
+        assert.matches("^Averaging has raised .* 1 to 2%.", advice(2, 3, 9, 4, 2, 1))
+        assert.matches("since epoch 2.* overfits", advice(2, 2, 9, 4, 1, 2))
+        assert.is_nil(advice(1.1, 2, 9, 4, 1, 2))
     end)
 end)
 
