@@ -1,14 +1,17 @@
 ---`nerv score`: Kaldi's compute-wer, or a detector's misses and false accepts.
+local Corpus = require("nerv.corpus")
 local ErrorRate = require("nerv.error_rate")
 local List = require("nerv.list")
 local check = require("nerv.check")
 local detections = require("nerv.cli.score_detections")
+local fs = require("nerv.fs")
 local kaldi = require("nerv.kaldi")
 local parse = require("nerv.cli.kaldi_options")
 
 local USAGE = [[nerv score [--mode=M | --detect=WORDS] REF HYP
 
 REF and HYP have lines of "key words". Each is a path, "-", "command |" or ark: and one of those.
+REF may also be a data directory, or a folder of recordings and transcripts.
 With --detect, REF is a data directory or CTM, and HYP is CTM.
 Example: nerv decode final.safetensors data/dev | nerv score data/dev/text -]]
 
@@ -24,6 +27,9 @@ end
 ---@param name string
 ---@return nerv.List
 local function read_transcripts(name)
+    if fs.is_directory(name) then
+        return Corpus(name):list("text") or check.fail("%s has no file named text", name)
+    end
     return List(kaldi.is_specifier(name) and kaldi.parse_specifier(name, "read").name or name)
 end
 

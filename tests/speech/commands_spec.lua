@@ -149,6 +149,15 @@ describe("nerv score", function()
         assert_fails(helpers.root(), "nerv score wer/basic.ref wer/missing.hyp", "missing.hyp", '"b"', "--mode=present")
     end)
 
+    it("takes the references from a folder of recordings, or a data directory", function()
+        local folder = helpers.folder({ ["a 1.wav"] = "", ["a 1.txt"] = "x y\r\n", hyp = "a_1 x\n" })
+        assert.matches("^%%WER 50.00", helpers.output(folder, "nerv score . hyp"))
+        fs.write(folder .. "/wav.scp", "a_1 a.wav\n")
+        assert_fails(folder, "nerv score . hyp", ". has no file named text")
+        fs.write(folder .. "/text", "a_1 x\n")
+        assert.matches("^%%WER 0.00", helpers.output(folder, "nerv score . hyp"))
+    end)
+
     it("counts each kind of error", function()
         local dir = helpers.folder({ ref = "a 1 2 3 4\nb x\nc y\n", hyp = "\239\187\191c y\r\nb x x x\r\na 1 9 3\r\n" })
         local expected = "%WER 66.67 [ 4 / 6, 2 ins, 1 del, 1 sub ]\n%SER 66.67 [ 2 / 3 ]\n"
