@@ -123,5 +123,5 @@ return function(arguments)
     copy(recipe, destination)
     configure_editor(destination)
     log.info("Copied %s. To go on:\n", table.concat(recipe.files, ", "))
-    io.write(("cd %s\n%s"):format(fs.quote(destination), recipe.steps))
+    io.write(destination == "." and "" or ("cd %s\n"):format(fs.quote(destination)), recipe.steps)
 end

@@ -41,7 +41,8 @@ local function run(arguments, executable)
     if grammar.commands[name] then
         status = require("nerv.cli." .. name)(rest, executable)
     elseif name and name:match("^%w+$") and (fs.is_directory(name) or not fs.exists(name)) then
-        check.fail('"%s" is neither a file nor a command; %s', name, check.suggest(name, grammar.commands))
+        local known = (name == "help" or name == "version") and { ["--" .. name] = true } or grammar.commands
+        check.fail('"%s" is neither a file nor a command; %s', name, check.suggest(name, known))
     else
         require("nerv.cli.script")(name, rest, executable)
     end

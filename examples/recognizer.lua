@@ -1,6 +1,7 @@
 -- A recogniser of characters, from nothing but audio and transcripts.
 --   nerv train examples/recognizer.lua data=corpus out=runs/mine
--- `data` is a folder of NAME.wav (or FLAC) with NAME.txt, a Kaldi data directory, or a manifest.
+-- `data` is a folder of NAME.wav (or FLAC) with NAME.txt, a Kaldi data directory, or a manifest. Of several channels
+-- it takes the first; features.channel=1 takes the second.
 -- decoder.lm=ARPA adds a language model, and features.sample_frequency=8000 suits telephone speech.
 local nn = nerv.nn
 local width, dropout = nerv.option("width", 256), nerv.option("dropout", 0.1)
@@ -19,7 +20,7 @@ table.insert(network, nn.affine())
 return {
     train = nerv.option("data"),
     valid = { held_out = 5 },
-    features = { type = "fbank", num_mel_bins = 40, dither = 0, allow_downsample = true },
+    features = { type = "fbank", num_mel_bins = 40, dither = 0, allow_downsample = true, channel = 0 },
     cmvn = "utterance",
     speeds = { 0.9, 1, 1.1 },
     spec_augment = { time_width = 8 },

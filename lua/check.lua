@@ -144,6 +144,8 @@ local function edit_distance(a, b)
     return row[#b]
 end
 
+local MOST_LISTED = 40
+
 ---The end of a message about an unknown name: the nearest known one, or all of them if none is near.
 ---@param name any
 ---@param known table<string, any>
@@ -160,8 +162,9 @@ function check.suggest(name, known)
     if best then
         return ('did you mean "%s"?'):format(best)
     end
+    local rest = #names > MOST_LISTED and (" and %d more"):format(#names - MOST_LISTED) or ""
     return #names == 0 and "there are none"
-        or "the known ones are " .. table.concat(names, ", ", 1, math.min(#names, 40))
+        or "the known ones are " .. table.concat(names, ", ", 1, math.min(#names, MOST_LISTED)) .. rest
 end
 
 ---Refuses any key of `map` that `known` lacks.

@@ -43,7 +43,7 @@ static int l_open_compute(lua_State *L) {
     nerv_error err;
     if (!(index < 0 ? nerv_open_host(device, &err)
                     : nerv_open_cuda(device, (int)nerv_min(index, INT32_MAX), lua_toboolean(L, 2), &err)))
-        nerv_lua_raise(L, "%s", err.message);
+        nerv_lua_raise_file_error(L, &err); /* no script calls this by name */
     lua_pushboolean(L, *device != NULL);
     if (!*device) {
         lua_pushstring(L, err.message);

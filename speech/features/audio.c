@@ -117,7 +117,8 @@ static bool open_decoder(SNDFILE **decoder, SF_INFO *info, encoded_audio *encode
 static bool check_format(const SF_INFO *info, const nerv_audio_options *options, nerv_error *err) {
     if (options->channel < 0 && info->channels != 1)
         return nerv_fail(err,
-                         "it has %d channels where one is needed; choose with the option channel (--channel), from 0",
+                         "it has %d channels where one is needed; choose one, from 0, with the option channel "
+                         "(--channel; in training, features.channel)",
                          info->channels);
     if (options->channel >= info->channels)
         return nerv_fail(err, "it has %d channel(s), counted from 0, so no channel %d", info->channels,
@@ -129,8 +130,8 @@ static bool check_format(const SF_INFO *info, const nerv_audio_options *options,
     if (!(down ? options->allow_downsample : options->allow_upsample))
         return nerv_fail(err,
                          "its rate is %d Hz where sample_frequency is %g Hz; the option allow_%ssample "
-                         "(--allow-%ssample) resamples it",
-                         info->samplerate, needed, way, way);
+                         "(--allow-%ssample; in training, features.allow_%ssample=true) resamples it",
+                         info->samplerate, needed, way, way, way);
     return (needed >= 1 && needed <= MAX_UPSAMPLING * info->samplerate) ||
            nerv_fail(err, "its rate of %d Hz is too far from %g Hz to resample", info->samplerate, needed);
 }

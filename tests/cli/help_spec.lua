@@ -38,6 +38,16 @@ describe("the command line", function()
         local result = support.shell(("cd %s && mkdir trains && %s trains"):format(folder, support.executable))
         assert.equal(1, result.status)
         assert.matches('did you mean "train"?', result.stderr, 1, true)
+        assert.matches('did you mean "--version"?', support.nerv("version").stderr, 1, true)
+    end)
+
+    it("says what to do if there is a driver, but the CUDA plug-in does not load", function()
+        local broken = [[cd %s && cp -r "$0/bin" . && cp -rs "$0/lib" . && ln -s "$0/share" . &&
+            ln -s "$0/lib/libnerv.so" libcuda.so.1 && touch empty && mv empty lib/lua/5.1/nerv/libnerv-cuda.so &&
+            LD_LIBRARY_PATH=".:$LD_LIBRARY_PATH" bin/nerv info]]
+        local command = support.quote(broken:format(support.temp_dir()))
+        local result = support.shell(("sh -c %s %s"):format(command, support.quote(support.prefix)))
+        assert.matches("^nerv: the CUDA plug%-in does not load: .*%-%-device cpu\n$", result.stderr)
     end)
 end)
 

@@ -24,7 +24,9 @@ describe("nerv init", function()
 
         local library = json.decode(fs.read(folder .. "/.luarc.json"))["workspace.library"]
         assert.is_true(fs.exists(library[1] .. "/nerv/types/matrix.lua"))
-        assert.not_matches("luarc", support.nerv("init", "matrices", folder).stderr)
+        local second = support.shell(("cd %s && %s init matrices ."):format(support.quote(folder), support.executable))
+        assert.not_matches("luarc", second.stderr)
+        assert.equal("nerv matrices.lua\n", second.stdout)
     end)
 
     it("copies a single file, and keeps an editor's settings", function()

@@ -1,6 +1,7 @@
 -- The recipes under examples/, run briefly on their corpora.
 local fs = require("nerv.fs")
 local helpers = require("tests.train.helpers")
+local speech = require("tests.speech.helpers")
 local support = require("tests.support")
 
 local unpacked
@@ -16,6 +17,13 @@ local function fsdd()
 end
 
 describe("the recipe", function()
+    it("of a recogniser takes stereo at 44.1 kHz", function()
+        local sound = speech.wav(speech.noise(20000), { rate = 44100, channels = 2 })
+        local folder = speech.folder({ ["a.wav"] = sound, ["a.txt"] = "a", ["b.wav"] = sound, ["b.txt"] = "a" })
+        local result = support.nerv("--device", "cpu", "check", "examples/recognizer.lua", "data=" .. folder, "width=4")
+        assert.same({ 0, "" }, { result.status, result.stdout })
+    end)
+
     support.each_device(function(device)
         it("of a recogniser trains on a folder of AN4 #slow", function()
             local folder = support.temp_dir()

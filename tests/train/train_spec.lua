@@ -102,6 +102,16 @@ describe("nerv train", function()
         helpers.assert_refused(misspelt, 'did you mean "time_masks"?')
     end)
 
+    it("escapes what is not UTF-8 in its records, and takes an out that ends in a slash", function()
+        local changes = [[nerv.option("note", "caf\233")
+            config.hooks = { after_epoch = function(run) run.metrics.note = "th\233" end }]]
+        local out = support.temp_dir() .. "/run"
+        local run = helpers.trained("cpu", helpers.config(changes), "epochs=1", "out=" .. out .. "/")
+        assert.matches('"note":"caf\\udce9"', fs.read(out .. "/settings.json"), 1, true)
+        assert.matches('"note":"th\\udce9"', fs.read(out .. "/metrics.jsonl"), 1, true)
+        assert.matches(out .. "/final.safetensors", run.stderr, 1, true)
+    end)
+
     it("holds part of train out in place of any valid, if the command line says so", function()
         local run = helpers.trained("cpu", helpers.config(), "valid.held_out=20", "epochs=1", "newbob=false")
         assert.matches("valid: 3 of the 15 utterances of train", run.stderr)
@@ -145,6 +155,8 @@ describe("nerv train", function()
             },
             ["an unknown feature option"] = { "config.features.num_mel_bin = 9", 'did you mean "num_mel_bins"?' },
             ["an unknown argument"] = { "", 'unknown key "widht"; did you mean "width"?', "widht=3" },
+            ["a key without its group"] = { "", 'did you mean "features.channel"?', "channel=0" },
+            ["a key like no other"] = { "", " more\n", "zzzzzz=1" },
             ["a key of a list"] = { "", 'the key "train.root", but train is a list', "train.root=." },
             ["an argument without a value"] = { "", 'an argument is "epochs"; it needs to be key=value', "epochs" },
             ["an argument of the wrong type"] = { "", 'lrate is "fast"; it needs to be a number', "lrate=fast" },
