@@ -81,13 +81,16 @@ describe("nerv complete", function()
         assert.equal("", completions("script.lua", "--"))
     end)
 
-    it("serves bash, which breaks words at =", function()
+    it("serves bash, which breaks words at =, but not at an escaped space", function()
         local script = support.temp_file(
             "try.bash",
             [[source "$1/share/bash-completion/completions/nerv.bash"
-            COMP_LINE="nerv decode --format=j" COMP_POINT=22 _nerv "$1/bin/nerv" j
-            echo "${COMPREPLY[@]}"]]
+            PATH=$1/bin:$PATH
+            COMP_LINE="nerv decode --format=j" COMP_POINT=22 _nerv nerv j
+            echo "${COMPREPLY[@]}"
+            COMP_LINE='nerv decode a\ --f' COMP_POINT=18 _nerv nerv 'a\ --f'
+            echo "${#COMPREPLY[@]}"]]
         )
-        assert.equal("json\n", support.shell(("bash %s %s"):format(script, support.prefix)).stdout)
+        assert.equal("json\n0\n", support.shell(("bash %s %s"):format(script, support.prefix)).stdout)
     end)
 end)
