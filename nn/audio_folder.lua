@@ -3,24 +3,35 @@ local List = require("nerv.list")
 local check = require("nerv.check")
 local class = require("nerv.class")
 local fs = require("nerv.fs")
+local log = require("nerv.log")
 
 ---@class nerv.AudioFolder
 ---@field name string
 ---@field recordings nerv.List their paths, each keyed by its own from the top, without the extension
 ---@field text_files nerv.List likewise, of every file that may be a transcript or list some
+---@field private foreign table<string, string> likewise, of recordings in other formats
 ---@overload fun(path: string): nerv.AudioFolder
 local AudioFolder = class("nerv.AudioFolder")
 
 local AUDIO_EXTENSIONS = { wav = true, flac = true, sph = true, ogg = true, opus = true, mp3 = true }
+
+---What phones and recorders also make.
+local FOREIGN_EXTENSIONS = { m4a = true, aac = true, amr = true, wma = true, webm = true, aif = true, aiff = true }
 
 ---The parts of their keys by which a recording and a transcript are paired: all, all but the first folder (as with
 ---wav/ and txt/), or the name. The first that pairs any holds for the whole folder.
 local PAIRINGS = { ".*", "/(.*)", "[^/]*$" }
 
 ---@param name string
+---@return string
+local function extension_of(name)
+    return (name:match("%.(%w+)$") or ""):lower()
+end
+
+---@param name string
 ---@return boolean
 function AudioFolder.is_audio(name)
-    return AUDIO_EXTENSIONS[(name:match("%.(%w+)$") or ""):lower()] == true
+    return AUDIO_EXTENSIONS[extension_of(name)] == true
 end
 
 ---@private
@@ -41,15 +52,34 @@ function AudioFolder:scan(folder, prefix, visited)
             check.context(path, list.add, list, key, path)
         elseif name == "text" then
             self.text_files:add(key .. ".trans", path)
+        elseif not is_hidden and FOREIGN_EXTENSIONS[extension_of(name)] then
+            self.foreign[key] = path
         end
+    end
+end
+
+---The folders that have had their warning, since one may serve as several sets.
+local warned = {}
+
+---Warns of the recordings that would be left out in silence: those without a copy in a format that is read.
+---@private
+function AudioFolder:warn_of_foreign()
+    local paths = {}
+    for _, key in ipairs(check.sorted_keys(self.foreign)) do
+        paths[#paths + 1] = not self.recordings:find(key) and self.foreign[key] or nil
+    end
+    if paths[1] and not warned[self.name] then
+        warned[self.name] = true
+        log.warning("%d recording(s), such as %s, are left out; convert them to WAV or FLAC", #paths, paths[1])
     end
 end
 
 ---@param path string
 function AudioFolder:__init(path)
     self.name, self.recordings, self.text_files = path, List(), List()
-    self.recordings.name = path
+    self.recordings.name, self.foreign = path, {}
     self:scan(path, "", {})
+    self:warn_of_foreign()
     if self.recordings:count() == 0 then
         check.fail("%s has no wav.scp; it needs that, feats.scp, or WAV, FLAC, SPHERE, Ogg or MP3 files", path)
     end

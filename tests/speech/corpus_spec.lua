@@ -81,6 +81,13 @@ describe("Corpus", function()
         end)
     end
 
+    it("warns of a folder's recordings that it cannot read, unless they have been converted", function()
+        local folder = helpers.folder({ ["a.m4a"] = "", ["a.wav"] = "", ["b.M4A"] = "", ["._b.m4a"] = "" })
+        local result = support.script(("for _ = 1, 2 do nerv.Corpus(%q) end"):format(folder))
+        assert.equal(1, select(2, result.stderr:gsub("warning", "")))
+        assert.matches(("warning: 1 recording(s), such as %s/b.M4A, are"):format(folder), result.stderr, 1, true)
+    end)
+
     it("reads a folder of recordings, with transcripts beside them or in keyed files", function()
         local wav, dir = helpers.wav(samples), support.temp_dir()
         for name, content in pairs({
