@@ -112,6 +112,10 @@ describe("nerv train", function()
         assert.matches(out .. "/final.safetensors", run.stderr, 1, true)
     end)
 
+    it("says how to resume, if it is given a run for a config", function()
+        helpers.assert_refused(helpers.train("cpu", support.temp_dir()), "a Lua file; to resume a run, repeat")
+    end)
+
     it("holds part of train out in place of any valid, if the command line says so", function()
         local run = helpers.trained("cpu", helpers.config(), "valid.held_out=20", "epochs=1", "newbob=false")
         assert.matches("valid: 3 of the 15 utterances of train", run.stderr)
