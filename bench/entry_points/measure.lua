@@ -11,7 +11,7 @@ ffi.cdef([[
     extern char **environ;
 ]])
 
-local RUN_SECONDS, BATCH_SECONDS = { 1, 0.1, 0 }, 0.002
+local RUN_SECONDS, BATCH_SECONDS = { 5, 0.1, 0 }, 0.002
 
 local measure = {}
 
