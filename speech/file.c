@@ -88,7 +88,8 @@ static void sync_directory_of(const char *path) {
 static bool close_and_rename(nerv_output *out) {
     errno = EIO; /* stands for an earlier failure, whose reason is lost */
     if (fflush(out->stream) != 0 || ferror(out->stream)) return false;
-    if (out->temporary && !out->unsynced && fsync(fileno(out->stream)) != 0) return false;
+    bool syncs = out->temporary && (!out->unsynced || access(out->target, F_OK) == 0);
+    if (syncs && fsync(fileno(out->stream)) != 0) return false;
     FILE *stream = out->stream;
     out->stream = NULL;
     if (fclose(stream) != 0) return false;
@@ -96,7 +97,7 @@ static bool close_and_rename(nerv_output *out) {
     if (rename(out->temporary, out->target) != 0) return false;
     free(out->temporary);
     out->temporary = NULL;
-    if (!out->unsynced) sync_directory_of(out->target);
+    if (syncs) sync_directory_of(out->target);
     return true;
 }
 

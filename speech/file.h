@@ -14,7 +14,7 @@ typedef struct {
     char *path;      /* as the caller spelled it */
     char *target;    /* the file to replace, after symbolic links */
     char *temporary; /* beside the target; NULL for pipes and devices, which are written directly */
-    bool unsynced;   /* the caller may set it: a power cut can then leave the new file damaged, but a kill cannot */
+    bool unsynced;   /* the caller may set it: a file that replaces none is then not safe from a power cut */
 } nerv_output;
 
 /* Leaves `out` closed on failure. */

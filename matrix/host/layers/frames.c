@@ -25,14 +25,14 @@ static void stack(const nerv_stack_args *args) {
 
 /* Copies one frame's run into each of a row's patches. `length` is the run's, and may be a constant. */
 NERV_INLINE void unfold_line(const unfold_job *job, elem *run, const elem *frame, int64_t length) {
-    const int64_t width = frame ? job->frames.ncol : 0, stride = job->patches.stride;
+    const int64_t width = job->frames.ncol, stride = job->patches.stride;
     for (int32_t bin = 0, bins = job->output_bins; bin < bins; bin++, run += stride) {
         int64_t start = run_start(job, bin), from = nerv_max(start, 0), count = nerv_min(start + length, width) - from;
-        if (count == length) {
+        if (frame && count == length) {
             memcpy(run, frame + start, length * sizeof(elem));
         } else {
             memset(run, 0, length * sizeof(elem));
-            if (count > 0) memcpy(run + (from - start), frame + from, count * sizeof(elem));
+            if (frame) memcpy(run + (from - start), frame + from, count * sizeof(elem));
         }
     }
 }
