@@ -193,6 +193,10 @@ support.each_device(function(device)
                     assert.equal(0, around:rows(rows):norm() + around:cols(outputs):norm())
                 end
                 each_tapped(device, check)
+                for i, rows in ipairs({ 1, 2, 5, 7, 13, 144, 145, 151, 301 }) do
+                    local taps = { count = 3, first = i % 4 - 3, step = i % 7 + 1 }
+                    check(rows, 63 + i, 17 * i, taps, ("%d rows with step %d"):format(rows, taps.step))
+                end
                 for rows = 1, 14 do
                     check(rows, rows % 2 == 0 and 1030 or 33, 11 * rows, nil, rows .. " rows")
                 end

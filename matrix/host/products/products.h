@@ -11,4 +11,8 @@ void store_activated(const nerv_product_args *args, const nerv_matrix *sums, int
 #define try_steady_product NERV_FAMILY(try_steady_product)
 bool try_steady_product(const nerv_product_args *args);
 
+/* The same for rows [begin, end) of a steady convolution, if it is one that fewer multiplications repay. */
+#define try_winograd_product NERV_FAMILY(try_winograd_product)
+bool try_winograd_product(const nerv_product_args *args, int64_t begin, int64_t end);
+
 #endif

@@ -46,12 +46,12 @@ static void steady_panels(const void *context, int64_t begin, int64_t end, int t
     }
 }
 
-static void steady_product(const nerv_product_args *args) {
+static void steady_product(const nerv_product_args *args, int64_t begin, int64_t end) {
     const nerv_matrix *a = args->a;
     steady_job job = {.args = args, .rows = a->data, .pitch = a->stride * (int64_t)sizeof(elem)};
     if (!find_packed(&job.weights, args->b, false, nerv_max(1, args->taps.count))) return;
-    job.begin = args->sums ? 0 : nerv_max(0, nerv_min(args->margin, (a->nrow - 1) / 2)), job.end = a->nrow - job.begin;
-    int64_t nrow = job.end - job.begin;
+    int64_t nrow = end - begin;
+    job.begin = begin, job.end = end;
     job.band_rows = nerv_round_up(nerv_ceil_div(nrow, nerv_ceil_div(nrow, BAND_ROWS)), TILE_ROWS);
     int64_t sums_size = a->device->info.threads * job.band_rows * PANEL;
     int64_t words = is_in_words(a->ncol) ? 0 : job.weights.words;
@@ -61,14 +61,16 @@ static void steady_product(const nerv_product_args *args) {
         for (int64_t i = 0; i < a->nrow; i++) pack_row(job.sums + sums_size + i * words, row_of(a, i), a->ncol);
         job.rows = (const char *)(job.sums + sums_size), job.pitch = words * (int64_t)sizeof(real);
     }
-    for (int64_t i = 0; i < 2 * job.begin; i++)
-        memset(row_of(args->c, i < job.begin ? i : i + nrow), 0, (size_t)args->c->ncol * sizeof(elem));
     int64_t items = nerv_ceil_div(nrow, job.band_rows) * job.weights.panels;
     nerv_parallel(a->device, steady_panels, &job, items, job.band_rows * args->b->nrow * PANEL / VECTOR_LANES);
 }
 
 bool try_steady_product(const nerv_product_args *args) {
     if (!is_steady(args)) return false;
-    steady_product(args);
+    const nerv_matrix *c = args->c;
+    int64_t margin = args->sums ? 0 : nerv_max(0, nerv_min(args->margin, (c->nrow - 1) / 2)), end = c->nrow - margin;
+    if (!try_winograd_product(args, margin, end)) steady_product(args, margin, end);
+    for (int64_t i = 0; i < 2 * margin; i++)
+        memset(row_of(c, i < margin ? i : end + i - margin), 0, (size_t)c->ncol * sizeof(elem));
     return true;
 }
