@@ -18,9 +18,10 @@ local streaming = require("nerv.stream.network")
 ---@alias nerv.Finisher fun(y: nerv.Matrix)
 
 ---The frames in a batch: of separate frames, and of whole utterances, for which there is room for `first` at first.
+---A host takes `frames` for each of up to four threads, so that their activations stay in the cache.
 ---Outputs are `finished` so many elements at a time, which a host then copies from its cache.
 local BATCH = {
-    host = { frames = 512, packed = 4096, first = 512, finished = 2 ^ 16 },
+    host = { frames = 144, packed = 4096, first = 512, finished = 2 ^ 16 },
     gpu = { frames = 4096, packed = 16384, first = 16384, finished = 2 ^ 40 },
 }
 
@@ -56,8 +57,10 @@ function Inference:__init(model)
     self.reach, self.obstacle = streaming.reach(self.network)
     local reach = self.reach
     self.packed = not reach or reach.carries or reach.left + reach.right > 0 or reach.stride > 1
-    local sizes = core.device_info("compute").is_gpu and BATCH.gpu or BATCH.host
-    self.sizes, self.batch_size = sizes, self.packed and sizes.packed or sizes.frames
+    local device = core.device_info("compute")
+    local sizes = device.is_gpu and BATCH.gpu or BATCH.host
+    local frames = device.is_gpu and sizes.frames or sizes.frames * math.min(4, device.threads)
+    self.sizes, self.batch_size = sizes, self.packed and sizes.packed or frames
     self.step = Step(self.network, "evaluate", self.packed and sizes.first or self.batch_size)
 end
 

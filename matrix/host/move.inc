@@ -85,6 +85,11 @@ static void gather_rows(const void *job, int64_t begin, int64_t end, int thread)
     for (int64_t i = begin; i < end; i++) {
         int64_t centre = args->index ? (int64_t)nerv_read_vector(args->index, i) : i;
         elem *dst = row_of(args->dst, i);
+        int64_t first = context_row(centre, -args->context, &bounds, src->nrow);
+        if (nerv_is_dense(src) && context_row(centre, args->context, &bounds, src->nrow) - first == 2 * args->context) {
+            memcpy(dst, row_of(src, first), (size_t)args->dst->ncol * sizeof *dst); /* no row is repeated */
+            continue;
+        }
         for (int64_t shift = -args->context; shift <= args->context; shift++, dst += src->ncol)
             memcpy(dst, row_of(src, context_row(centre, shift, &bounds, src->nrow)), (size_t)src->ncol * sizeof *dst);
     }
