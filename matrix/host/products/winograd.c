@@ -118,9 +118,8 @@ static void winograd_panels(const void *context, int64_t begin, int64_t end, int
 bool try_winograd_product(const nerv_product_args *args, int64_t begin, int64_t end) {
     nerv_device *device = args->a->device;
     const int64_t step = args->taps.step, depth = args->a->ncol, nrow = end - begin;
-    /* bf16 is too coarse for the differences. */
-    if (ELEM_TYPE != REAL_TYPE || args->taps.count != 3 || step < 1 || step > LONGEST_STEP || depth < LEAST_DEPTH)
-        return false;
+    if (args->a->type == NERV_BF16) return false; /* which is too coarse for the differences */
+    if (args->taps.count != 3 || step < 1 || step > LONGEST_STEP || depth < LEAST_DEPTH) return false;
     winograd_job job = {args, begin, end, depth, .panels = nerv_ceil_div(args->c->ncol, PANEL)};
     const int64_t panel_size = PARTS * depth * PANEL;
     bool is_filled;
