@@ -42,7 +42,7 @@ static void pack_panels(const void *context, int64_t begin, int64_t end, int thr
         for (int64_t panel = begin; panel < end; panel++)
             for (int64_t word = top; word < nerv_min(top + band, words); word++) {
                 int64_t k = word % w->words * (pairs_terms() ? 2 : 1), term = word / w->words * w->depth + k;
-                int64_t columns = nerv_min(PANEL, w->width - panel * PANEL);
+                int64_t columns = columns_in(panel, w->width);
                 real *dst = job->data + (panel * words + word) * PANEL;
                 const elem *terms = job->source + term * job->term_step + panel * PANEL * job->column_step;
                 if (job->column_step == 1)
@@ -125,10 +125,12 @@ NERV_INLINE int multiply_some(int64_t left, int vectors, bool paired, slab_job *
     return multiply_rows(1, vectors, paired, job), 1;
 }
 
-static void multiply_slab(const panel_product *p, int64_t tap, int64_t word, int64_t words) {
-    static const _Alignas(vector) real ZEROS[SLAB];
+static const _Alignas(vector) real ZEROS[SLAB];
+
+/* The sums of the first slab begin at `start`, which has PANEL values. */
+static void multiply_slab(const panel_product *p, const real *start, int64_t tap, int64_t word, int64_t words) {
     const packed_weights *w = p->weights;
-    const int vectors = (int)nerv_min(VECTORS, nerv_ceil_div(w->width - p->panel * PANEL, VECTOR_LANES));
+    const int vectors = (int)nerv_ceil_div(columns_in(p->panel, w->width), VECTOR_LANES);
     const int64_t shift = p->taps.first + tap * p->taps.step, between_finishes = nerv_ceil_div(FINISH_WORDS, words);
     const bool is_first = tap == 0 && word == 0, is_last = tap == w->taps - 1 && word + words == w->words;
     const real *weights = w->data + ((p->panel * w->taps + tap) * w->words + word) * PANEL;
@@ -144,7 +146,7 @@ static void multiply_slab(const panel_product *p, int64_t tap, int64_t word, int
             job.rows[i] = is_inside ? p->rows + row * p->pitch + word * (int64_t)sizeof(real) : (const char *)ZEROS;
         }
         job.sums = (vector *)(p->sums + done * p->sum_pitch);
-        job.start = !is_first ? job.sums : (const vector *)(p->start ? p->start : ZEROS);
+        job.start = !is_first ? job.sums : (const vector *)start;
         done += pairs_terms() ? multiply_some(p->count - done, vectors, true, &job)
                               : multiply_some(p->count - done, vectors, false, &job);
         if (is_last && p->finish && (done == p->count || done - finished >= between_finishes))
@@ -154,8 +156,13 @@ static void multiply_slab(const panel_product *p, int64_t tap, int64_t word, int
 
 void multiply_panel(const panel_product *product) {
     const packed_weights *w = product->weights;
+    _Alignas(vector) real bias[PANEL];
+    if (product->bias) {
+        memset(bias, 0, sizeof bias);
+        memcpy(bias, product->bias, (size_t)columns_in(product->panel, w->width) * sizeof(real));
+    }
     int64_t slab = nerv_ceil_div(w->words, nerv_ceil_div(w->words, SLAB));
     for (int64_t tap = 0; tap < w->taps; tap++)
         for (int64_t word = 0; word < w->words; word += slab)
-            multiply_slab(product, tap, word, nerv_min(slab, w->words - word));
+            multiply_slab(product, product->bias ? bias : ZEROS, tap, word, nerv_min(slab, w->words - word));
 }

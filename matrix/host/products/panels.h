@@ -11,6 +11,9 @@ enum {
     TILE_ROWS = 6,            /* whose sums stay in registers */
 };
 
+/* Of a matrix that is `width` wide; only its last panel has fewer than PANEL. */
+NERV_INLINE int64_t columns_in(int64_t panel, int64_t width) { return nerv_min(PANEL, width - panel * PANEL); }
+
 /* Weights, panel by panel; in a panel, tap by tap; in a tap, word by word. */
 typedef struct {
     const real *data;
@@ -33,8 +36,8 @@ typedef struct panel_product {
     int64_t height, pitch;
     nerv_taps taps;
     int64_t first, count;
-    const real *start; /* optional: PANEL values from which each row's sums start */
-    real *sums;        /* aligned, for row `first` and on; all PANEL columns may be written */
+    const real *bias; /* optional: a value for each of the panel's columns, from which its sums start */
+    real *sums;       /* aligned, for row `first` and on; all PANEL columns may be written */
     int64_t sum_pitch;
     /* Optional. Takes a few rows of sums at a time, so that its stores overlap the arithmetic of the next. */
     void (*finish)(const struct panel_product *product, int64_t row, int64_t count);

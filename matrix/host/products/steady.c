@@ -22,7 +22,7 @@ static bool is_steady(const nerv_product_args *args) {
 }
 
 static void finish_panel_rows(const panel_product *p, int64_t row, int64_t count) {
-    int64_t col = p->panel * PANEL, ncol = nerv_min(PANEL, p->weights->width - col);
+    int64_t col = p->panel * PANEL, ncol = columns_in(p->panel, p->weights->width);
     nerv_matrix sums = {.data = p->sums + row * PANEL, .nrow = count, .ncol = ncol, .stride = PANEL};
     store_activated(p->context, &sums, p->first + row, col);
 }
@@ -31,17 +31,15 @@ static void finish_panel_rows(const panel_product *p, int64_t row, int64_t count
 static void steady_panels(const void *context, int64_t begin, int64_t end, int thread) {
     const steady_job *job = context;
     const nerv_product_args *args = job->args;
-    _Alignas(vector) real bias[PANEL] = {0};
     panel_product p = {.weights = &job->weights, .rows = job->rows, .height = args->a->nrow, .pitch = job->pitch};
     p.taps = args->taps.count > 0 ? args->taps : (nerv_taps){0};
-    p.start = bias, p.sums = job->sums + thread * job->band_rows * PANEL, p.sum_pitch = PANEL;
+    p.sums = job->sums + thread * job->band_rows * PANEL, p.sum_pitch = PANEL;
     p.finish = finish_panel_rows, p.context = args;
     for (int64_t item = begin; item < end; item++) {
         p.panel = item % job->weights.panels, p.next_panel = (item + 1) % job->weights.panels;
         p.first = job->begin + item / job->weights.panels * job->band_rows;
         p.count = nerv_min(job->band_rows, job->end - p.first);
-        int64_t col = p.panel * PANEL, ncol = nerv_min(PANEL, args->c->ncol - col);
-        if (args->bias) memcpy(bias, real_row_of(args->bias, 0) + col, (size_t)ncol * sizeof(real));
+        p.bias = args->bias ? real_row_of(args->bias, 0) + p.panel * PANEL : NULL;
         multiply_panel(&p);
     }
 }

@@ -32,7 +32,7 @@ static void pack_parts(const void *context, int64_t begin, int64_t end, int thre
     const int64_t depth = job->depth, part = depth * PANEL;
     for (int64_t k = 0; k < depth; k++)
         for (int64_t panel = begin; panel < end; panel++) {
-            const int64_t col = panel * PANEL, ncol = nerv_min(PANEL, b->ncol - col);
+            const int64_t col = panel * PANEL, ncol = columns_in(panel, b->ncol);
             const real *g0 = real_row_of(b, k) + col, *g1 = g0 + depth * b->stride, *g2 = g1 + depth * b->stride;
             real *restrict dst = job->weights + panel * PARTS * part + k * PANEL;
             for (int64_t m = 0; m < PARTS && ncol < PANEL; m++) memset(dst + m * part, 0, PANEL * sizeof(real));
@@ -69,16 +69,16 @@ static void prepare_inputs(const winograd_job *job, real *inputs, const real *ze
 static void multiply_parts(const winograd_job *job, real *sums, const real *inputs, int64_t pairs, int64_t panel) {
     const nerv_product_args *args = job->args;
     packed_weights w = {.taps = 1, .depth = job->depth, .words = job->depth, .panels = 1};
-    w.width = nerv_min(PANEL, args->c->ncol - panel * PANEL);
-    _Alignas(vector) real bias[PANEL] = {0};
-    if (args->bias) memcpy(bias, real_row_of(args->bias, 0) + panel * PANEL, (size_t)w.width * sizeof(real));
+    w.width = columns_in(panel, args->c->ncol);
+    const real *bias = args->bias ? real_row_of(args->bias, 0) + panel * PANEL : NULL;
     for (int64_t m = 0; m < PARTS; m++) {
         w.data = job->weights + (panel * PARTS + m) * job->depth * PANEL;
         panel_product p = {.weights = &w, .height = pairs, .count = pairs, .sum_pitch = PANEL};
         p.next_panel = m + 1 < PARTS || panel + 1 < job->panels;
-        p.rows = (const char *)(inputs + m * job->band_pairs * job->pitch),
+        p.rows = (const char *)(inputs + m * job->band_pairs * job->pitch);
         p.pitch = job->pitch * (int64_t)sizeof(real);
-        p.start = m == 1 ? bias : NULL, p.sums = sums + m * job->band_pairs * PANEL;
+        p.bias = m == 1 ? bias : NULL; /* the part that both rows add */
+        p.sums = sums + m * job->band_pairs * PANEL;
         multiply_panel(&p);
     }
 }
@@ -105,7 +105,7 @@ static void winograd_panels(const void *context, int64_t begin, int64_t end, int
     for (int64_t item = begin; item < end; item++) {
         int64_t panel = item % job->panels, first = job->begin + item / job->panels * 2 * job->band_pairs;
         int64_t nrow = nerv_min(2 * job->band_pairs, job->end - first);
-        int64_t ncol = nerv_min(PANEL, job->args->c->ncol - panel * PANEL);
+        int64_t ncol = columns_in(panel, job->args->c->ncol);
         int64_t pairs = nrow / (2 * step) * step + nerv_min(nrow % (2 * step), step);
         if (item == begin || panel == 0) prepare_inputs(job, inputs, zeros, first, pairs);
         multiply_parts(job, sums, inputs, pairs, panel);
