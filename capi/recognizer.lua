@@ -122,8 +122,7 @@ end
 function Recognizer:keep(outputs)
     if self.finish_outputs and outputs:nrow() > 0 then
         self.finish_outputs(outputs)
-        local total = outputs:sum()
-        if total - total ~= 0 then
+        if not matrix.has_finite_sum(outputs) then
             check.fail("the output is not finite; check the input and the weights")
         end
         table.insert(self.utterance.outputs, outputs)

@@ -8,6 +8,7 @@ local device = require("nerv.device")
 local fs = require("nerv.fs")
 local kaldi = require("nerv.kaldi")
 local log = require("nerv.log")
+local matrix = require("nerv.matrix")
 local parse = require("nerv.cli.kaldi_options")
 local refuse_overwrite = require("nerv.cli.overwrite")
 local posteriors = require("nerv.posteriors")
@@ -111,8 +112,7 @@ return function(arguments)
     local finish = finisher(model, inference, options)
     kaldi.write_with(to, nil, function(writer)
         for key, output in inference:each(input, finish, true) do
-            local total = output:sum()
-            if total - total ~= 0 then
+            if not matrix.has_finite_sum(output) then
                 check.fail('utterance "%s": the output is not finite; check its features and the weights', key)
             end
             writer:write(key, output)

@@ -81,6 +81,14 @@ function matrix.as(source, target)
     return getmetatable(source) == target and source or copy_as(source, target)
 end
 
+---False if any element is NaN or infinite. This waits for the GPU.
+---@param m nerv.Matrix
+---@return boolean
+function matrix.has_finite_sum(m)
+    local total = m:sum()
+    return total - total == 0
+end
+
 function Matrix.__new()
     check.fail("this class is abstract; a matrix needs one such as nerv.CuMatrixFloat or nerv.MMatrixDouble")
 end

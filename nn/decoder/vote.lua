@@ -26,8 +26,7 @@ function Vote:feed(scores)
     if scores:nrow() > 0 then
         self.sums:add_row(matrix.as(scores:colsum(), Double))
         self.rows = self.rows + scores:nrow()
-        local total = self.sums:sum()
-        return total - total ~= 0 and check.fail("a score is not finite")
+        return not matrix.has_finite_sum(self.sums) and check.fail("a score is not finite")
     end
 end
 

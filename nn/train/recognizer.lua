@@ -7,6 +7,7 @@ local check = require("nerv.check")
 local class = require("nerv.class")
 local config = require("nerv.train.config")
 local log = require("nerv.log")
+local matrix = require("nerv.matrix")
 local parallel = require("nerv.parallel")
 
 ---@class nerv.Recognizer
@@ -69,9 +70,8 @@ function Recognizer.decode(decoder, step, batch, stride, text_of)
     local logits, decoded, first = step:outputs(batch.lengths)[1]:to("cpu"), {}, 0
     for slot, frames in ipairs(batch.lengths) do
         local own = logits:rows(first, first + Shape.length_at(frames, stride))
-        local total = own:sum()
         first = first + own:nrow()
-        own = total - total == 0 and own or own:rows(0, 0) -- a network that has diverged hears nothing
+        own = matrix.has_finite_sum(own) and own or own:rows(0, 0) -- a network that has diverged hears nothing
         decoded[slot] = { number = batch.numbers[slot], frames = frames, logits = own, text = text_of(slot) }
         decoded[slot].hypothesis = decoder:decode(own)[1]
     end
